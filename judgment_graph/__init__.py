@@ -1,0 +1,72 @@
+"""Check an agent's claim that it is done, decide what happens next, and ask a person when you must."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from judgment_graph.deciding.policy import Policy
+    from judgment_graph.errors import (
+        AlreadyAnswered,
+        JudgmentError,
+        NoSuchQuestion,
+        NotInitialized,
+        ResumeFailed,
+        StorageError,
+        VerdictParseError,
+    )
+    from judgment_graph.graphs.loop import goal_loop
+    from judgment_graph.graphs.resuming import aresume, aresume_answered, resume, resume_answered
+    from judgment_graph.judging.case import Case
+    from judgment_graph.judging.checks import Check
+    from judgment_graph.judging.llm import LLMJudge
+    from judgment_graph.judging.parsing import parse_verdict
+    from judgment_graph.judging.verdict import CriterionResult, Verdict
+    from judgment_graph.workspace import Workspace
+
+__all__ = [
+    "AlreadyAnswered",
+    "Case",
+    "Check",
+    "CriterionResult",
+    "JudgmentError",
+    "LLMJudge",
+    "NoSuchQuestion",
+    "NotInitialized",
+    "Policy",
+    "ResumeFailed",
+    "StorageError",
+    "Verdict",
+    "VerdictParseError",
+    "Workspace",
+    "aresume",
+    "aresume_answered",
+    "goal_loop",
+    "parse_verdict",
+    "resume",
+    "resume_answered",
+]
+
+# Names are imported on first use, so that `judgment inbox` does not wait for LangGraph.
+_MODULES = {
+    "deciding.policy": "Policy",
+    "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NotInitialized ResumeFailed StorageError VerdictParseError",
+    "graphs.loop": "goal_loop",
+    "graphs.resuming": "aresume aresume_answered resume resume_answered",
+    "judging.case": "Case",
+    "judging.checks": "Check",
+    "judging.llm": "LLMJudge",
+    "judging.parsing": "parse_verdict",
+    "judging.verdict": "CriterionResult Verdict",
+    "workspace": "Workspace",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from judgment_graph.cli import main
+
+main()

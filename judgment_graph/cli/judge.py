@@ -1,0 +1,78 @@
+"""`judgment judge`: one verdict on a saved conversation."""
+
+from typing import Annotated, Any
+
+import typer
+
+from judgment_graph.cli.output import NO_VERDICT, REFUSED, JsonOption, say, say_json
+from judgment_graph.storage.json_files import read_json_values
+from judgment_graph.text import one_line
+
+
+def _is_conversation(item: object) -> bool:
+    if isinstance(item, dict):
+        return "messages" in item
+    return isinstance(item, list) and bool(item) and isinstance(item[0], dict)
+
+
+def read_transcript(path: str, record: int | None) -> dict[str, Any]:
+    """A list of messages, one message a line, or records that each hold `messages`."""
+    values = read_json_values(path)
+    items = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    if not items:
+        raise ValueError(f"{path} holds no messages.")
+    if not any(map(_is_conversation, items)):
+        items = [items]
+    if record is None and len(items) > 1:
+        raise ValueError(f"{path} holds {len(items)} conversations. Choose one with --record 1 to {len(items)}.")
+    if record is not None and record > len(items):
+        raise ValueError(f"There is no record {record}: {path} holds {len(items)}.")
+    chosen = items[(record or 1) - 1]
+    conversation: dict[str, Any] = chosen if isinstance(chosen, dict) else {"messages": chosen}
+    if not conversation.get("messages"):
+        raise ValueError(f"{path} holds no messages.")
+    return conversation
+
+
+def _show(verdict: dict[str, Any]) -> None:
+    say(f"{verdict['status']}: {verdict['reason']}")
+    for item in verdict["criteria"]:
+        state = {True: "met", False: "not met", None: "not known"}[item["met"]]
+        say(f"  Criterion ({state}): {one_line(item['criterion'], 200)} {item['reason']}")
+    for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
+        for point in verdict[key]:
+            say(f"  {label}: {point}")
+
+
+def judge(
+    transcript: Annotated[
+        str, typer.Argument(help="JSON or JSON Lines, with OpenAI or LangChain messages. - is standard input.")
+    ],
+    model: Annotated[str, typer.Option(metavar="PROVIDER:MODEL", help="The judge's model, such as openai:gpt-5-mini.")],
+    goal: Annotated[str | None, typer.Option(help="What the agent had to do. By default, the file's own goal.")] = None,
+    criterion: Annotated[list[str] | None, typer.Option(help="Something that must hold. Repeats.")] = None,
+    record: Annotated[int | None, typer.Option(min=1, help="Which conversation, in a file of several.")] = None,
+    max_evidence_chars: Annotated[int, typer.Option(help="How much of the conversation the judge sees.")] = 12_000,
+    timeout: Annotated[float, typer.Option(help="Seconds for one model call.")] = 120.0,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge a saved conversation.
+
+    Exits with 0 if the goal is met, 1 if it is unmet, blocked or waiting, and 3 if there is no verdict.
+    """
+    conversation = read_transcript(transcript, record)
+    if goal is None and "goal" not in conversation:
+        raise ValueError(f"Pass --goal: {transcript} has none of its own.")
+
+    from judgment_graph.judging.case import Case
+    from judgment_graph.judging.llm import LLMJudge
+
+    if goal is None:
+        goal, criterion = conversation["goal"], criterion or conversation.get("criteria")
+    case = Case(goal, criteria=criterion or [], messages=conversation["messages"])
+    verdict = LLMJudge(model, max_evidence_chars=max_evidence_chars, timeout=timeout).invoke(case)
+    if as_json:
+        say_json(verdict.to_json() | {"usage": verdict.usage})
+    else:
+        _show(verdict.to_json())
+    raise typer.Exit(0 if verdict else NO_VERDICT if verdict.status in ("error", "undecided") else REFUSED)

@@ -1,0 +1,68 @@
+"""What all commands share: options, printing, and errors as exit codes."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from judgment_graph.errors import JudgmentError, NotInitialized
+from judgment_graph.text import printable
+from judgment_graph.workspace import FOLDER_NAME, Workspace
+
+REFUSED, BAD_INPUT, NO_VERDICT = 1, 2, 3
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+WorkspaceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--workspace",
+        envvar="JUDGMENT_WORKSPACE",
+        metavar="PATH",
+        help="The workspace. By default, the nearest .judgment/ in this folder or above it.",
+    ),
+]
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(f"judgment: {printable(text)}", file=sys.stderr)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def find_workspace(location: str | None) -> Workspace:
+    if location is not None:
+        return Workspace(location)
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / FOLDER_NAME).is_dir():
+            return Workspace(folder / FOLDER_NAME)
+    raise NotInitialized(f"There is no {FOLDER_NAME}/ in {here} or above it. Run `judgment init`.")
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # An agent's text must print on any terminal.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            command(**options)
+        except (JudgmentError, ValueError) as error:
+            warn(str(error))
+            if options.get("as_json"):
+                say_json({"error": type(error).__name__, "message": str(error)})
+            raise typer.Exit(BAD_INPUT if isinstance(error, ValueError | NotInitialized) else REFUSED) from None
+
+    return run

@@ -1,0 +1,117 @@
+"""`judgment init`, `inbox` and `answer`."""
+
+import getpass
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, say, say_json, warn
+from judgment_graph.errors import StorageError
+from judgment_graph.inbox.display import as_text
+from judgment_graph.inbox.request import Request
+from judgment_graph.text import count, one_line
+from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of
+
+
+def _full_id(workspace: Workspace, start: str) -> str:
+    matches = questions_of(workspace).open_ids(start) if start else []
+    if len(matches) > 1:
+        raise ValueError(f"{count(len(matches), 'question')} start with {start!r}: {', '.join(matches[:5])}.")
+    return matches[0] if matches else start
+
+
+def _age(request: Request) -> str:
+    minutes = max(int((datetime.now(UTC) - request.created).total_seconds() // 60), 0)
+    return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h" if minutes < 2880 else f"{minutes // 1440} d"
+
+
+def _list(requests: list[Request]) -> None:
+    if not requests:
+        say("No questions are waiting.")
+        return
+    for request in requests:
+        origin = f"loop {one_line(request.loop, 30)}, thread {one_line(request.thread_id, 40)}"
+        say(f"{request.id}  {request.urgency:<6}  {_age(request)} ago  {origin}")
+        say(f"    Goal: {one_line(request.goal, 100)}")
+        say(f"    Why:  {one_line(request.reason, 200)}")
+    say(f"\n{count(len(requests), 'question')}. Read one with `judgment inbox ID`.")
+
+
+def _show(request: Request) -> None:
+    say(f"Question {request.id} ({request.status}), asked {_age(request)} ago")
+    say(f"Loop {one_line(request.loop, 200)}, thread {one_line(request.thread_id, 200)}\n")
+    say(as_text(request))
+    if answer := request.answer:
+        said = f": {one_line(answer.message, 500)}" if answer.message else ""
+        say(f"\nAnswered {answer.action} by {answer.by or 'someone unnamed'}{said}")
+    elif request.status == "pending":
+        say(f"\nAnswer with: judgment answer {request.id} {'|'.join(request.actions)} [-m MESSAGE]")
+
+
+def init(
+    domain: Annotated[
+        list[str] | None, typer.Option("--domain", "-d", help="A kind of work to make a baseline for. Repeats.")
+    ] = None,
+    workspace: Annotated[
+        str, typer.Option(envvar="JUDGMENT_WORKSPACE", metavar="PATH", help="Where to create it.")
+    ] = FOLDER_NAME,
+    as_json: JsonOption = False,
+) -> None:
+    """Create .judgment/ here. Nothing that exists is overwritten."""
+    path = Workspace.init(workspace, domain or ()).path
+    if as_json:
+        say_json({"path": str(path), "domains": domain or []})
+    else:
+        say(f"The workspace is ready in {path}")
+
+
+def inbox(
+    id: Annotated[str | None, typer.Argument(help="A question's id, or the start of it.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the waiting questions, most urgent first, or show one.
+
+    A damaged file is named, the rest are listed, and the exit code is 1.
+    """
+    opened = find_workspace(workspace)
+    if id is not None:
+        request = opened.inbox.get(_full_id(opened, id))
+        return say_json(request.model_dump(mode="json")) if as_json else _show(request)
+    damaged: dict[str, StorageError] = {}
+    requests = opened.inbox.pending(on_damaged=damaged.__setitem__)
+    if as_json:
+        say_json([request.model_dump(mode="json") for request in requests])
+    elif requests or not damaged:
+        _list(requests)
+    for error in damaged.values():
+        warn(str(error))
+    raise typer.Exit(REFUSED if damaged else 0)
+
+
+def answer(
+    id: Annotated[str, typer.Argument(help="The question's id, or the start of it.")],
+    action: Annotated[str, typer.Argument(help="retry, edit, accept, skip or abort.")],
+    message: Annotated[str | None, typer.Option("--message", "-m", help="What to tell the agent.")] = None,
+    goal: Annotated[str | None, typer.Option(help="With edit: the new goal.")] = None,
+    criterion: Annotated[list[str] | None, typer.Option(help="With edit: a new criterion. Repeats.")] = None,
+    by: Annotated[str | None, typer.Option(help="Who is answering. By default, your login name.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Answer a question. The first answer wins, and a later one exits with 1.
+
+    **retry** grants a fresh budget, and **edit** does so with a new goal or criteria. **accept** takes the
+    work as it is, **skip** moves on without it, and **abort** stops it.
+    """
+    opened = find_workspace(workspace)
+    if by is None:
+        with suppress(KeyError, OSError):
+            by = getpass.getuser()
+    request = opened.inbox.answer(_full_id(opened, id), action, message, goal=goal, criteria=criterion or None, by=by)
+    if as_json:
+        say_json(request.model_dump(mode="json"))
+    else:
+        say(f"Answered {action}. Thread {request.thread_id!r} goes on at your program's next resume_answered().")

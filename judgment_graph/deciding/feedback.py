@@ -1,0 +1,77 @@
+"""What the agent is told: its goal, and why it must go on."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+
+from langchain_core.messages import BaseMessage
+
+from judgment_graph.deciding.policy import Decision, Policy
+from judgment_graph.deciding.record import Judgment, passing, spent
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.judging.messages import Origin, our_message
+from judgment_graph.prompts import Prompts
+from judgment_graph.text import count, escape, fence, one_line
+
+
+def _message(origin: Origin, text: str) -> BaseMessage:
+    return our_message(origin, text, str(uuid.uuid4()))
+
+
+def goal_statement(prompts: Prompts, prompt: str, judgment: Judgment) -> str:
+    items = "\n".join(f"{number}. {text}" for number, text in enumerate(judgment["criteria"], 1))
+    criteria = prompts.render("criteria", items=items) if items else ""
+    return prompts.render(prompt, goal=judgment["goal"], criteria=criteria)
+
+
+def goal_message(prompts: Prompts, judgment: Judgment, prompt: str = "goal") -> BaseMessage:
+    return _message("goal", goal_statement(prompts, prompt, judgment))
+
+
+def _findings(judgment: Judgment) -> Iterator[str]:
+    """What went wrong. The failures of a judge or a check are not the agent's, and stay out."""
+    if error := judgment["run"]["error"]:
+        yield fence("error", error["text"])
+    verdict = judgment["verdict"]
+    if verdict is None or verdict["status"] in ("met", "error", "undecided"):
+        return
+    checks = [check for check in verdict["checks"] if check["status"] not in ("passed", "error")]
+    for check in checks:
+        optional = None if check["required"] else "yes"
+        yield fence("check", check["detail"], name=check["name"], outcome=check["status"], optional=optional)
+    for item in verdict["criteria"]:
+        if item["met"] is False:
+            yield fence("criterion", f"{one_line(item['criterion'], 300)} Not met. {item['reason']}".strip())
+    settled_by_checks = verdict["status"] == "unmet" and any(check["required"] for check in checks)
+    if not settled_by_checks and (reason := verdict["reason"] or " ".join(verdict["deny_evidence"])):
+        yield fence("reason", reason)
+
+
+def _feedback(prompts: Prompts, prompt: str, judgment: Judgment, budget: list[str]) -> BaseMessage:
+    passed = escape("; ".join(one_line(name, 100) for name in passing(judgment)[0]))
+    body = prompts.render(prompt, findings="\n".join(_findings(judgment)), passed=passed)
+    return _message("feedback", prompts.render("feedback", body=body, budget=f"Budget left: {', '.join(budget)}."))
+
+
+def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decision: Decision) -> BaseMessage:
+    attempts, tokens, seconds = spent(judgment)
+    budget = [f"{policy.max_attempts - attempts} of {count(policy.max_attempts, 'attempt')}"]
+    if policy.max_tokens is not None:
+        budget.append(count(policy.max_tokens - tokens, "token"))
+    if policy.max_seconds is not None:
+        budget.append(count(int(policy.max_seconds - seconds - decision.wait), "second"))
+    waiting = judgment["history"][-1]["status"] == "waiting"
+    prompt = "recover" if judgment["run"]["error"] else "waiting" if waiting else decision.action
+    return _feedback(prompts, prompt, judgment, budget)
+
+
+def after_answer(
+    prompts: Prompts, before: Judgment, after: Judgment, answer: Answer, max_attempts: int
+) -> list[BaseMessage]:
+    """A person's words get a message of their own, so that no tool's output shares their authority."""
+    if answer.action == "edit":
+        first = goal_message(prompts, after, "edited")
+    else:
+        first = _feedback(prompts, "reopened", before, [f"{max_attempts} of {count(max_attempts, 'attempt')}"])
+    return [first, _message("person", answer.message)] if answer.message else [first]

@@ -1,0 +1,141 @@
+"""The rules that turn what has happened into what happens next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from judgment_graph.deciding.record import Action, Cause, Judgment, Urgency, passing, spent
+from judgment_graph.judging.failures import backoff
+from judgment_graph.text import count
+from judgment_graph.validation import duration, flag, whole_number
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    reason: str
+    wait: float = 0.0
+    """Seconds to pause before the agent runs again."""
+    cause: Cause | None = None
+    urgency: Urgency | None = None
+    """With `cause`: set when the action is `escalate`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Limits for one goal. A person's `retry` or `edit` grants them afresh.
+
+    Args:
+        max_attempts: How many times the agent may try. With 1, it is judged and never continued.
+        stall_after: Stop when the same failure has come this often. `None` turns that off.
+        ask_human: `False` ends the run where it would ask a person.
+        confirm_done: Have a person confirm a verified result.
+        max_tokens: For the agent and the judge together, checked between attempts.
+        max_seconds: The same for time. Waiting for a person does not count.
+        backoff_seconds: The first pause after an agent's error or a `waiting` verdict. It doubles.
+        max_backoff_seconds: The longest such pause.
+        rate_limit_seconds: The pause after a rate limit that names no time of its own.
+        max_wait_seconds: The deadline for `waiting` and rate limits, which spend no attempt.
+        max_waits: How many of those pauses may come in a row.
+    """
+
+    max_attempts: int = 4
+    stall_after: int | None = 3
+    ask_human: bool = True
+    confirm_done: bool = False
+    max_tokens: int | None = None
+    max_seconds: float | None = None
+    backoff_seconds: float = 10.0
+    max_backoff_seconds: float = 3600.0
+    rate_limit_seconds: float = 60.0
+    max_wait_seconds: float = 3600.0
+    max_waits: int = 20
+
+    def __post_init__(self) -> None:
+        whole_number("max_attempts", self.max_attempts)
+        whole_number("max_waits", self.max_waits)
+        duration("max_wait_seconds", self.max_wait_seconds)
+        for name, check in (("stall_after", whole_number), ("max_tokens", whole_number), ("max_seconds", duration)):
+            if (limit := getattr(self, name)) is not None:
+                check(name, limit)
+        for name in ("backoff_seconds", "max_backoff_seconds", "rate_limit_seconds"):
+            duration(name, getattr(self, name), zero=True)
+        flag("ask_human", self.ask_human)
+        if flag("confirm_done", self.confirm_done) and not self.ask_human:
+            raise ValueError("confirm_done=True needs a person, and ask_human=False says that there is none.")
+
+    @property
+    def stall_window(self) -> int:
+        """How many recent failures are compared: enough to catch two that alternate."""
+        return 2 * (self.stall_after or 0)
+
+    def decide(self, judgment: Judgment) -> Decision:
+        """What follows the last attempt. It reads no clock and does no I/O."""
+        run, status = judgment["run"], judgment["history"][-1]["status"]
+        error, reason = run["error"], judgment["reason"]
+        passed, total = passing(judgment)
+        urgency: Urgency = "high" if len(passed) < 0.2 * max(total, 1) else "medium"
+
+        def escalate(cause: Cause, why: str, urgency: Urgency = urgency) -> Decision:
+            return Decision("escalate", f"{why} {reason}".strip(), cause=cause, urgency=urgency)
+
+        if status == "met" and self.confirm_done:
+            return escalate("confirm", "The result is verified, and needs a person's confirmation.", "low")
+        if status == "met":
+            return Decision("proceed", reason)
+        if error and error["kind"] == "permanent":
+            return Decision("abort", f"The agent hit an error that a retry cannot cure. {reason}")
+        if status in ("error", "undecided"):
+            return escalate("judge_error", "There is no verdict.", "medium")
+        if status == "blocked":
+            return escalate("blocked", "The agent cannot go on.", "high")
+
+        if status in ("waiting", "rate_limited"):
+            wait, overdue = self._pause(judgment, status)
+            if limit := overdue or self._over_budget(judgment, wait):
+                return escalate("exhausted", limit, "medium")
+            return Decision("retry", reason, wait)
+
+        recent = run["failures"][-self.stall_window :]
+        if self.stall_after and recent and recent.count(recent[-1]) >= self.stall_after:
+            return escalate("stalled", f"Stalled: the same failure came {count(self.stall_after, 'time')}.")
+        if spent(judgment)[0] >= self.max_attempts:
+            return escalate("exhausted", f"The budget of {count(self.max_attempts, 'attempt')} is spent.")
+        wait = 0.0
+        if error:
+            asked_for = min(error["retry_after"] or 0.0, self.max_backoff_seconds)
+            wait = max(backoff(self.backoff_seconds, run["errors"], self.max_backoff_seconds), asked_for)
+        if limit := self._over_budget(judgment, wait):
+            return escalate("exhausted", limit)
+        return Decision("completion" if passed else "retry", reason, wait)
+
+    def _pause(self, judgment: Judgment, status: str) -> tuple[float, str | None]:
+        """How long to wait, and why not to if we must not."""
+        run = judgment["run"]
+        left = self.max_wait_seconds - run["waited"]
+        if status == "waiting" and self.max_attempts == 1:
+            return 0.0, "The work is still waiting, and max_attempts=1 never continues the agent."
+        if run["waits"] >= self.max_waits:
+            return 0.0, f"The limit of {count(self.max_waits, 'wait')} in a row is reached."
+        if run["error"] is None:
+            wait = min(backoff(self.backoff_seconds, run["waits"] + 1, self.max_backoff_seconds), left)
+        else:
+            asked_for = run["error"]["retry_after"]
+            wait = min(self.rate_limit_seconds, left) if asked_for is None else asked_for
+        if left <= 1e-6 or wait > left:
+            return 0.0, f"Waiting would pass the deadline of {self.max_wait_seconds:g} s."
+        return wait, None
+
+    def _over_budget(self, judgment: Judgment, wait: float) -> str | None:
+        _, tokens, seconds = spent(judgment)
+        if self.max_tokens is not None and tokens >= self.max_tokens:
+            return f"The budget of {count(self.max_tokens, 'token')} is spent."
+        if self.max_seconds is not None and seconds + wait >= self.max_seconds:
+            return f"The time budget of {self.max_seconds:g} s is spent."
+        return None
+
+
+def checked_policy(policy: Policy | None) -> Policy:
+    if policy is not None and not isinstance(policy, Policy):
+        raise TypeError(f"policy must be a Policy, got {policy!r}.")
+    return policy or Policy()

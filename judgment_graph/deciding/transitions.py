@@ -1,0 +1,192 @@
+"""Every change to a `judgment`, each as a pure function from one value to the next."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from judgment_graph.deciding.policy import Decision, Policy
+from judgment_graph.deciding.record import (
+    FORMAT,
+    HISTORY_LENGTH,
+    Attempt,
+    Best,
+    Cause,
+    Judgment,
+    LoopStatus,
+    Question,
+    Run,
+    Spending,
+    changed,
+    passing,
+)
+from judgment_graph.deciding.signature import signature, signature_of
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.judging.failures import Failure
+from judgment_graph.judging.usage import Usage, tokens, total
+from judgment_graph.judging.verdict import Verdict
+from judgment_graph.text import one_line
+
+_SPENDS_NO_ATTEMPT = ("waiting", "rate_limited")
+_HISTORY_REASON_CHARS = 120
+_MAX_SIGNATURES = 1000
+_WITH_NOBODY_TO_ASK: dict[Cause, LoopStatus] = {
+    "exhausted": "exhausted",
+    "stalled": "exhausted",
+    "blocked": "blocked",
+    "confirm": "blocked",
+    "judge_error": "judge_error",
+}
+_ENDED_BY_PERSON: dict[str, LoopStatus] = {"accept": "accepted", "skip": "skipped", "abort": "aborted"}
+
+
+def started(*, id: str, number: int, name: str, domain: str, goal: str, criteria: list[str], now: float) -> Judgment:
+    """A goal with fresh counters, or, when `goal` is empty, an unjudged turn."""
+    return Judgment(
+        format=FORMAT,
+        status="active" if goal else "unjudged",
+        name=name,
+        domain=domain,
+        goal=goal,
+        criteria=criteria,
+        attempts=0,
+        reason="" if goal else "This turn had no goal.",
+        verdict=None,
+        usage=Spending(**tokens(), seconds=0.0),
+        history=[],
+        best=None,
+        question=None,
+        answer=None,
+        run=Run(
+            id=id,
+            number=number,
+            goal_message=None,
+            cursor=None,
+            clock=now,
+            judged_by=[],
+            error=None,
+            snapshots={},
+            start=[0, 0, 0],
+            failures=[],
+            errors=0,
+            waits=0,
+            waited=0,
+        ),
+    )
+
+
+def charged(judgment: Judgment, usage: Usage, seconds: float) -> Judgment:
+    before = judgment["usage"]
+    return changed(judgment, usage=Spending(**total([before, usage]), seconds=before["seconds"] + max(seconds, 0.0)))
+
+
+def worked(judgment: Judgment, usage: Usage, seconds: float, error: Failure | None) -> Judgment:
+    """After some of the agent's work, as measured by an adapter."""
+    return changed(charged(judgment, usage, seconds), run={"clock": None, "error": error, "judged_by": []})
+
+
+def _logged(judgment: Judgment, status: str, reason: str, failure: str | None) -> Judgment:
+    counts = status not in _SPENDS_NO_ATTEMPT
+    run = judgment["run"]
+    entry = Attempt(
+        attempt=judgment["attempts"] + 1, status=status, reason=one_line(reason, _HISTORY_REASON_CHARS), action=None
+    )
+    bookkeeping: dict[str, Any] = {
+        "errors": run["errors"] + 1 if status == "agent_error" else 0,
+        "failures": [*run["failures"], failure][-_MAX_SIGNATURES:] if failure else run["failures"],
+    }
+    return changed(
+        judgment,
+        attempts=judgment["attempts"] + counts,
+        reason=reason,
+        history=[*judgment["history"], entry][-HISTORY_LENGTH:],
+        run=bookkeeping | ({"waits": 0, "waited": 0} if counts else {}),
+    )
+
+
+def failed(judgment: Judgment, error: Failure) -> Judgment:
+    """After an attempt that ended in the agent's error, and so has no verdict."""
+    judgment = changed(judgment, verdict=None)
+    if error["kind"] == "rate_limited":
+        return _logged(judgment, "rate_limited", error["text"], None)
+    return _logged(judgment, "agent_error", error["text"], signature(error["text"]))
+
+
+def judged(judgment: Judgment, verdict: Verdict) -> Judgment:
+    stored = verdict.to_json()
+    reason = stored["reason"] or f"The verdict is {verdict.status}."
+    failure = signature_of(verdict) if verdict.status == "unmet" else None
+    return _logged(changed(judgment, verdict=stored), verdict.status, reason, failure)
+
+
+def judged_again(judgment: Judgment, verdict: Verdict) -> Judgment:
+    """A further verdict on an attempt that was met so far. It takes the place of the first."""
+    return judged(changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1]), verdict)
+
+
+def _with_best(judgment: Judgment, reply_id: str | None) -> Judgment:
+    """The most checks and criteria passed. Of equals the latest, as it is nearest the present state."""
+    best, last = judgment["best"], judgment["history"][-1]
+    names, all_of_them = passing(judgment)
+    passed = all_of_them if last["status"] == "met" else len(names)
+    if judgment["verdict"] is None or last["status"] == "waiting" or (best and best["passed"] > passed):
+        return judgment
+    best = Best(attempt=last["attempt"], passed=passed, total=all_of_them, message_id=reply_id, accepted=False)
+    return changed(judgment, best=best)
+
+
+def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
+    best = judgment["best"]
+    if best and status in ("satisfied", "accepted") and best["attempt"] == judgment["attempts"]:
+        best = {**best, "accepted": True}
+    return changed(judgment, status=status, reason=reason, best=best, question=None, run={"snapshots": {}})
+
+
+def decided(
+    judgment: Judgment, decision: Decision, policy: Policy, *, reply_id: str | None, question_id: str | None, now: float
+) -> Judgment:
+    """Carry out a decision. With no `question_id` there is nobody to ask, and an escalation ends the run."""
+    run, last = judgment["run"], judgment["history"][-1]
+    judgment = changed(
+        _with_best(judgment, reply_id),
+        history=[*judgment["history"][:-1], {**last, "action": decision.action}],
+        run={"failures": run["failures"][-policy.stall_window :] if policy.stall_after else [], "judged_by": []},
+    )
+    if decision.action in ("proceed", "abort"):
+        return _ended(judgment, "satisfied" if decision.action == "proceed" else "aborted", decision.reason)
+    if decision.cause is None or decision.urgency is None:
+        paused = {"waits": run["waits"] + 1, "waited": run["waited"] + decision.wait}
+        return changed(
+            charged(judgment, tokens(), decision.wait),
+            run={"clock": now + decision.wait, "error": None}
+            | (paused if last["status"] in _SPENDS_NO_ATTEMPT else {}),
+        )
+    reason = decision.reason
+    if (best := judgment["best"]) and decision.cause in ("exhausted", "stalled"):
+        reason = f"{reason.rstrip('.')}. The best attempt was number {best['attempt']}, and it was not accepted."
+    if question_id is None:
+        return _ended(judgment, _WITH_NOBODY_TO_ASK[decision.cause], reason)
+    question = Question(
+        id=question_id, cause=decision.cause, urgency=decision.urgency, max_attempts=policy.max_attempts
+    )
+    return changed(judgment, status="awaiting_human", reason=reason, question=question)
+
+
+def answered(judgment: Judgment, question: Question, answer: Answer, now: float) -> Judgment:
+    message = answer.message and one_line(answer.message, 500)
+    judgment = changed(
+        judgment, answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message}
+    )
+    reason = f"{answer.by or 'A person'} answered {answer.action}" + (f": {message}" if message else ".")
+    if answer.action == "accept" and question["cause"] == "confirm":
+        return _ended(judgment, "satisfied", f"Verified, and confirmed by {answer.by or 'a person'}.")
+    if answer.action in _ENDED_BY_PERSON:
+        return _ended(judgment, _ENDED_BY_PERSON[answer.action], reason)
+    if answer.action == "edit":
+        # Verdicts belong to the goal that they judged. Snapshots stay, or an edit would excuse tampering.
+        criteria = judgment["criteria"] if answer.criteria is None else answer.criteria
+        judgment = changed(
+            judgment, goal=answer.goal or judgment["goal"], criteria=criteria, verdict=None, best=None, history=[]
+        )
+    start = [judgment["attempts"], judgment["usage"]["total_tokens"], judgment["usage"]["seconds"]]
+    fresh = {"start": start, "clock": now, "error": None, "failures": [], "errors": 0, "waits": 0, "waited": 0}
+    return changed(judgment, status="active", reason=reason, question=None, run=fresh)

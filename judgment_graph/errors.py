@@ -1,0 +1,58 @@
+"""The exceptions that callers catch. Bad arguments raise plain `ValueError` or `TypeError`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class JudgmentError(Exception):
+    """Base of every exception that this library defines."""
+
+
+class VerdictParseError(JudgmentError, ValueError):
+    """A judge's reply holds no single, whole, valid verdict."""
+
+
+class NotInitialized(JudgmentError):
+    """The workspace's folder does not exist."""
+
+
+class StorageError(JudgmentError):
+    """Stored data cannot be read or written. The message names the file and the cause."""
+
+
+class NoSuchQuestion(JudgmentError, LookupError):
+    """There is no open question with that id or on that thread."""
+
+
+class AlreadyAnswered(JudgmentError):
+    """The question has its answer. `action`, `message`, `by` and `at` describe that first answer."""
+
+    def __init__(self, request_id: str, action: str, message: str | None, by: str | None, at: str) -> None:
+        super().__init__(request_id, action, message, by, at)
+        self.request_id, self.action, self.message, self.by, self.at = request_id, action, message, by, at
+
+    def __str__(self) -> str:
+        said = f" ({self.message!r})" if self.message else ""
+        return (
+            f"Question {self.request_id} was already answered "
+            f"{self.action!r}{said} by {self.by or 'someone unnamed'} at {self.at}."
+        )
+
+
+class ResumeFailed(ExceptionGroup[Exception], JudgmentError):
+    """Some answered threads could not be continued; the others were.
+
+    `results` maps each continued thread to its state. `failures` maps each failed thread, or the id
+    of each unreadable question, to its exception.
+    """
+
+    results: dict[str, Any]
+    failures: dict[str, Exception]
+
+    @classmethod
+    def of(cls, failures: Mapping[str, Exception], results: Mapping[str, Any]) -> ResumeFailed:
+        error = cls(f"Could not continue {', '.join(map(repr, failures))}", list(failures.values()))
+        error.results, error.failures = dict(results), dict(failures)
+        return error

@@ -1,0 +1,113 @@
+"""`goal_loop`: the nodes, wired into a graph whose checkpoints grow linearly."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from langchain_core.messages import AnyMessage, RemoveMessage
+from langgraph.channels import LastValue
+from langgraph.channels.delta import DeltaChannel
+from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer, Durability
+from typing_extensions import TypedDict
+
+from judgment_graph.deciding.policy import Policy
+from judgment_graph.judging.checks import Check
+from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.messages import to_messages
+from judgment_graph.nodes.agent import Agent, agent_node
+from judgment_graph.nodes.decide import route
+from judgment_graph.nodes.parts import Parts
+from judgment_graph.prompts import PromptSource
+from judgment_graph.workspace import Workspace
+
+# A snapshot stores the whole history, and without one a read replays every write since the last.
+_WRITES_PER_SNAPSHOT = 500
+_STEPS_PER_TURN = 3
+
+
+def _add_batches(history: Any, writes: Sequence[Any]) -> Any:
+    batches: list[Any] = [to_messages(write) for write in writes]
+    if not any(isinstance(message, RemoveMessage) for batch in batches for message in batch):
+        batches = [[message for batch in batches for message in batch]]
+    for batch in batches:
+        history = add_messages(history, batch)
+    return history
+
+
+class _OneStep(LastValue[Any]):
+    """Input that only the next step sees, so that a refused goal does not haunt the following turn."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        stale = not values and self.is_available() and self.get() not in (None, "", [])
+        return super().update([None] if stale else values)
+
+
+class GoalInput(TypedDict, total=False):
+    goal: str
+    criteria: list[str]
+    messages: list[AnyMessage]
+
+
+class GoalState(TypedDict, total=False):
+    messages: Annotated[list[AnyMessage], DeltaChannel(_add_batches, snapshot_frequency=_WRITES_PER_SNAPSHOT)]
+    goal: Annotated[str, _OneStep]
+    criteria: Annotated[list[str], _OneStep]
+    judgment: dict[str, Any]
+
+
+def goal_loop(
+    agent: Agent,
+    checks: Sequence[Check] | None = None,
+    judge: JudgeLike | None = None,
+    policy: Policy | None = None,
+    *,
+    workspace: Workspace | None = None,
+    domain: str | None = None,
+    checkpointer: Checkpointer = None,
+    name: str | None = None,
+    spot_blockers: bool = False,
+    agent_durability: Durability = "exit",
+    prompts: PromptSource = None,
+) -> CompiledStateGraph[GoalState, Any, GoalInput, GoalState]:
+    """A graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
+
+    Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages` and `judgment`.
+
+    Args:
+        agent: A compiled graph, a Runnable or a function, with `{"messages": [...]}` in and out.
+        checks: Run first. A failed required check settles the attempt with no model call.
+        judge: An `LLMJudge`, or a function of a `Case`. There must be a judge or a required check.
+        workspace: Where questions are filed, so that any process can answer them.
+        checkpointer: Needed to ask a person. Invoke with `durability="sync"`.
+        name: Tells this loop's questions from those of other loops in the same workspace.
+        spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
+        agent_durability: How a compiled agent checkpoints within an attempt.
+        prompts: Replacements for the texts that the agent is sent.
+    """
+    parts = Parts(
+        checks=checks,
+        judge=judge,
+        policy=policy,
+        workspace=workspace,
+        domain=domain,
+        name=name,
+        spot_blockers=spot_blockers,
+        prompts=prompts,
+    )
+    graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(GoalState, input_schema=GoalInput)
+    graph.add_node("goal", parts.goal)
+    graph.add_node("agent", agent_node(agent, share_state=False, durability=agent_durability, prompts=prompts))
+    graph.add_node("judge", parts.judge)
+    graph.add_node("decide", parts.decide)
+    graph.add_node("ask", parts.ask)
+    graph.add_edge(START, "goal")
+    graph.add_edge("goal", "agent")
+    graph.add_edge("agent", "judge")
+    graph.add_edge("judge", "decide")
+    graph.add_conditional_edges("decide", route, {"continue": "agent", "ask": "ask", "end": END})
+    graph.add_conditional_edges("ask", route, {"continue": "agent", "end": END})
+    # The policy is what bounds the loop, so LangGraph's own limit must lie beyond it.
+    turns = parts.policy.max_attempts * (parts.policy.max_waits + 1)
+    compiled = graph.compile(checkpointer=checkpointer, name=parts.goal.loop)
+    return compiled.with_config(recursion_limit=10_000 + _STEPS_PER_TURN * turns)

@@ -1,0 +1,1 @@
+"""Who must answer, and what did they say?"""

@@ -1,0 +1,43 @@
+"""A question as plain text: enough to answer it without opening a log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from textwrap import indent
+
+from judgment_graph.inbox.request import Request
+from judgment_graph.text import one_line, printable
+
+
+def _quoted(text: str) -> str:
+    """A bar on every line keeps an agent's text from passing for one of our headings."""
+    return indent(printable(text).strip(), "  | ", lambda _: True)
+
+
+def _lines(request: Request) -> Iterator[str]:
+    yield f"Why we ask: {one_line(request.reason, 2000)}"
+    yield f"Urgency: {request.urgency}"
+    yield f"Goal:\n{_quoted(request.goal)}"
+    verdict = request.verdict or {}
+    answers = {item.get("criterion"): item.get("met") for item in verdict.get("criteria", [])}
+    for criterion in request.criteria:
+        state = {True: "met", False: "not met", None: "not judged"}[answers.get(criterion)]
+        yield f"Criterion ({state}): {one_line(criterion, 500)}"
+    for check in request.failed_checks:
+        yield f"Check {one_line(str(check.get('name')), 200)!r}: {check.get('status')}"
+        if detail := check.get("detail"):
+            yield _quoted(str(detail))
+    for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
+        yield from (f"{label}: {one_line(str(point), 500)}" for point in verdict.get(key, []))
+    if request.history:
+        yield "Last attempts:"
+    for entry in request.history:
+        yield f"  {entry.get('attempt')}. {entry.get('status')}: {one_line(str(entry.get('reason')), 200)}"
+    if (best := request.best) and best.get("passed"):
+        yield f"Best attempt: {best.get('attempt')}, which passed {best['passed']} of {best.get('total')}"
+    if request.last_reply:
+        yield f"The agent's last words:\n{_quoted(request.last_reply)}"
+
+
+def as_text(request: Request) -> str:
+    return "\n".join(_lines(request))

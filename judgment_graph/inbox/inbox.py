@@ -1,0 +1,46 @@
+"""What a person, or a program that acts for one, can do with questions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from judgment_graph.inbox.answers import read_answer
+from judgment_graph.inbox.records import OnDamaged, Questions
+from judgment_graph.inbox.request import URGENCIES, Request
+
+
+class Inbox:
+    def __init__(self, questions: Questions) -> None:
+        self._questions = questions
+
+    def pending(self, *, on_damaged: OnDamaged | None = None) -> list[Request]:
+        """Unanswered questions: the most urgent first, and then the oldest.
+
+        A damaged file raises `StorageError`, unless `on_damaged(id, error)` is given to be told instead.
+        """
+        self._questions.store.require()
+        waiting = (request for request in self._questions.open(on_damaged) if request.status == "pending")
+        return sorted(waiting, key=lambda request: URGENCIES.index(request.urgency))
+
+    def get(self, id: str) -> Request:
+        """One question, open or settled. Raises `NoSuchQuestion`."""
+        self._questions.store.require()
+        return self._questions.get(id)
+
+    def answer(
+        self,
+        id: str,
+        action: str,
+        message: str | None = None,
+        *,
+        goal: str | None = None,
+        criteria: Sequence[str] | None = None,
+        by: str | None = None,
+    ) -> Request:
+        """Store the answer durably. `resume_answered` then continues the thread.
+
+        Raises `AlreadyAnswered` if someone was first. A refused answer leaves the question open.
+        """
+        self._questions.store.require()
+        answer = read_answer({"action": action, "message": message, "goal": goal, "criteria": criteria, "by": by})
+        return self._questions.answer(id, answer)

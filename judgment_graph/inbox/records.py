@@ -1,0 +1,147 @@
+"""Every read of a question and every change to one. Each change is atomic across processes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from judgment_graph.errors import NoSuchQuestion, StorageError
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.request import FORMAT, Request, thread_prefix
+from judgment_graph.storage.folder import FolderStore
+
+# Settled questions live apart, so that their number does not slow the listing of open ones.
+OPEN, CLOSED = "inbox/open", "inbox/closed"
+OnDamaged = Callable[[str, StorageError], None]
+
+
+class Questions:
+    def __init__(self, store: FolderStore, clock: Callable[[], datetime]) -> None:
+        self.store, self.clock = store, clock
+
+    def require_writable(self) -> None:
+        self.store.require_writable(OPEN)
+
+    def find(self, request_id: str) -> Request | None:
+        return self._read(OPEN, request_id) or self._read(CLOSED, request_id)
+
+    def get(self, request_id: str) -> Request:
+        if (request := self.find(request_id)) is None:
+            raise NoSuchQuestion(f"There is no question with the id {request_id!r}.")
+        return request
+
+    def open(self, on_damaged: OnDamaged | None = None, prefix: str = "") -> list[Request]:
+        """Questions that are not settled, oldest first."""
+        return [request for request in self._list(OPEN, prefix, on_damaged) if not request.closed]
+
+    def open_ids(self, prefix: str) -> list[str]:
+        return self.store.keys(OPEN, prefix)
+
+    def on_thread(self, thread_id: str) -> list[Request]:
+        """All of a thread's questions, oldest first."""
+        found = {r.id: r for where in (OPEN, CLOSED) for r in self._list(where, thread_prefix(thread_id), None)}
+        return sorted((r for r in found.values() if r.thread_id == thread_id), key=lambda r: r.created)
+
+    def file(self, request: Request) -> bool:
+        """Store a question unless it is there already, and say whether it was new."""
+        with self.store.changing(request.id):
+            known = self.find(request.id)
+            if known is None:
+                self._save(request.model_copy(update={"created": self.clock()}))
+            elif not known.closed and known.checkpoint_id != request.checkpoint_id:
+                self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}))
+            return known is None
+
+    def answer(self, request_id: str, answer: Answer) -> Request:
+        def change(request: Request) -> Request:
+            request.refuse_second_answer()
+            if request.closed:
+                raise NoSuchQuestion(f"Question {request_id} was withdrawn, because its thread moved on.")
+            return request.with_answer(answer, self.clock())
+
+        self.get(request_id)
+        return self._change(request_id, change)
+
+    def take(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
+        """The answer that a gate must act on: the first one, or else the one that it was resumed with.
+
+        Unless the run holds the claim on this question, it came by `Command` and its sender now owns
+        the continuation. The question is then closed, so that no worker continues it as well.
+        """
+
+        def change(request: Request) -> Request:
+            if request.answer is not None and (request.closed or claim == request_id):
+                return request
+            return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
+
+        return self._change(request_id, change).answer or offered
+
+    def claim(self, request_id: str) -> bool:
+        """Mark an answered question as being continued. The caller holds the thread's lock."""
+        request = self._change(request_id, lambda r: r.with_status("claimed") if r.status == "answered" else r)
+        return request.status == "claimed"
+
+    def close(self, request_id: str) -> None:
+        """Nothing is left to continue: a claimed question is done, and any other is withdrawn."""
+        self._change(
+            request_id, lambda r: r if r.closed else r.with_status("done" if r.status == "claimed" else "withdrawn")
+        )
+
+    def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
+        """Close the questions that this thread has left behind, now that it runs at `checkpoint_id`.
+
+        Parallel branches share a checkpoint, so they keep each other's questions. A damaged file
+        is reported by listing, and must not keep a thread from starting new work.
+        """
+        for request in self.open(lambda *_: None, thread_prefix(thread_id)):
+            same_loop = (request.thread_id, request.loop) == (thread_id, loop)
+            if same_loop and request.checkpoint_id != checkpoint_id and request.id != claim:
+                self.close(request.id)
+
+    def _change(self, request_id: str, change: Callable[[Request], Request]) -> Request:
+        with self.store.changing(request_id):
+            before = self.get(request_id)
+            after = change(before)
+            if after != before:
+                self._save(after)
+            return after
+
+    def _save(self, request: Request) -> None:
+        # A kill between these leaves one file, whose status says that it is closed.
+        self.store.write(OPEN, request.id, request.model_dump(mode="json"))
+        if request.closed:
+            self.store.move(OPEN, CLOSED, request.id)
+
+    def _list(self, collection: str, prefix: str, on_damaged: OnDamaged | None) -> list[Request]:
+        requests = []
+        for key in self.store.keys(collection, prefix):
+            try:
+                if request := self._read(collection, key):
+                    requests.append(request)
+            except StorageError as error:
+                if on_damaged is None:
+                    raise
+                on_damaged(key, error)
+        return sorted(requests, key=lambda request: request.created)
+
+    def _read(self, collection: str, key: str) -> Request | None:
+        record = self.store.read(collection, key)
+        if record is None:
+            return None
+        where = self.store.where(collection, key)
+        version = record.get("format") if isinstance(record, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise StorageError(
+                f"{where} has format {version}, and this release reads up to {FORMAT}. Upgrade judgment-graph."
+            )
+        try:
+            request = Request.model_validate(record)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"])) or "the record"
+            raise StorageError(f"{where} is damaged: {field}: {first['msg']}.") from error
+        if request.id != key:
+            raise StorageError(f"{where} is damaged: it holds the question {request.id!r}.")
+        return request

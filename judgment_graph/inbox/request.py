@@ -1,0 +1,85 @@
+"""A question as the inbox stores it."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, model_validator
+
+from judgment_graph.errors import AlreadyAnswered
+from judgment_graph.inbox.answers import Answer, read_answer
+
+FORMAT = 1
+URGENCIES = ("high", "medium", "low")
+
+
+def thread_prefix(thread_id: str) -> str:
+    """How the ids of a thread's questions start, so that finding them reads no other question."""
+    return hashlib.sha256(thread_id.encode("utf-8", "surrogatepass")).hexdigest()[:6] + "-"
+
+
+def new_request_id(thread_id: str) -> str:
+    return thread_prefix(thread_id) + uuid.uuid4().hex[-12:]
+
+
+class Request(BaseModel):
+    """One question for a person.
+
+    `status` moves from `pending` through `answered` and `claimed` (a worker is continuing the thread)
+    to `done`. It becomes `withdrawn` if the thread moves on first.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    format: int = FORMAT
+    id: str
+    kind: str
+    status: Literal["pending", "answered", "claimed", "done", "withdrawn"] = "pending"
+    created: AwareDatetime
+    thread_id: str
+    loop: str
+    domain: str
+    cause: str
+    urgency: Literal["high", "medium", "low"]
+    reason: str
+    goal: str
+    criteria: list[str] = []
+    actions: list[str]
+    attempts: int = 0
+    failed_checks: list[dict[str, Any]] = []
+    history: list[dict[str, Any]] = []
+    verdict: dict[str, Any] | None = None
+    best: dict[str, Any] | None = None
+    last_reply: str = ""
+    answer: Answer | None = None
+    answered_at: AwareDatetime | None = None
+    path: list[str]
+    """The nodes from the root graph down to the gate."""
+    checkpoint_id: str
+    """The root graph's checkpoint while the question is open."""
+
+    @model_validator(mode="after")
+    def _answer_fits_status(self) -> Self:
+        if self.answer is not None:
+            read_answer(self.answer.to_json())
+        if self.status != "withdrawn" and (self.answer is None) != (self.status == "pending"):
+            raise ValueError(f"status is {self.status}, but there is {'no' if self.answer is None else 'an'} answer")
+        return self
+
+    @property
+    def closed(self) -> bool:
+        return self.status in ("done", "withdrawn")
+
+    def with_answer(self, answer: Answer, now: datetime) -> Request:
+        return self.model_copy(update={"answer": answer, "answered_at": now, "status": "answered"})
+
+    def with_status(self, status: str) -> Request:
+        return self.model_copy(update={"status": status})
+
+    def refuse_second_answer(self) -> None:
+        if self.answer is not None:
+            at = self.answered_at.isoformat(timespec="seconds") if self.answered_at else "an unknown time"
+            raise AlreadyAnswered(self.id, self.answer.action, self.answer.message, self.answer.by, at)

@@ -1,0 +1,46 @@
+"""What a judge or a check is asked about."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from judgment_graph.judging.messages import to_messages
+from judgment_graph.judging.verdict import CheckResult
+from judgment_graph.validation import criteria_list, goal_text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    goal: str = field(kw_only=False)
+    criteria: list[str] = field(default_factory=list)
+    messages: list[BaseMessage] = field(default_factory=list)
+    state: Mapping[str, Any] = field(default_factory=dict)
+    """The graph's other keys, read-only."""
+    checks: Sequence[CheckResult] = ()
+    """For a judge: the results of the checks that ran before it."""
+    snapshot: Any = None
+    """For a check: what its `snapshot` function returned when the goal started."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "goal", goal_text(self.goal))
+        object.__setattr__(self, "criteria", criteria_list(self.criteria))
+        object.__setattr__(self, "messages", to_messages(self.messages))
+        object.__setattr__(self, "state", MappingProxyType(dict(self.state)))
+
+
+def to_case(value: object) -> Case:
+    if isinstance(value, Case):
+        return value
+    if isinstance(value, str):
+        return Case(value)
+    if not isinstance(value, Mapping) or "goal" not in value:
+        raise ValueError(f"A judge takes a question, or a mapping with a 'goal', got {reprlib.repr(value)}.")
+    given = {key: value[key] for key in ("criteria", "messages") if key in value}
+    others = {key: item for key, item in value.items() if key != "goal" and key not in given}
+    return Case(value["goal"], state=others, **given)

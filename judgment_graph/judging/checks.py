@@ -1,0 +1,185 @@
+"""Checks: code that says whether the work holds, and outranks any model."""
+
+from __future__ import annotations
+
+import json
+import os
+import reprlib
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.judging import fingerprints
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.failures import is_control_flow
+from judgment_graph.judging.process import run_command
+from judgment_graph.judging.verdict import CheckResult, CheckStatus, Verdict
+from judgment_graph.text import clip, describe, one_line
+from judgment_graph.validation import duration, flag, nonblank
+
+MAX_DETAIL_CHARS = 16_000
+MAX_SNAPSHOT_CHARS = 100_000
+_FROM_VERDICT: dict[str, CheckStatus] = {
+    "met": "passed",
+    "unmet": "failed",
+    "blocked": "blocked",
+    "waiting": "waiting",
+}
+_SHELL_CANNOT_START = (126, 127)
+
+
+def _read_result(result: object) -> tuple[CheckStatus, str]:
+    if isinstance(result, Verdict):
+        return _FROM_VERDICT.get(result.status, "error"), result.reason
+    passed, detail = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    if not isinstance(passed, bool):
+        raise TypeError(f"a check returns a bool, (bool, detail) or a Verdict, got {reprlib.repr(result)}")
+    return "passed" if passed else "failed", "" if detail is None else str(detail)
+
+
+class Check:
+    """A named function of a `Case`, plain or async.
+
+    The function returns a bool, `(bool, detail)`, or a `blocked` or `waiting` `Verdict`. If it raises
+    or returns anything else, that is an error and not the agent's failure.
+
+    Args:
+        required: An optional check is shown to the judge and the agent, and settles nothing.
+        snapshot: A function of a `Case`, called when the goal starts. Its JSON result is kept in
+            state, and the check finds it in `case.snapshot`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Case], Any],
+        required: bool = True,
+        *,
+        snapshot: Callable[[Case], Any] | None = None,
+    ) -> None:
+        self.name = nonblank("A check's name", name)
+        if not callable(function) or not (snapshot is None or callable(snapshot)):
+            raise TypeError(f"The check {name!r} needs a function of a Case. For a command, use Check.command.")
+        self.required = flag("required", required)
+        self._function, self._snapshot = function, snapshot
+
+    def __repr__(self) -> str:
+        return f"Check({self.name!r}, required={self.required})"
+
+    @staticmethod
+    def command(
+        command: str | Sequence[str | os.PathLike[str]],
+        cwd: str | os.PathLike[str] | None = None,
+        timeout: float = 600.0,
+        *,
+        name: str | None = None,
+        required: bool = True,
+        env: Mapping[str, str] | None = None,
+    ) -> Check:
+        """Passes on exit code 0. A string runs through the shell, and a list does not.
+
+        After `timeout` seconds the command is killed with its children, and the check has failed.
+        `env` adds to the environment.
+        """
+        argv = command if isinstance(command, str) else [os.fspath(part) for part in command]
+        if not argv or not "".join(argv).strip():
+            raise ValueError("The command is blank.")
+        seconds, folder = duration("timeout", timeout), None if cwd is None else os.fspath(cwd)
+
+        def steps(case: Case) -> Steps[object]:
+            finished = yield from run_command(argv, folder, seconds, env)
+            if isinstance(argv, str) and finished.exit_code in _SHELL_CANNOT_START:
+                return Verdict("error", f"The command cannot start: {finished.output}")
+            ending = f"Exit code {finished.exit_code}."
+            if finished.exit_code is None:
+                ending = f"Timed out after {seconds:g} s, and was killed."
+            return finished.exit_code == 0, f"{ending}\n{finished.output}".strip()
+
+        default_name = one_line(argv if isinstance(argv, str) else shlex.join(argv), 200)
+        return _StepsCheck(default_name if name is None else name, steps, required)
+
+    @staticmethod
+    def unchanged(
+        *globs: str | os.PathLike[str],
+        cwd: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        required: bool = True,
+    ) -> Check:
+        """Fails if a file that matches is changed, added or removed after the goal starts.
+
+        A folder stands for all that is in it. Caches such as `__pycache__` do not count.
+        """
+        if not globs:
+            raise ValueError("Check.unchanged needs at least one glob, such as 'tests/**'.")
+        patterns = [nonblank("A glob", os.fspath(pattern), 4096) for pattern in globs]
+        root = Path(cwd or ".")
+        return Check(
+            one_line(f"unchanged: {', '.join(patterns)}", 200) if name is None else name,
+            lambda case: fingerprints.compare(root.absolute(), patterns, case.snapshot),
+            required,
+            snapshot=lambda case: fingerprints.take_snapshot(root.absolute(), patterns),
+        )
+
+    def _call(self, case: Case) -> Steps[object]:
+        return effects.user_call(self._function, case)
+
+
+class _StepsCheck(Check):
+    """A check whose function does its own I/O in both modes, and so can be cancelled."""
+
+    def _call(self, case: Case) -> Steps[object]:
+        steps: Steps[object] = self._function(case)
+        return steps
+
+
+def checked_checks(checks: Sequence[Check] | None) -> tuple[Check, ...]:
+    if isinstance(checks, Check):
+        return (checks,)
+    if isinstance(checks, str):
+        raise TypeError(f"checks must be a list, such as [Check.command({checks!r})].")
+    found = tuple(checks or ())
+    names: set[str] = set()
+    for check in found:
+        if not isinstance(check, Check):
+            raise TypeError(f"checks must hold Check objects, got {reprlib.repr(check)}. Use Check(name, function).")
+        if check.name in names:
+            raise ValueError(f"Two checks are named {check.name!r}. Give one of them another name.")
+        names.add(check.name)
+    return found
+
+
+def take_snapshots(checks: Sequence[Check], case: Case) -> Steps[dict[str, Any]]:
+    """Raises `ValueError`: a goal must not start with a check that can never run."""
+    snapshots = {}
+    for check in checks:
+        if check._snapshot is None:
+            continue
+        try:
+            text = json.dumps((yield from effects.user_call(check._snapshot, case)), allow_nan=False)
+            if len(text) > MAX_SNAPSHOT_CHARS:
+                raise ValueError(f"it has {len(text):,} characters as JSON; the limit is {MAX_SNAPSHOT_CHARS:,}")
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            raise ValueError(f"The check {check.name!r} could not take its snapshot: {describe(error)}") from error
+        snapshots[check.name] = json.loads(text)
+    return snapshots
+
+
+def run_check(check: Check, case: Case, snapshots: Mapping[str, Any]) -> Steps[CheckResult]:
+    status: CheckStatus
+    try:
+        if check._snapshot is not None:
+            if check.name not in snapshots:
+                raise LookupError("it took no snapshot when the goal started. Pass it to goal_node too")
+            case = replace(case, snapshot=snapshots[check.name])
+        status, detail = _read_result((yield from check._call(case)))
+    except Exception as error:
+        if is_control_flow(error):
+            raise
+        status, detail = "error", describe(error)
+    return CheckResult(check.name, status, clip(detail, MAX_DETAIL_CHARS), check.required)

@@ -1,0 +1,143 @@
+"""Choosing what the judge sees: by worth and to a budget, with every gap marked."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.exhibits import Exhibit, of_check, of_messages
+from judgment_graph.text import fence
+
+RECENT_MESSAGES = 6
+MIN_EVIDENCE_CHARS = 1_000
+_GAP = '<gap items="{}"/>\n'
+_DROPPED = -1
+
+
+class _Selection:
+    """How many characters each exhibit may show, and what is left of the budget.
+
+    The markers between kept exhibits are paid for too, so the result never exceeds the budget.
+    """
+
+    def __init__(self, exhibits: Sequence[Exhibit], budget: int) -> None:
+        self.exhibits, self.budget = exhibits, budget
+        self.allowances = [_DROPPED] * len(exhibits)
+        self._marker = len(_GAP.format(len(exhibits)))
+        self.left = budget - self._marker
+
+    def _cost(self, index: int, allowance: int) -> int:
+        exhibit, current = self.exhibits[index], self.allowances[index]
+        if current != _DROPPED:
+            return exhibit.size(max(allowance, current)) - exhibit.size(current)
+        neighbours = (n for n in (index - 1, index + 1) if 0 <= n < len(self.allowances))
+        new_gaps = sum(self.allowances[n] == _DROPPED for n in neighbours) - 1
+        return exhibit.size(allowance) + new_gaps * self._marker
+
+    def admit(self, indexes: Sequence[int], allowance: int, share: float = 1.0) -> None:
+        """Show these exhibits, in this order, while they fit in `share` of the whole budget."""
+        floor = max(self.left - int(share * self.budget), 0)
+        for index in indexes:
+            cost = self._cost(index, allowance)
+            if self.left - cost >= floor:
+                self.left -= cost
+                self.allowances[index] = max(allowance, self.allowances[index])
+
+    def widen(self, indexes: Sequence[int], most: int | None = None, share: float = 1.0) -> None:
+        """Raise the allowance of those shown to one level, so that short ones come whole before long ones."""
+        shown = [index for index in indexes if self.allowances[index] != _DROPPED]
+        room = min(self.left, int(share * self.budget))
+        levels = range((most or self.budget) + 1)
+        level = bisect_right(levels, room, key=lambda size: sum(self._cost(index, size) for index in shown)) - 1
+        self.admit(shown, level)
+
+
+def _rare_tools_first(exhibits: Sequence[Exhibit], calls: Sequence[int]) -> list[int]:
+    """Each tool's newest call, then each one's next: one early write outranks the hundredth read."""
+    seen: Counter[str] = Counter()
+    turn = {}
+    for index in calls:
+        seen[exhibits[index].tool] += 1
+        turn[index] = seen[exhibits[index].tool]
+    return sorted(calls, key=turn.__getitem__)
+
+
+def _choose(exhibits: Sequence[Exhibit], message_count: int, budget: int) -> list[int]:
+    if sum(exhibit.size(budget) for exhibit in exhibits) <= budget:
+        return [budget] * len(exhibits)
+    newest_first = range(len(exhibits) - 1, -1, -1)
+
+    def tagged(*tags: str) -> list[int]:
+        return [index for index in newest_first if exhibits[index].tag in tags]
+
+    checks = sorted(tagged("check"), key=lambda index: not exhibits[index].failed)
+    recent = [index for index in newest_first if exhibits[index].message >= max(message_count - RECENT_MESSAGES, 0)]
+    users, results = tagged("user"), tagged("result")
+    requests = users[-1:] + users[:-1]  # The first one usually sets the task.
+    calls = _rare_tools_first(exhibits, tagged("call"))
+    failures = [index for index in results if exhibits[index].failed]
+
+    selection = _Selection(exhibits, budget)
+    # First the essentials, briefly. Each has a cap, so that no kind can crowd out the next.
+    selection.admit(checks, 60, share=0.3)
+    selection.widen(checks, 2000, share=0.15)
+    selection.admit(recent[:1] + tagged("agent")[:1], min(600, budget // 8))
+    selection.admit(recent, min(250, budget // 20), share=0.2)
+    selection.admit(requests, min(300, budget // 10), share=0.2)
+    selection.admit(failures, 200, share=0.08)
+    selection.admit(calls, 120, share=0.45)
+    # Then depth: what was done comes before what was said about it.
+    selection.widen(calls, 1000, share=0.3)
+    selection.widen(recent, 2000, share=0.2)
+    selection.widen(requests, 2000, share=0.1)
+    selection.admit(calls, 120)
+    selection.admit(failures, 200)
+    selection.admit(requests, 300)
+    selection.widen(calls, 4000, share=0.3)
+    selection.admit(results, 160)
+    selection.admit(tagged("agent", "other", "system", "feedback"), 160)
+    selection.widen(newest_first)
+    return selection.allowances
+
+
+def _render(exhibits: Sequence[Exhibit], allowances: Sequence[int]) -> str:
+    parts: list[str] = []
+    for dropped, run in groupby(zip(exhibits, allowances, strict=True), key=lambda pair: pair[1] == _DROPPED):
+        if dropped:
+            parts.append(_GAP.format(sum(1 for _ in run)))
+        else:
+            parts.extend(exhibit.render(allowance) for exhibit, allowance in run)
+    return "".join(parts)
+
+
+def _exhibits(case: Case) -> list[Exhibit]:
+    return [*of_messages(case.messages, case.goal), *map(of_check, case.checks)]
+
+
+def budgeted_evidence(case: Case, budget: int) -> str:
+    """At most `budget` characters, in the transcript's order, with the check results last."""
+    exhibits = _exhibits(case)
+    return _render(exhibits, _choose(exhibits, len(case.messages), budget))
+
+
+def window_evidence(case: Case, window: int, max_message_chars: int) -> str:
+    """The check results, and the last `window` messages at `max_message_chars` each."""
+    exhibits = _exhibits(case)
+    parts = Counter(exhibit.message for exhibit in exhibits)
+
+    def allowance(exhibit: Exhibit) -> int:
+        if exhibit.tag == "check":
+            return max_message_chars
+        in_window = exhibit.message >= len(case.messages) - window
+        return max_message_chars // parts[exhibit.message] if in_window else _DROPPED
+
+    return _render(exhibits, [allowance(exhibit) for exhibit in exhibits])
+
+
+def judge_request(case: Case, evidence: str) -> str:
+    """The goal and the criteria always go whole."""
+    criteria = (fence("criterion", text, number=number) for number, text in enumerate(case.criteria, 1))
+    return "\n".join([fence("goal", case.goal), *criteria, f"<evidence>\n{evidence or 'none'}</evidence>"])

@@ -1,0 +1,74 @@
+"""Noticing that protected files were changed, added or removed."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from judgment_graph.text import count, encodable
+
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"}
+# The snapshot is stored at every step, so past this many files it holds only one digest of them all.
+MAX_LISTED_FILES = 100
+_NAMES_SHOWN = 20
+
+
+def _matches(root: Path, globs: Sequence[str]) -> Iterator[str]:
+    for pattern in globs:
+        names = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)
+        # A real name such as `app/[id].py` is not a pattern.
+        for name in [*names, pattern] if os.path.lexists(root / pattern) else names:
+            yield name
+            if not pattern.endswith("**") and (root / name).is_dir():
+                yield from _matches(root, [os.path.join(glob.escape(name), "**")])
+
+
+def _digests(root: Path, globs: Sequence[str]) -> dict[str, str]:
+    digests = {}
+    for name in sorted({Path(name) for name in _matches(root, globs)}):
+        if _CACHES.isdisjoint(name.parts) and (root / name).is_file():
+            with (root / name).open("rb") as file:
+                digests[name.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
+def _overall(digests: Mapping[str, str]) -> str:
+    return hashlib.sha256(ascii(sorted(digests.items())).encode()).hexdigest()
+
+
+def _listing(digests: Mapping[str, str]) -> dict[str, str]:
+    """Short digests only name the files. Whether anything changed is decided by the overall one."""
+    return {encodable(name): digest[:8] for name, digest in digests.items()}
+
+
+def take_snapshot(root: Path, globs: Sequence[str]) -> dict[str, Any]:
+    digests = _digests(root, globs)
+    if not digests:
+        raise ValueError(f"no file in {root} matches {', '.join(globs)}")
+    files = _listing(digests) if len(digests) <= MAX_LISTED_FILES else None
+    return {"digest": _overall(digests), "count": len(digests), "files": files, "taken": time.time()}
+
+
+def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tuple[bool, str]:
+    digests = _digests(root, globs)
+    if _overall(digests) == snapshot["digest"]:
+        return True, f"{count(len(digests), 'file')} unchanged"
+    before, now = snapshot["files"], _listing(digests)
+    if before is None:
+        # File systems stamp with a coarser clock than time.time().
+        changes = [f"written: {encodable(n)}" for n in digests if (root / n).stat().st_mtime > snapshot["taken"] - 0.02]
+        if len(now) != snapshot["count"]:
+            changes.insert(0, f"there were {snapshot['count']} files, and now there are {len(now)}")
+    else:
+        changes = [
+            f"{'added' if name not in before else 'changed' if name in now else 'removed'}: {name}"
+            for name in sorted(before.keys() | now.keys())
+            if before.get(name) != now.get(name)
+        ]
+    more = [f"and {len(changes) - _NAMES_SHOWN} more"] if len(changes) > _NAMES_SHOWN else []
+    return False, "\n".join(["Protected files differ. Put them back as they were.", *changes[:_NAMES_SHOWN], *more])

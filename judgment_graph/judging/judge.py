@@ -1,0 +1,95 @@
+"""What every judge shares, and plain functions as judges."""
+
+from __future__ import annotations
+
+import reprlib
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.judging.case import Case, to_case
+from judgment_graph.judging.failures import is_control_flow
+from judgment_graph.judging.usage import metering
+from judgment_graph.judging.verdict import Verdict, failure
+
+JudgeInput: TypeAlias = Case | Mapping[str, Any] | str
+Opinion: TypeAlias = Verdict | bool | None
+JudgeLike: TypeAlias = Runnable[Any, Any] | Callable[[Case], Opinion | Awaitable[Opinion]]
+
+
+def hold_to_criteria(verdict: Verdict, expected: int) -> Verdict:
+    """A pass that fails a criterion, or leaves one open, is no pass."""
+    if not verdict:
+        return verdict
+    if failed := [item.criterion for item in verdict.criteria if item.met is False]:
+        return replace(verdict, status="unmet", reason=f"A criterion is not met: {failed[0]}")
+    if any(item.met is not True for item in verdict.criteria) or 0 < len(verdict.criteria) < expected:
+        return replace(verdict, status="undecided", reason="The judge said met, but left a criterion open.")
+    return verdict
+
+
+class Judge(Runnable[JudgeInput, Verdict]):
+    """A failure of any kind, unusable input included, is an `error` verdict and not an exception."""
+
+    @abstractmethod
+    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]: ...
+
+    def steps(self, input: JudgeInput, config: RunnableConfig | None = None) -> Steps[Verdict]:
+        try:
+            case = to_case(input)
+        except ValueError as error:
+            return Verdict("error", f"There is nothing to judge. {error}", cause=error)
+        try:
+            return hold_to_criteria((yield from self.deliberate(case, config)), len(case.criteria))
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            return failure("The judge failed", error)
+
+    def invoke(self, input: JudgeInput, config: RunnableConfig | None = None, **kwargs: Any) -> Verdict:
+        return effects.run(self.steps(input, config))
+
+    async def ainvoke(self, input: JudgeInput, config: RunnableConfig | None = None, **kwargs: Any) -> Verdict:
+        return await effects.arun(self.steps(input, config))
+
+
+class _UserJudge(Judge):
+    """A function of a `Case`, or someone else's object with `invoke`."""
+
+    def __init__(self, judge: Any) -> None:
+        self._judge = judge
+        self.name = getattr(judge, "__name__", None) or getattr(judge, "name", None) or type(judge).__name__
+
+    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+        question = {"goal": case.goal, "criteria": case.criteria, "messages": case.messages}
+        with metering() as meter:
+            if isinstance(self._judge, Runnable):
+                opinion = yield from effects.invoke(self._judge, question, config)
+            elif hasattr(self._judge, "invoke"):
+                opinion = yield from effects.user_call(self._judge.invoke, question)
+            else:
+                opinion = yield from effects.user_call(self._judge, case)
+        if opinion is None:
+            opinion = Verdict("undecided", "The judge gave no answer.")
+        elif isinstance(opinion, bool):
+            opinion = Verdict("met" if opinion else "unmet", f"The judge said {'met' if opinion else 'not met'}.")
+        elif not isinstance(opinion, Verdict):
+            raise TypeError(f"a judge returns a Verdict, a bool or None, got {reprlib.repr(opinion)}")
+        verdict: Verdict = opinion
+        return replace(verdict, usage=max(verdict.usage, meter.usage, key=lambda usage: usage["total_tokens"]))
+
+
+def as_judge(judge: JudgeLike) -> Judge:
+    if isinstance(judge, Judge):
+        return judge
+    if isinstance(judge, BaseLanguageModel | str):
+        raise TypeError("A model is not a judge by itself. Pass LLMJudge(model).")
+    if not callable(judge) and not hasattr(judge, "invoke"):
+        raise TypeError(f"A judge has `invoke`, or is a function of a Case, got {reprlib.repr(judge)}.")
+    return _UserJudge(judge)

@@ -1,0 +1,107 @@
+"""Getting a chat model from what a user passes, and its unparsed reply in a given shape."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
+from pydantic import BaseModel
+
+ModelLike: TypeAlias = Runnable[Any, Any] | str | Callable[[str], "Runnable[Any, Any] | str"]
+
+# These clients retry by themselves, which would multiply our own tries.
+_RETRYING_PROVIDERS = ("openai", "azure_openai", "anthropic")
+
+
+def load_model(name: str, options: Mapping[str, Any]) -> BaseChatModel:
+    """Build a `provider:model`. Raises `ValueError` that says what to install or set."""
+    from langchain.chat_models import init_chat_model
+
+    defaults: dict[str, Any] = {"max_retries": 0} if name.partition(":")[0] in _RETRYING_PROVIDERS else {}
+    try:
+        model: BaseChatModel = init_chat_model(name, **defaults | dict(options))
+    except Exception as error:
+        extra = " Install the extra: judgment-graph[openai]." if "langchain-openai" in str(error) else ""
+        raise ValueError(f"Cannot load the model {name!r}: {error}{extra}") from error
+    return model
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """Ways to call one model. Each returns its reply unparsed, because LangChain's parsers accept too much."""
+
+    text: Runnable[Any, Any]
+    native: Runnable[Any, Any] | None
+
+
+def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
+    profile = getattr(model, "profile", None) or {}
+    if profile.get("structured_output") is False and profile.get("tool_calling") is False:
+        return None
+    try:
+        structured: Runnable[Any, Any] = model.with_structured_output(schema)
+        if isinstance(structured, RunnableSequence) and isinstance(structured.first, RunnableBinding):
+            bound: Runnable[Any, Any] = structured.first
+            return bound
+        structured = model.with_structured_output(schema, include_raw=True)
+    except (NotImplementedError, AttributeError):
+        return None
+    return structured
+
+
+def endpoints(model: object, options: Mapping[str, Any], schema: dict[str, Any] | None) -> Endpoints:
+    if isinstance(model, str):
+        model, options = load_model(model, options), {}
+    if not isinstance(model, Runnable):
+        raise TypeError(f"A model is a chat model or a 'provider:model' string, got {reprlib.repr(model)}.")
+    if isinstance(model, RunnableBinding) and isinstance(model.bound, BaseChatModel) and not model.config:
+        options = {**model.kwargs, **options}
+        model = model.bound
+    fields = type(model).model_fields if isinstance(model, BaseChatModel) else {}
+    settings = {key: value for key, value in options.items() if key in fields}
+    if settings and isinstance(model, BaseChatModel):
+        model = model.model_copy(update=settings)
+    native = None if schema is None else _native(model, schema)
+    if per_call := {key: value for key, value in options.items() if key not in fields}:
+        return Endpoints(model.bind(**per_call), native and native.bind(**per_call))
+    return Endpoints(model, native)
+
+
+def as_reply(output: object) -> AIMessage:
+    if isinstance(output, Mapping) and "raw" in output:
+        raw, parsed = output["raw"], output.get("parsed")
+        output = raw if isinstance(raw, AIMessage) and (reply_text(raw) or parsed is None) else parsed
+    if isinstance(output, AIMessage):
+        return output
+    if isinstance(output, BaseModel):
+        output = output.model_dump(mode="json")
+    return AIMessage(output if isinstance(output, str) else json.dumps(output, default=str))
+
+
+def reply_text(reply: AIMessage) -> str:
+    """The text and the arguments of every tool call, so that two answers that conflict are both seen."""
+    calls = [json.dumps(call["args"], ensure_ascii=False) for call in reply.tool_calls]
+    return "\n".join([reply.text, *calls, *(call["args"] or "" for call in reply.invalid_tool_calls)]).strip()
+
+
+def _finish_reasons(reply: AIMessage) -> set[str]:
+    keys = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
+    return {str(reply.response_metadata.get(key)).lower() for key in keys}
+
+
+def hit_token_cap(reply: AIMessage) -> bool:
+    return bool(_finish_reasons(reply) & {"length", "max_tokens", "context_exceeded"})
+
+
+def refusal_in(reply: AIMessage) -> str | None:
+    blocks = [block for block in reply.content if isinstance(block, dict) and block.get("type") == "refusal"]
+    said = reply.additional_kwargs.get("refusal") or (blocks[0].get("refusal") if blocks else None)
+    if said or blocks or _finish_reasons(reply) & {"refusal", "content_filter"}:
+        return str(said or reply.text or "it gave no reason")
+    return None

@@ -1,0 +1,99 @@
+"""What a judge concludes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from judgment_graph.judging.usage import Usage, tokens
+from judgment_graph.text import clip, describe, one_line, printable
+
+Status = Literal["met", "unmet", "blocked", "waiting", "undecided", "error"]
+CheckStatus = Literal["passed", "failed", "blocked", "waiting", "error"]
+
+# What `Verdict.to_json` keeps. A loop stores its verdict at every step.
+_REASON_CHARS, _DETAIL_CHARS, _ALL_DETAILS_CHARS, _POINT_CHARS, _POINTS = 1000, 2000, 6000, 300, 6
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    status: CheckStatus
+    detail: str = ""
+    required: bool = True
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+
+@dataclass(frozen=True)
+class CriterionResult:
+    criterion: str
+    met: bool | None
+    """`None` when the judge could not tell, or did not say."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A judge's conclusion. It is truthy only when `status` is `met`."""
+
+    status: Status
+    reason: str = ""
+    issue: str = ""
+    """The question, as the judge restated it."""
+    affirm_evidence: list[str] = field(default_factory=list)
+    deny_evidence: list[str] = field(default_factory=list)
+    criteria: list[CriterionResult] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    usage: Usage = field(default_factory=tokens)
+    cause: BaseException | None = field(default=None, compare=False, repr=False)
+    """The exception behind an `error` verdict."""
+
+    def __post_init__(self) -> None:
+        if self.status not in get_args(Status):
+            raise ValueError(f"A verdict's status is one of {get_args(Status)}, got {self.status!r}.")
+        if not isinstance(self.reason, str) or not isinstance(self.issue, str):
+            raise TypeError(f"A verdict's reason and issue are text, got {self.reason!r} and {self.issue!r}.")
+        for name, kind in (("affirm_evidence", str), ("deny_evidence", str), ("criteria", CriterionResult)):
+            items = getattr(self, name)
+            if not isinstance(items, list | tuple) or not all(isinstance(item, kind) for item in items):
+                raise TypeError(f"A verdict's {name} is a list of {kind.__name__}, got {items!r}.")
+
+    @property
+    def satisfied(self) -> bool:
+        return self.status == "met"
+
+    def __bool__(self) -> bool:
+        return self.satisfied
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON, with long texts shortened."""
+        failures = sum(not check.passed for check in self.checks)
+        detail_chars = min(_DETAIL_CHARS, _ALL_DETAILS_CHARS // max(failures, 1))
+        return {
+            "status": self.status,
+            "satisfied": self.satisfied,
+            "reason": one_line(self.reason, _REASON_CHARS),
+            "issue": one_line(self.issue, _POINT_CHARS),
+            "affirm_evidence": [one_line(point, _POINT_CHARS) for point in self.affirm_evidence[:_POINTS]],
+            "deny_evidence": [one_line(point, _POINT_CHARS) for point in self.deny_evidence[:_POINTS]],
+            "criteria": [
+                {"criterion": item.criterion, "met": item.met, "reason": one_line(item.reason, _POINT_CHARS)}
+                for item in self.criteria
+            ],
+            "checks": [
+                {
+                    "name": check.name,
+                    "status": check.status,
+                    "required": check.required,
+                    "detail": clip(printable(check.detail), _POINT_CHARS if check.passed else detail_chars),
+                }
+                for check in self.checks
+            ],
+        }
+
+
+def failure(what: str, error: BaseException) -> Verdict:
+    return Verdict("error", f"{what}: {describe(error)}", cause=error)

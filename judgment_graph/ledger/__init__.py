@@ -1,0 +1,1 @@
+"""What has been learned: the committed files of a `.judgment/` folder."""

@@ -1,0 +1,146 @@
+"""Running the user's agent for one attempt."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, get_args
+
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import Runnable, ensure_config
+from langgraph.pregel import Pregel
+from langgraph.types import Durability
+from pydantic import BaseModel
+
+from judgment_graph import effects
+from judgment_graph.deciding import transitions
+from judgment_graph.deciding.record import read_judgment
+from judgment_graph.effects import Steps
+from judgment_graph.judging import usage
+from judgment_graph.judging.failures import classify, is_control_flow
+from judgment_graph.judging.messages import to_messages
+from judgment_graph.nodes import replies, running
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.state import LOOP_KEYS, messages_of
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.validation import flag
+
+Agent: TypeAlias = Runnable[Any, Any] | Callable[..., Any]
+_NOT_SHARED = (*LOOP_KEYS, "messages", "__interrupt__")
+
+
+def _read_output(output: object) -> tuple[list[BaseMessage], Mapping[str, Any]]:
+    values = dict(output) if isinstance(output, BaseModel) else output
+    if not isinstance(values, Mapping) or "messages" not in values:
+        raise TypeError(f'The agent must return {{"messages": [...]}}, got {reprlib.repr(output)}.')
+    return to_messages(values["messages"]), values
+
+
+def _takes_config(function: Callable[..., Any]) -> bool:
+    try:
+        return list(inspect.signature(function).parameters)[1:2] == ["config"]
+    except ValueError:
+        return False
+
+
+class AgentNode(Node):
+    def __init__(self, agent: Agent, share_state: bool, durability: Durability, prompts: PromptSource) -> None:
+        super().__init__("agent")
+        if isinstance(agent, BaseLanguageModel) or not (isinstance(agent, Runnable) or callable(agent)):
+            raise TypeError(
+                'The agent is a compiled graph, a Runnable or a function, with {"messages": [...]} in and out, '
+                f"such as create_agent(model). Got {type(agent).__name__}."
+            )
+        if durability not in get_args(Durability):
+            raise ValueError(f"The agent's durability is one of {get_args(Durability)}, got {durability!r}.")
+        self._agent, self._durability = agent, durability
+        self._wants_config = not isinstance(agent, Runnable) and _takes_config(agent)
+        self._share_state = flag("share_state", share_state)
+        self._prompts = Prompts(prompts)
+
+    @property
+    def deps(self) -> list[Runnable[Any, Any]]:
+        return [self._agent] if isinstance(self._agent, Runnable) else []
+
+    def _call(self, given: dict[str, Any], keep: Callable[[object], None]) -> Steps[None]:
+        """A graph is streamed, so that `keep` has seen what it wrote if it then raises."""
+        agent = self._agent
+        if not isinstance(agent, Pregel):
+            if isinstance(agent, Runnable):
+                keep((yield from effects.invoke(agent, given)))
+            else:
+                keep((yield from effects.user_call(agent, given, *([ensure_config()] if self._wants_config else []))))
+            return
+        options: dict[str, Any] = {"stream_mode": "values", "output_keys": agent.output_channels}
+        if running.checkpointer() and agent.checkpointer is not False:
+            options["durability"] = self._durability
+
+        def blocking() -> None:
+            for values in agent.stream(given, **options):
+                keep(values)
+
+        async def awaiting() -> None:
+            async for values in agent.astream(given, **options):
+                keep(values)
+
+        yield from effects.call(blocking, awaiting)
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        judgment, history = read_judgment(state.get("judgment")), messages_of(state)
+        active = judgment["status"] == "active"
+        given = list(history)
+        if active and (brief := replies.brief(self._prompts, judgment, history)):
+            given = replies.with_system(history, SystemMessage(brief, id=f"judgment-brief-{judgment['run']['id']}"))
+        shared = {key: value for key, value in state.items() if self._share_state and key not in _NOT_SHARED}
+
+        latest: list[object] = [{"messages": []}]
+        error, began = None, time.monotonic()
+        with usage.metering() as meter:
+            try:
+                yield from self._call({**shared, "messages": list(given)}, lambda out: latest.__setitem__(0, out))
+            except Exception as raised:
+                if is_control_flow(raised) or not active:
+                    raise
+                error = classify(raised)
+        seconds = time.monotonic() - began
+
+        returned, values = _read_output(latest[0])
+        new = replies.new_messages(given, returned)
+        update: Update = {"messages": new}
+        if self._share_state:
+            whole = isinstance(self._agent, Pregel)
+            update = {
+                key: value
+                for key, value in values.items()
+                if key not in _NOT_SHARED and not (whole and key in shared and _same(value, shared[key]))
+            }
+            update["messages"] = replies.rewritten(history, returned, new, whole=whole)
+        if error:
+            update["messages"] = [*update["messages"], *replies.unanswered_calls(new)]
+        if active:
+            # The meter misses replies from before an interrupt, and those of a client that is not LangChain's.
+            unmetered = usage.of_replies(given, new, meter)
+            update["judgment"] = transitions.worked(judgment, usage.total([meter.usage, unmetered]), seconds, error)
+        return update
+
+
+def _same(left: object, right: object) -> bool:
+    return left is right or (left == right) is True
+
+
+def agent_node(
+    agent: Agent, *, share_state: bool = True, durability: Durability = "exit", prompts: PromptSource = None
+) -> Runnable[Any, Update]:
+    """Runs the agent with the goal before it, counts its time and tokens, and hands its errors to the policy.
+
+    Args:
+        agent: A compiled graph, a Runnable or a function, with `{"messages": [...]}` in and out.
+        share_state: Pass the graph's other keys to the agent, and take back its changes to them and
+            to the history. With `False`, only new messages cross.
+        durability: How a compiled agent checkpoints. `"exit"` stores far less, and after a crash
+            repeats the attempt in progress; `"sync"` repeats only the step in progress.
+    """
+    return AgentNode(agent, share_state, durability, prompts)

@@ -1,0 +1,123 @@
+"""The gate: one question, one `interrupt()`, one answer."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
+from pydantic import ValidationError
+
+from judgment_graph import effects
+from judgment_graph.deciding import feedback, transitions
+from judgment_graph.deciding.record import Judgment, Question, changed, read_judgment
+from judgment_graph.effects import Steps
+from judgment_graph.inbox.answers import ACTIONS, Answer, read_answer
+from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.request import Request
+from judgment_graph.nodes import running
+from judgment_graph.nodes.decide import REPLY_CHARS
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.payload import EscalationAnswer, interrupt_value
+from judgment_graph.nodes.stale_answers import forget_bare_answer
+from judgment_graph.nodes.state import last_reply, messages_of
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.text import clip, encodable
+from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
+
+_log = logging.getLogger("judgment_graph")
+
+
+def _request(judgment: Judgment, question: Question, messages: Sequence[BaseMessage], place: running.Place) -> Request:
+    reply, verdict = last_reply(messages), judgment["verdict"]
+    return Request(
+        id=question["id"],
+        kind="escalation",
+        created=datetime.now(UTC),
+        thread_id=place.thread_id,
+        loop=judgment["name"],
+        domain=judgment["domain"],
+        cause=question["cause"],
+        urgency=question["urgency"],
+        reason=judgment["reason"],
+        goal=judgment["goal"],
+        criteria=judgment["criteria"],
+        actions=list(ACTIONS),
+        attempts=judgment["attempts"],
+        failed_checks=[check for check in (verdict or {}).get("checks", []) if check["status"] != "passed"],
+        history=[dict(entry) for entry in judgment["history"]],
+        verdict=verdict,
+        best=dict(judgment["best"]) if judgment["best"] else None,
+        last_reply=clip(encodable(reply.text), REPLY_CHARS) if reply else "",
+        path=running.node_path(),
+        checkpoint_id=place.checkpoint_id,
+    )
+
+
+def _file(workspace: Workspace, request: Request, claim: str | None) -> Questions | None:
+    questions = questions_if_active(workspace)
+    if questions and questions.file(request):
+        # A new question ends the continuation that led to it, and takes over the care of the thread.
+        questions.close_passed(request.thread_id, request.loop, request.checkpoint_id, None)
+        if claim and questions.find(claim):
+            questions.close(claim)
+    return questions
+
+
+def _ask(request: Request, place: running.Place) -> Steps[Answer]:
+    try:
+        given = interrupt(interrupt_value(request), response_schema=EscalationAnswer)
+    except (GraphInterrupt, ValidationError) as paused:
+        if len(request.path) > 1 or isinstance(paused, ValidationError):
+            yield from forget_bare_answer(place)
+        raise
+    return read_answer(given.model_dump())
+
+
+class ApprovalNode(Node):
+    """LangGraph runs this from its first line on every resume, so all that precedes the interrupt is idempotent."""
+
+    def __init__(self, workspace: Workspace | None, prompts: PromptSource) -> None:
+        super().__init__("ask")
+        self._workspace = None if workspace is None else checked_workspace(workspace)
+        self._prompts = Prompts(prompts)
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        before = read_judgment(state.get("judgment"))
+        question, place = before["question"], running.place()
+        if question is None:
+            return {}
+        if place is None:
+            raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
+        request = _request(before, question, messages_of(state), place)
+        questions = None
+        if self._workspace:
+            questions = yield from effects.offload(_file, self._workspace, request, place.claim)
+
+        answer = offered = yield from _ask(request, place)
+        if questions:
+            answer = yield from effects.offload(questions.take, request.id, offered, place.claim)
+        overruled = replace(answer, by=None) != replace(offered, by=None)
+        if overruled:
+            _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
+
+        judgment = transitions.answered(before, question, answer, time.time())
+        running.emit("answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=overruled)
+        if judgment["status"] != "active":
+            return {"judgment": judgment}
+        messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
+        if answer.action == "edit":
+            judgment = changed(judgment, run={"goal_message": messages[0].id})
+        return {"judgment": judgment, "messages": messages}
+
+
+def approval_node(workspace: Workspace | None = None, *, prompts: PromptSource = None) -> Runnable[Any, Update]:
+    """Asks a person through `interrupt()`, and acts on the answer. With a workspace, it files the question too."""
+    return ApprovalNode(workspace, prompts)

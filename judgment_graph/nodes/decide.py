@@ -1,0 +1,73 @@
+"""Acting on the policy's decision, and routing by the result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable
+
+from judgment_graph import effects
+from judgment_graph.deciding import feedback, transitions
+from judgment_graph.deciding.policy import Policy, checked_policy
+from judgment_graph.deciding.record import changed, read_judgment
+from judgment_graph.effects import Steps
+from judgment_graph.inbox.request import new_request_id
+from judgment_graph.nodes import running
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.state import as_mapping, last_reply, messages_of
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.text import clip, encodable
+
+REPLY_CHARS = 2000
+
+
+class DecideNode(Node):
+    def __init__(self, policy: Policy | None, prompts: PromptSource) -> None:
+        super().__init__("decide")
+        self._policy, self._prompts = checked_policy(policy), Prompts(prompts)
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        before, messages = read_judgment(state.get("judgment")), messages_of(state)
+        if before["status"] != "active":
+            return {}
+        if not before["run"]["judged_by"]:
+            raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
+        decision = self._policy.decide(before)
+        place = running.place() if decision.action == "escalate" and self._policy.ask_human else None
+        reply = last_reply(messages)
+        judgment = transitions.decided(
+            before,
+            decision,
+            self._policy,
+            reply_id=reply.id if reply else None,
+            question_id=new_request_id(place.thread_id) if place else None,
+            now=time.time(),
+        )
+        status, reason = judgment["status"], judgment["reason"]
+        running.emit("decision", judgment, action=decision.action, status=status, reason=reason, wait=decision.wait)
+
+        if status != "active":
+            best = judgment["best"]
+            if best and (draft := next((m for m in messages if m.id == best["message_id"]), None)):
+                judgment = changed(judgment, best={**best, "reply": clip(encodable(draft.text), REPLY_CHARS)})
+            return {"judgment": judgment}
+        if decision.wait:
+            yield from effects.sleep(decision.wait)
+        if before["history"][-1]["status"] == "rate_limited" and messages and not isinstance(messages[-1], AIMessage):
+            return {"judgment": judgment}  # The model has yet to answer what it was last told.
+        message = feedback.after_decision(self._prompts, self._policy, before, decision)
+        return {"judgment": judgment, "messages": [message]}
+
+
+def decide_node(policy: Policy | None = None, *, prompts: PromptSource = None) -> Runnable[Any, Update]:
+    """Applies the policy: ends the goal, prepares a question, or backs off and writes feedback."""
+    return DecideNode(policy, prompts)
+
+
+def route(state: Any) -> Literal["continue", "ask", "end"]:
+    """For a path map after `decide_node`, and after `approval_node`, where it never says `"ask"`."""
+    status = read_judgment(as_mapping(state).get("judgment"))["status"]
+    return "continue" if status == "active" else "ask" if status == "awaiting_human" else "end"

@@ -1,0 +1,123 @@
+"""Starting a turn: take the goal from the input, and reset the counters."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import Runnable
+
+from judgment_graph import effects
+from judgment_graph.deciding import feedback, transitions
+from judgment_graph.deciding.record import Judgment, changed, read_judgment
+from judgment_graph.effects import Steps
+from judgment_graph.judging.checks import Check, checked_checks, take_snapshots
+from judgment_graph.judging.messages import origin_of
+from judgment_graph.nodes import running
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.state import LOOP_KEYS, case_of, last_id, messages_of
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.validation import criteria_list, goal_text, loop_name, nonblank
+from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
+
+DEFAULT_NAME = "agent"
+
+
+def consumed() -> Update:
+    return {"goal": "", "criteria": []}
+
+
+def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str, list[str]]:
+    """The goal and criteria, both empty on a turn that has none."""
+    goal, criteria = state.get("goal"), criteria_list(state.get("criteria"))
+    if goal is not None and goal != "":
+        return goal_text(goal), criteria
+    if criteria:
+        raise ValueError("There are criteria, but the goal is blank.")
+    # An empty goal is also what a consumed one leaves behind, in this thread or in a parent graph.
+    if len(running.node_path()) <= 1:
+        if goal == "" and earlier is None:
+            raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
+        no_new_message = last_id(messages_of(state)) == (earlier["run"]["cursor"] if earlier else None)
+        if no_new_message and all(key in (*LOOP_KEYS, "messages") for key in state):
+            raise ValueError("The goal is blank, and there is no new message.")
+    return "", []
+
+
+class GoalNode(Node):
+    def __init__(
+        self,
+        checks: Sequence[Check] | None,
+        workspace: Workspace | None,
+        domain: str | None,
+        name: str | None,
+        prompts: PromptSource,
+        asks: bool = True,
+    ) -> None:
+        super().__init__("goal")
+        self._asks = asks
+        self.loop = DEFAULT_NAME if name is None else loop_name(name)
+        self._domain = "default" if domain is None else nonblank("domain", domain)
+        self._checks = checked_checks(checks)
+        self._workspace = None if workspace is None else checked_workspace(workspace)
+        self._prompts = Prompts(prompts)
+
+    def _leave_old_questions(self, workspace: Workspace, place: running.Place) -> None:
+        if questions := questions_if_active(workspace):
+            if self._asks:
+                questions.require_writable()  # Better now than when the question comes, hours from now.
+            questions.close_passed(place.thread_id, self.loop, place.checkpoint_id, place.claim)
+
+    def fresh(self, state: Mapping[str, Any], earlier: Judgment | None, goal: str, criteria: list[str]) -> Judgment:
+        judgment = transitions.started(
+            id=uuid.uuid4().hex[-12:],
+            number=(earlier["run"]["number"] if earlier else 0) + bool(goal),
+            name=self.loop,
+            domain=self._domain,
+            goal=goal,
+            criteria=criteria,
+            now=time.time(),
+        )
+        return changed(judgment, run={"cursor": last_id(messages_of(state))})
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        # Before the input is read: LangGraph has dropped the old question, even if this input is refused.
+        if (place := running.place()) and self._workspace:
+            yield from effects.offload(self._leave_old_questions, self._workspace, place)
+        stored = state.get("judgment")
+        earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
+        goal, criteria = _read_input(state, earlier)
+        judgment = self.fresh(state, earlier, goal, criteria)
+        if not goal:
+            return consumed() | {"judgment": judgment}
+
+        snapshots = yield from take_snapshots(self._checks, case_of(state, goal, criteria))
+        judgment = changed(judgment, run={"snapshots": snapshots})
+        last = next((m for m in reversed(messages_of(state)) if m.type != "system"), None)
+        is_new = last is not None and not (earlier and last.id == earlier["run"]["cursor"])
+        if is_new and isinstance(last, HumanMessage) and origin_of(last) is None:
+            return consumed() | {"judgment": judgment}
+        message = feedback.goal_message(self._prompts, judgment)
+        judgment = changed(judgment, run={"goal_message": message.id, "cursor": message.id})
+        return consumed() | {"judgment": judgment, "messages": [message]}
+
+
+def goal_node(
+    *,
+    checks: Sequence[Check] | None = None,
+    workspace: Workspace | None = None,
+    domain: str | None = None,
+    name: str | None = None,
+    prompts: PromptSource = None,
+) -> Runnable[Any, Update]:
+    """Consumes `goal` and `criteria`, and writes a fresh `judgment`. Bad input raises `ValueError`.
+
+    Args:
+        checks: The checks that take a snapshot when the goal starts. Others are ignored.
+        workspace: Where to withdraw a question that new input has overtaken.
+        name: Tells this loop's questions from those of other loops in the same workspace.
+    """
+    return GoalNode(checks, workspace, domain, name, prompts)

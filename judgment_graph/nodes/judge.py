@@ -1,0 +1,69 @@
+"""Judging the attempt that has just ended."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import Runnable
+
+from judgment_graph.deciding import transitions
+from judgment_graph.deciding.record import changed, read_judgment
+from judgment_graph.effects import Steps
+from judgment_graph.judging.assessor import Assessor
+from judgment_graph.judging.checks import Check
+from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.usage import of_replies
+from judgment_graph.judging.verdict import CheckResult
+from judgment_graph.nodes import running
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_new
+
+
+class JudgeNode(Node):
+    def __init__(self, assessor: Assessor, name: str = "judge") -> None:
+        super().__init__(name)
+        self._assessor = assessor
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
+        run, me = judgment["run"], "".join(running.node_path()[-1:])
+        if judgment["status"] != "active":
+            return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
+
+        # Several of these nodes may judge one attempt, and none can overrule an earlier one's "no".
+        again = bool(run["judged_by"]) and me not in run["judged_by"]
+        if again and judgment["history"][-1]["status"] != "met":
+            return {}
+        if run["clock"] is not None:  # The user's own node ran the agent, and measured nothing.
+            start = start_of_new(messages, run["cursor"])
+            usage = of_replies(messages[:start], messages[start:])
+            judgment = transitions.charged(judgment, usage, time.time() - run["clock"])
+        judged_by = [*run["judged_by"], me] if again else [me]
+        judgment = changed(judgment, run={"cursor": last_id(messages), "judged_by": judged_by})
+        if run["error"]:
+            return {"judgment": transitions.failed(judgment, run["error"])}
+
+        case = case_of(state, judgment["goal"], judgment["criteria"])
+        if again and judgment["verdict"]:
+            case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
+        began = time.monotonic()
+        verdict = yield from self._assessor.assess(case, run["snapshots"])
+        judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
+        judgment = (transitions.judged_again if again else transitions.judged)(judgment, verdict)
+        running.emit("verdict", judgment, verdict=judgment["verdict"])
+        return {"judgment": changed(judgment, run={"clock": time.time()})}
+
+
+def judge_node(
+    judge: JudgeLike | None = None, *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
+) -> Runnable[Any, Update]:
+    """Runs the checks and then, if the required ones pass, the judge. Counts the attempt.
+
+    Args:
+        spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked`
+            or `waiting`.
+    """
+    return JudgeNode(Assessor(checks, judge, spot_blockers))

@@ -1,0 +1,38 @@
+"""The base of our nodes: one `steps` method serves `invoke` and `ainvoke`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.nodes.state import as_mapping
+
+Update = dict[str, Any]
+
+
+class Node(RunnableLambda[Any, Update]):
+    """A `RunnableLambda`, because LangGraph looks for subgraphs in the `deps` of one."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(self.invoke, afunc=self.ainvoke, name=name)
+
+    @abstractmethod
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]: ...
+
+    @property
+    def deps(self) -> list[Runnable[Any, Any]]:
+        return []
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
+        return effects.run(self.steps(as_mapping(input)))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
+        return await effects.arun(self.steps(as_mapping(input)))
+
+    def __repr__(self) -> str:
+        return f"{self.name}_node()"

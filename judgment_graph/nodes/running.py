@@ -1,0 +1,65 @@
+"""What a node can learn about the run that it is in. Outside a graph, it learns that there is none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.config import get_config, get_stream_writer
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+
+from judgment_graph.deciding.record import Judgment
+from judgment_graph.validation import thread_name
+
+CLAIM = "judgment_claim"
+"""The metadata key under which a continuation names its question. Checkpoints keep it."""
+
+
+def _config() -> RunnableConfig:
+    try:
+        return get_config()
+    except RuntimeError:
+        return {}
+
+
+def checkpointer() -> BaseCheckpointSaver[Any] | None:
+    """The only use of this constant, which LangGraph plans to remove. A thread id does not tell."""
+    saver: BaseCheckpointSaver[Any] | None = _config().get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+    return saver or None
+
+
+def node_path() -> list[str]:
+    """The names of the nodes from the root graph down to this one."""
+    namespace = _config().get("configurable", {}).get("checkpoint_ns", "")
+    return [part.partition(":")[0] for part in namespace.split("|") if ":" in part]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a checkpointed run stands."""
+
+    thread_id: str
+    checkpoint_id: str
+    """The root graph's checkpoint, which does not move while a subgraph runs."""
+    claim: str | None
+
+
+def place() -> Place | None:
+    if checkpointer() is None:
+        return None
+    config = _config()
+    configurable = config["configurable"]
+    return Place(
+        thread_id=thread_name(configurable.get("thread_id")),
+        checkpoint_id=next(iter(configurable["checkpoint_map"].values())),
+        claim=config.get("metadata", {}).get(CLAIM),
+    )
+
+
+def emit(event: str, judgment: Judgment, **details: Any) -> None:
+    """Send an event to `stream_mode="custom"`."""
+    if "checkpoint_ns" in _config().get("configurable", {}):
+        header = {"type": "judgment", "event": event, "name": judgment["name"], "attempts": judgment["attempts"]}
+        get_stream_writer()(header | details)

@@ -1,0 +1,63 @@
+"""The state that the nodes share, and ways to read it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
+from langgraph.graph import add_messages
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from judgment_graph.judging.case import Case
+
+LOOP_KEYS = ("goal", "criteria", "judgment")
+
+
+class JudgmentState(TypedDict, total=False):
+    """Extend this, or give your own schema these four keys."""
+
+    messages: Annotated[list[AnyMessage], add_messages]
+    goal: str
+    criteria: list[str]
+    judgment: dict[str, Any]
+
+
+def as_mapping(state: object) -> Mapping[str, Any]:
+    if isinstance(state, Mapping):
+        return state
+    if isinstance(state, BaseModel):
+        values = dict(state)
+    elif dataclasses.is_dataclass(state):
+        values = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
+    else:
+        raise TypeError(f"State is a mapping, a pydantic model or a dataclass, got {type(state).__name__}.")
+    if values.get("goal") == "":  # The field's default, and not a blank goal that someone passed.
+        del values["goal"]
+    return values
+
+
+def messages_of(state: Mapping[str, Any]) -> list[BaseMessage]:
+    return state.get("messages") or []
+
+
+def last_id(messages: Sequence[BaseMessage]) -> str | None:
+    return messages[-1].id if messages else None
+
+
+def last_reply(messages: Sequence[BaseMessage]) -> AIMessage | None:
+    return next((m for m in reversed(messages) if isinstance(m, AIMessage) and m.text.strip()), None)
+
+
+def start_of_new(messages: Sequence[BaseMessage], cursor: str | None) -> int:
+    """The position after the cursor or, if a rewritten history lost it, after the last user's message."""
+    backwards = range(len(messages) - 1, -1, -1)
+    at_cursor = next((n for n in backwards if cursor and messages[n].id == cursor), None)
+    if at_cursor is None:
+        return next((n + 1 for n in backwards if isinstance(messages[n], HumanMessage)), 0)
+    return at_cursor + 1
+
+
+def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
+    others = {key: value for key, value in state.items() if key not in ("messages", "goal", "criteria")}
+    return Case(goal, criteria=criteria, messages=messages_of(state), state=others)

@@ -1,0 +1,1 @@
+"""Where a workspace keeps its records and locks."""

@@ -1,0 +1,65 @@
+"""File writes that either happen whole or do not happen, and that survive a power cut."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from judgment_graph.errors import StorageError
+
+
+@contextmanager
+def reporting(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = " Is the folder read-only?" if isinstance(error, PermissionError) else ""
+        raise StorageError(f"Cannot {verb} {path}: {error.strerror or error}.{hint}") from error
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _staged(path: Path, text: str) -> Iterator[Path]:
+    staged = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    with reporting("write", path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with staged.open("xb") as file:
+                file.write(text.encode("utf-8", "replace"))
+                file.flush()
+                os.fsync(file.fileno())
+            yield staged
+            sync_folder(path.parent)
+        finally:
+            staged.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, text: str) -> None:
+    with _staged(path, text) as staged:
+        os.replace(staged, path)
+
+
+def create_file(path: Path, text: str) -> bool:
+    """Write the file unless it exists, and say whether we did."""
+    with reporting("write", path):
+        if path.exists():
+            return False
+    with _staged(path, text) as staged:
+        try:
+            os.link(staged, path)
+        except FileExistsError:
+            return False
+        except OSError:  # The file system has no hard links.
+            os.replace(staged, path)
+    return True

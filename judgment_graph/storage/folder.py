@@ -1,0 +1,151 @@
+"""The folder back end: JSON records in collections, and locks that die with their holder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from judgment_graph.errors import NotInitialized, StorageError
+from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
+
+FORMAT = 1
+MAX_RECORD_BYTES = 5_000_000
+_LOCK_TIMEOUT_SECONDS = 30
+_KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
+_GITIGNORE = """\
+# Run-time files. Commit everything else in this folder.
+/inbox/
+/locks/
+*.sqlite
+*.sqlite-*
+*.tmp
+"""
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+class FolderStore:
+    """Run-time records under one folder. A key that could be a path matches no record."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def create(self) -> None:
+        if self.exists():
+            self.require()
+        create_file(self.root / "FORMAT", f"{FORMAT}\n")
+        create_file(self.root / ".gitignore", _GITIGNORE)
+
+    def exists(self) -> bool:
+        with reporting("open", self.root):
+            if self.root.is_file():
+                raise StorageError(f"{self.root} is a file, and a workspace is a folder.")
+            return self.root.is_dir()
+
+    def require(self) -> None:
+        """Refuse a folder that is missing, or that a later release wrote."""
+        if not self.exists():
+            raise NotInitialized(f"There is no workspace at {self.root}. Run `judgment init` or Workspace.init().")
+        path = self.root / "FORMAT"
+        version = self._load(path)
+        if version is not None and type(version) is not int:
+            raise StorageError(f"{path} is damaged: it should hold a version number, such as {FORMAT}.")
+        if version is not None and version > FORMAT:
+            raise StorageError(
+                f"{self.root} has format {version}, and this release reads up to {FORMAT}. Upgrade judgment-graph."
+            )
+
+    def require_writable(self, collection: str) -> None:
+        with reporting("write in", self.root / collection):
+            tempfile.TemporaryFile(dir=self._folder(collection)).close()
+
+    def where(self, collection: str, key: str) -> Path:
+        return self.root / collection / f"{key}.json"
+
+    def read(self, collection: str, key: str) -> Any:
+        """The record, or `None` if there is none."""
+        return self._load(self.where(collection, key)) if _KEY.fullmatch(key) else None
+
+    def write(self, collection: str, key: str, record: Mapping[str, Any]) -> None:
+        if not _KEY.fullmatch(key):
+            raise ValueError(f"{key!r} is not a record key.")
+        self._folder(collection)
+        replace_file(self.where(collection, key), json.dumps(record, ensure_ascii=False, indent=1) + "\n")
+
+    def move(self, source: str, target: str, key: str) -> None:
+        with reporting("move", self.where(source, key)):
+            folder = self._folder(target)
+            os.replace(self.where(source, key), self.where(target, key))
+            sync_folder(folder)
+
+    def keys(self, collection: str, prefix: str = "") -> list[str]:
+        with reporting("list", self.root / collection):
+            try:
+                names = os.listdir(self.root / collection)
+            except FileNotFoundError:
+                return []
+        stems = (name[:-5] for name in names if name.startswith(prefix) and name.endswith(".json"))
+        return sorted(filter(_KEY.fullmatch, stems))
+
+    @contextmanager
+    def changing(self, key: str) -> Iterator[None]:
+        """Exclude others during one short read and write. Keys share 256 lock files, so never nest these."""
+        release = self._acquire(_digest(key)[:2], _LOCK_TIMEOUT_SECONDS)
+        if release is None:
+            raise StorageError(f"Another process has held the lock on {key} for {_LOCK_TIMEOUT_SECONDS} seconds.")
+        try:
+            yield
+        finally:
+            release()
+
+    def try_lock(self, name: str) -> Callable[[], None] | None:
+        """Take a long-lived lock if it is free, and return what releases it."""
+        return self._acquire(_digest(name)[:32], 0)
+
+    def _acquire(self, stem: str, timeout: float) -> Callable[[], None] | None:
+        import filelock  # Slow to import, and listing questions takes no lock.
+
+        path = self._folder("locks") / f"{stem}.lock"
+        # A soft lock would outlive a killed holder. Async callers acquire and release in different threads.
+        lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+        with reporting("lock", path):
+            try:
+                lock.acquire(timeout=timeout, poll_interval=0.005)
+            except filelock.Timeout:
+                return None
+        return lock.release
+
+    def _folder(self, collection: str) -> Path:
+        folder = self.root / collection
+        with reporting("write in", folder):
+            if not folder.is_dir():
+                # Keeps run-time files out of git in a folder that another tool created, too.
+                create_file(self.root / collection.split("/")[0] / ".gitignore", "*\n")
+                folder.mkdir(exist_ok=True)
+        return folder
+
+    def _load(self, path: Path) -> Any:
+        with reporting("read", path):
+            try:
+                with path.open("rb") as file:
+                    data = file.read(MAX_RECORD_BYTES + 1)
+            except FileNotFoundError:
+                return None
+        if len(data) > MAX_RECORD_BYTES:
+            raise StorageError(f"{path} is damaged: it is over the limit of {MAX_RECORD_BYTES:,} bytes.")
+        try:
+            value = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise StorageError(f"{path} is damaged: {error}.") from error
+        if value is None:
+            raise StorageError(f"{path} is damaged: it holds only null.")
+        return value

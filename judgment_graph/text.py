@@ -1,0 +1,61 @@
+"""Shortening and fencing text that someone else wrote."""
+
+from __future__ import annotations
+
+import re
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+GAP = "[... {} characters left out ...]"
+
+
+def printable(text: str) -> str:
+    """Drop what could drive a terminal, reorder a line, or fail to encode."""
+    return _CONTROLS.sub("", _TERMINAL_CODES.sub("", text))
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which JSON allows and UTF-8 does not."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode("utf-8")
+
+
+def clip(text: str, limit: int, gap: str = GAP) -> str:
+    """At most `limit` characters, from both ends: conclusions and test totals come last."""
+    if len(text) <= limit:
+        return text
+    keep = limit - len(gap.format(len(text)))
+    if keep < 2:
+        return text[: max(limit - 1, 0)] + "…"
+    head = keep // 2
+    return text[:head] + gap.format(len(text) - keep) + text[head - keep :]
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(printable(clip(text, 4 * limit, " … ")).split())
+    return clip(line, limit, " … ")
+
+
+def escape(text: str) -> str:
+    """With no `<` left in it, text can neither open nor close a tag."""
+    return encodable(text).replace("<", "&lt;")
+
+
+def opening(tag: str, **attributes: object) -> str:
+    quoted = {
+        name: escape(one_line(str(value), 100)).replace('"', "&quot;").replace(">", "&gt;")
+        for name, value in attributes.items()
+        if value is not None
+    }
+    return f"<{tag}" + "".join(f' {name}="{value}"' for name, value in quoted.items()) + ">"
+
+
+def fence(tag: str, text: str, **attributes: object) -> str:
+    return f"{opening(tag, **attributes)}{escape(text)}</{tag}>"
+
+
+def describe(error: BaseException, limit: int = 500) -> str:
+    return one_line(f"{type(error).__name__}: {error}".removesuffix(": "), limit)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,79 @@
+"""Checks on arguments. Each error says what was received and what is wanted."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+
+from judgment_graph.text import encodable
+
+MAX_GOAL_CHARS = 20_000
+MAX_CRITERIA = 100
+MAX_NAME_CHARS = 200
+
+
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum:,}, got {value!r}.")
+    return value
+
+
+def duration(name: str, value: object, *, zero: bool = False) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not math.isfinite(value)
+        or value < 0
+        or (value == 0 and not zero)
+    ):
+        least = "0 or more" if zero else "above 0"
+        raise ValueError(f"{name} must be a finite number of seconds, {least}, got {value!r}.")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return value
+
+
+def nonblank(name: str, value: object, limit: int = MAX_NAME_CHARS) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{name} must be text, got {type(value).__name__} {reprlib.repr(value)}.")
+    trimmed = value.strip()
+    if not trimmed:
+        raise ValueError(f"{name} is blank.")
+    if len(trimmed) > limit:
+        raise ValueError(f"{name} has {len(trimmed):,} characters; the limit is {limit:,}.")
+    return encodable(trimmed)
+
+
+def goal_text(value: object) -> str:
+    return nonblank("The goal", value, MAX_GOAL_CHARS)
+
+
+def criteria_list(value: object) -> list[str]:
+    if value is None:
+        return []
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"criteria must be a list of sentences, got {reprlib.repr(value)}.")
+    if len(value) > MAX_CRITERIA:
+        raise ValueError(f"There are {len(value):,} criteria; the limit is {MAX_CRITERIA}.")
+    criteria = [nonblank(f"Item {n} of criteria", item, MAX_GOAL_CHARS) for n, item in enumerate(value, 1)]
+    if (size := sum(map(len, criteria))) > MAX_GOAL_CHARS:
+        raise ValueError(f"The criteria have {size:,} characters in all; the limit is {MAX_GOAL_CHARS:,}.")
+    return criteria
+
+
+def loop_name(value: object) -> str:
+    name = nonblank("name", value)
+    if "|" in name or ":" in name:
+        raise ValueError(f"name may not hold '|' or ':', which LangGraph reserves, got {name!r}.")
+    return name
+
+
+def thread_name(value: object) -> str:
+    """LangGraph takes numbers and UUIDs as thread ids too, and stores their text."""
+    if value is None or not str(value).strip():
+        raise ValueError(f"thread_id is empty: got {value!r}.")
+    return str(value)
