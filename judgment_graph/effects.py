@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
+import os
+import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
@@ -96,17 +98,58 @@ def user_call(function: Callable[..., Any], *args: Any) -> Steps[Any]:
     return (yield from call(lambda: spawn(lambda: asyncio.run(finish())).result(), finish))
 
 
-def spawn(function: Callable[[], T]) -> futures.Future[T]:
-    """Start a call in a daemon thread, so that one that hangs cannot keep the process from exiting."""
-    future: futures.Future[T] = futures.Future()
+class _Workers:
+    """Daemon threads, so that a call that hangs cannot keep the process from exiting.
 
-    def work() -> None:
+    The standard pool joins its threads at exit. Idle ones are reused, since starting a thread costs
+    as much as the rest of a verdict's bookkeeping.
+    """
+
+    _IDLE_SECONDS = 5.0
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, name="judgment_graph", daemon=True).start()
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                job = self._jobs.get(timeout=self._IDLE_SECONDS)
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+            else:
+                job()
+                del job
+                self._idle.release()
+
+
+_WORKERS = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_WORKERS.reset)
+
+
+def spawn(function: Callable[[], T]) -> futures.Future[T]:
+    """Start a call at once in a daemon thread, with this thread's context variables."""
+    future: futures.Future[T] = futures.Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+
+    def job() -> None:
         try:
-            future.set_result(function())
+            future.set_result(context.run(function))
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    _WORKERS.submit(job)
     return future
 
 
@@ -117,8 +160,10 @@ def within(seconds: float | None, steps: Steps[T]) -> Steps[T]:
 
     def blocking() -> T:
         future = spawn(lambda: run(steps))
-        if not futures.wait([future], seconds).done:
-            raise DeadlinePassed
+        try:
+            future.exception(seconds)
+        except TimeoutError:
+            raise DeadlinePassed from None
         return future.result()
 
     async def awaiting() -> T:

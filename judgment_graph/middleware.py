@@ -12,7 +12,9 @@ from langchain.agents.middleware import (
     ModelRequest,
     ModelResponse,
     ToolCallRequest,
+    TracePolicy,
     hook_config,
+    omit_payload,
 )
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.exceptions import ContextOverflowError
@@ -92,6 +94,7 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
     """
 
     state_schema = _State
+    trace_policy = TracePolicy(process_inputs=omit_payload)  # Or every hook would trace the whole history.
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ GAP = "[... {} characters left out ...]"
 
 def printable(text: str) -> str:
     """Drop what could drive a terminal, reorder a line, or fail to encode."""
-    return _CONTROLS.sub("", _TERMINAL_CODES.sub("", text))
+    return text if text.isprintable() else _CONTROLS.sub("", _TERMINAL_CODES.sub("", text))
 
 
 def encodable(text: str) -> str:

@@ -31,15 +31,19 @@ def checkpoint_of(state: StateSnapshot) -> str | None:
     return checkpoint_id
 
 
+def _holds(state: StateSnapshot, request: Request) -> bool:
+    judgment = state.values.get("judgment") if isinstance(state.values, dict) else None
+    question = judgment.get("question") if isinstance(judgment, dict) else None
+    return bool(question and question["id"] == request.id)
+
+
 def _still_ours(state: StateSnapshot, request: Request) -> bool:
     """Whether the thread stands at the question, or wherever this question's continuation took it."""
     metadata: dict[str, Any] = dict(state.metadata or {})
     if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) == request.id:
         return True
     # `update_state` on a paused thread moves its checkpoint, and leaves the question in its state.
-    judgment = state.values.get("judgment") if isinstance(state.values, dict) else None
-    question = judgment.get("question") if isinstance(judgment, dict) else None
-    return metadata.get("source") == "update" and bool(question and question["id"] == request.id)
+    return metadata.get("source") == "update" and _holds(state, request)
 
 
 class Continuations:
@@ -67,6 +71,11 @@ class Continuations:
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
         return effects.invoke(self.graph, input, config, context=self._context, durability="sync")
 
+    def _back_to_gate(self, request: Request) -> Steps[Any]:
+        """`update_state` drops the jump that leads to the middleware's gate, and so ends the thread unanswered."""
+        update = (self._on(request.thread_id), {"jump_to": "end"}, request.path[0])
+        return effects.call(lambda: self.graph.update_state(*update), lambda: self.graph.aupdate_state(*update))
+
     def finish(self, request: Request) -> Steps[Any | None]:
         """The thread's state at its next stop, or `None` if there is nothing to continue. Hold its lock."""
         state = yield from self.state(request.thread_id)
@@ -82,6 +91,8 @@ class Continuations:
         pending = _interrupt_for(request, state.interrupts)
         if pending is None:
             # A killed worker got past the gate, or the asker was killed before its interrupt was stored.
+            if not state.tasks and _holds(state, request):
+                yield from self._back_to_gate(request)
             result = yield from self._invoke(request, None)
             pending = _interrupt_for(request, (yield from self.state(request.thread_id)).interrupts)
         if pending is not None:

@@ -51,7 +51,7 @@ class Assessor:
         verdict = verdict_of_checks(results)
         spent = [meter.usage]
         if self.judge and (verdict or (self._spot_blockers and verdict.status == "unmet")):
-            opinion = yield from self.judge.steps(replace(case, checks=(*case.checks, *results)))
+            opinion = yield from self.judge.steps(replace(case, checks=(*case.checks, *results)) if results else case)
             spent.append(opinion.usage)
             if verdict or opinion.status in ("blocked", "waiting"):
                 verdict = opinion

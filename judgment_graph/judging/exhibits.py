@@ -66,12 +66,18 @@ def _block_text(block: object) -> str:
 
 
 def _text(content: object) -> str:
+    if isinstance(content, str):
+        return escape(content.strip())
     blocks = content if isinstance(content, list) else [content]
     return "\n".join(filter(None, map(_block_text, blocks))).strip()
 
 
 def _blocks(message: BaseMessage) -> list[Mapping[str, Any]]:
     return [] if isinstance(message.content, str) else [b for b in message.content if isinstance(b, Mapping)]
+
+
+def _has_calls(message: Any) -> bool:
+    return bool(message.tool_calls or message.invalid_tool_calls)
 
 
 def _calls(message: AIMessage) -> Iterator[tuple[object, str, object]]:
@@ -107,8 +113,9 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[Exhibit]:
     numbers: dict[str, int] = {}
     calls = 0
     for position, message in enumerate(messages):
-        role = message.type.lower().removesuffix("messagechunk")
-        tag = "feedback" if origin_of(message) == "feedback" else _TAGS.get(role, "other")
+        tag = _TAGS.get(message.type) or _TAGS.get(message.type.lower().removesuffix("messagechunk"), "other")
+        if tag == "user" and origin_of(message) == "feedback":
+            tag = "feedback"
         if tag == "result":
             number = numbers.get(message.tool_call_id) if isinstance(message, ToolMessage) else None
             exhibits.append(_result(position, message.content, number, getattr(message, "status", "") == "error"))
@@ -116,6 +123,8 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[Exhibit]:
         if text := _text(message.content):
             same_as_goal = tag == "user" and len(text) > 100 and text == escape(goal)
             exhibits.append(Exhibit(tag, f"<{tag}>", '<gap same-as="goal"/>' if same_as_goal else text, position))
+        if isinstance(message.content, str) and not (tag == "agent" and _has_calls(message)):
+            continue
         for id, tool, args in _calls(message) if isinstance(message, AIMessage) else ():
             calls += 1
             numbers[str(id)] = calls

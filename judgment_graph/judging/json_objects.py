@@ -11,7 +11,7 @@ _THINK = "think|thinking|reasoning"
 # A brace starts an object when a key follows it. Any other brace is prose.
 _LANDMARK = re.compile(rf"""<(?P<closing>/?)(?P<tag>{_THINK})>|\{{(?=\s*(?:["']|\w{{1,40}}\s*:|\Z))""", re.I)
 _THINK_END = re.compile(rf"</(?:{_THINK})>", re.I)
-_TOKEN = re.compile(r'[{}]|"(?:[^"\\]|\\.)*+"?', re.S)
+_UP_TO_A_BRACE = re.compile(r'(?:[^{}"]++|"(?:[^"\\]++|\\.)*+")*+([{}])', re.S)
 
 
 @dataclass
@@ -23,11 +23,11 @@ class Found:
 
 
 def _end_of_object(text: str, start: int) -> int | None:
-    depth = 0
-    for token in _TOKEN.finditer(text, start):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
+    depth, position = 0, start
+    while brace := _UP_TO_A_BRACE.match(text, position):
+        depth, position = depth + (1 if brace[1] == "{" else -1), brace.end()
         if depth == 0:
-            return token.end()
+            return position
     return None
 
 

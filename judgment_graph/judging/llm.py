@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph import effects
@@ -66,7 +66,8 @@ class LLMJudge(Judge):
         max_evidence_chars: The budget for the evidence. The goal and criteria come on top.
         window: Show the last this-many messages instead of choosing evidence.
         max_message_chars: The length of each message in that window.
-        timeout: Seconds for one model call, or `None` for no limit.
+        timeout: Seconds for one model call. By default the client's own limit holds, and a remote
+            client that has none gets 120.
         backoff_seconds: The first wait after an outage. It doubles; `Retry-After` overrides it.
         max_backoff_seconds: The longest wait. A longer `Retry-After` is an `error` at once.
         structured: `False` asks for JSON in text, even from a model with native structured output.
@@ -83,7 +84,7 @@ class LLMJudge(Judge):
         max_evidence_chars: int = 12_000,
         window: int | None = None,
         max_message_chars: int | None = None,
-        timeout: float | None = 120.0,
+        timeout: float | None = None,
         backoff_seconds: float = 1.0,
         max_backoff_seconds: float = 120.0,
         structured: bool = True,
@@ -119,9 +120,10 @@ class LLMJudge(Judge):
         return judge_request(case, evidence)
 
     def _call_config(self, config: RunnableConfig | None) -> RunnableConfig:
-        inherited = ensure_config(config)
-        inherited.pop("run_id", None)
-        return {**inherited, "run_name": self.get_name(), "tags": [*inherited.get("tags", []), TAG_NOSTREAM]}
+        """What this leaves out, the run's callbacks included, LangChain takes from the context."""
+        given = (config or {}).copy()
+        given.pop("run_id", None)
+        return {**given, "run_name": self.get_name(), "tags": [*given.get("tags", []), TAG_NOSTREAM]}
 
     def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         model = self._model
@@ -129,6 +131,7 @@ class LLMJudge(Judge):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
         system, config = SystemMessage(self._prompts.render("judge")), self._call_config(config)
         native, halvings, request = model.native, 0, self._request(case, 0)
+        timeout = self._timeout or model.timeout
         repair: list[BaseMessage] = []
         spent: list[usage.Usage] = []
 
@@ -136,12 +139,11 @@ class LLMJudge(Judge):
             prompt = [system, HumanMessage(request), *repair]
             reply = AIMessage("")
             try:
-                call = effects.invoke(native or model.text, prompt, config)
-                reply = as_reply((yield from effects.within(self._timeout, call)))
+                reply = as_reply((yield from effects.within(timeout, (native or model.text).call(prompt, config))))
             except Exception as error:
                 if is_control_flow(error):
                     raise
-                outcome: Verdict | Mishap = mishaps.of_error(error, native=bool(native), timeout=self._timeout)
+                outcome: Verdict | Mishap = mishaps.of_error(error, native=bool(native), timeout=timeout)
                 if isinstance(outcome, Mishap) and outcome.remedy == "repair":
                     spent.append(usage.of_reply(prompt, reply))
             else:

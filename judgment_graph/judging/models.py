@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import json
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableSequence
 from pydantic import BaseModel
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
 
 ModelLike: TypeAlias = Runnable[Any, Any] | str | Callable[[str], "Runnable[Any, Any] | str"]
 
 # These clients retry by themselves, which would multiply our own tries.
 _RETRYING_PROVIDERS = ("openai", "azure_openai", "anthropic")
+_TIMEOUT_SETTINGS = ("timeout", "request_timeout", "default_request_timeout")
+DEFAULT_TIMEOUT = 120.0
 
 
 def load_model(name: str, options: Mapping[str, Any]) -> BaseChatModel:
@@ -33,11 +38,35 @@ def load_model(name: str, options: Mapping[str, Any]) -> BaseChatModel:
 
 
 @dataclass(frozen=True)
-class Endpoints:
-    """Ways to call one model. Each returns its reply unparsed, because LangChain's parsers accept too much."""
+class Endpoint:
+    """One way to call a model. It returns the reply unparsed, because LangChain's parsers accept too much."""
 
-    text: Runnable[Any, Any]
-    native: Runnable[Any, Any] | None
+    runnable: Runnable[Any, Any]
+    options: Mapping[str, Any]
+
+    @staticmethod
+    def of(runnable: Any, options: Mapping[str, Any]) -> Endpoint:
+        if isinstance(runnable, RunnableBinding) and not runnable.config and not runnable.config_factories:
+            return Endpoint(runnable.bound, {**runnable.kwargs, **options})
+        return Endpoint(runnable, options)
+
+    def call(self, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Steps[Any]:
+        return effects.invoke(self.runnable, prompt, config, **self.options)
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    text: Endpoint
+    native: Endpoint | None
+    timeout: float | None
+    """The limit that a remote client needs from us, because it has none of its own."""
+
+
+def _missing_timeout(model: object) -> float | None:
+    client = getattr(model, "runnable", None) or getattr(model, "bound", model)  # Inside fallbacks or retries.
+    limits = [getattr(client, name) for name in _TIMEOUT_SETTINGS if hasattr(client, name)]
+    is_remote = bool(limits) or hasattr(client, "base_url")
+    return DEFAULT_TIMEOUT if is_remote and not any(limits) else None
 
 
 def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
@@ -45,14 +74,14 @@ def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
     if profile.get("structured_output") is False and profile.get("tool_calling") is False:
         return None
     try:
-        structured: Runnable[Any, Any] = model.with_structured_output(schema)
-        if isinstance(structured, RunnableSequence) and isinstance(structured.first, RunnableBinding):
-            bound: Runnable[Any, Any] = structured.first
-            return bound
-        structured = model.with_structured_output(schema, include_raw=True)
+        chain = model.with_structured_output(schema)
+        separable = isinstance(chain, RunnableSequence) and isinstance(chain.first, RunnableBinding)
+        native: Runnable[Any, Any] = (
+            chain.first if separable else model.with_structured_output(schema, include_raw=True)
+        )
     except (NotImplementedError, AttributeError):
         return None
-    return structured
+    return native
 
 
 def endpoints(model: object, options: Mapping[str, Any], schema: dict[str, Any] | None) -> Endpoints:
@@ -60,17 +89,15 @@ def endpoints(model: object, options: Mapping[str, Any], schema: dict[str, Any] 
         model, options = load_model(model, options), {}
     if not isinstance(model, Runnable):
         raise TypeError(f"A model is a chat model or a 'provider:model' string, got {reprlib.repr(model)}.")
-    if isinstance(model, RunnableBinding) and isinstance(model.bound, BaseChatModel) and not model.config:
-        options = {**model.kwargs, **options}
-        model = model.bound
-    fields = type(model).model_fields if isinstance(model, BaseChatModel) else {}
-    settings = {key: value for key, value in options.items() if key in fields}
-    if settings and isinstance(model, BaseChatModel):
-        model = model.model_copy(update=settings)
-    native = None if schema is None else _native(model, schema)
-    if per_call := {key: value for key, value in options.items() if key not in fields}:
-        return Endpoints(model.bind(**per_call), native and native.bind(**per_call))
-    return Endpoints(model, native)
+    given = Endpoint.of(model, options)
+    chat, per_call = given.runnable, dict(given.options)
+    if isinstance(chat, BaseChatModel):
+        settings = {key: per_call.pop(key) for key in given.options if key in type(chat).model_fields}
+        chat = chat.model_copy(update=settings) if settings else chat
+    native = None if schema is None else _native(chat, schema)
+    return Endpoints(
+        Endpoint(chat, per_call), Endpoint.of(native, per_call) if native else None, _missing_timeout(model)
+    )
 
 
 def as_reply(output: object) -> AIMessage:

@@ -42,12 +42,12 @@ def total(parts: Iterable[Usage]) -> Usage:
 
 def _chars(message: BaseMessage) -> int:
     content = message.content
-    # An image's base64 is far longer than what the image costs.
-    size = len(message.text)
-    if not isinstance(content, str):
+    size = len(content if isinstance(content, str) else message.text)
+    if not isinstance(content, str):  # An image's base64 is far longer than what the image costs.
         others = (block for block in content if isinstance(block, dict) and block.get("type") != "text")
         size += sum(min(len(str(block)), _CHARS_PER_MEDIA_BLOCK) for block in others)
-    return size + (len(str(message.tool_calls)) if isinstance(message, AIMessage) and message.tool_calls else 0)
+    calls = vars(message).get("tool_calls")
+    return size + (len(str(calls)) if calls else 0)
 
 
 def _estimate(sent_chars: int, reply: BaseMessage) -> Usage:

@@ -10,6 +10,7 @@ from judgment_graph.text import clip, describe, one_line, printable
 
 Status = Literal["met", "unmet", "blocked", "waiting", "undecided", "error"]
 CheckStatus = Literal["passed", "failed", "blocked", "waiting", "error"]
+_STATUSES = get_args(Status)
 
 # What `Verdict.to_json` keeps. A loop stores its verdict at every step.
 _REASON_CHARS, _DETAIL_CHARS, _ALL_DETAILS_CHARS, _POINT_CHARS, _POINTS = 1000, 2000, 6000, 300, 6
@@ -52,8 +53,8 @@ class Verdict:
     """The exception behind an `error` verdict."""
 
     def __post_init__(self) -> None:
-        if self.status not in get_args(Status):
-            raise ValueError(f"A verdict's status is one of {get_args(Status)}, got {self.status!r}.")
+        if self.status not in _STATUSES:
+            raise ValueError(f"A verdict's status is one of {_STATUSES}, got {self.status!r}.")
         if not isinstance(self.reason, str) or not isinstance(self.issue, str):
             raise TypeError(f"A verdict's reason and issue are text, got {self.reason!r} and {self.issue!r}.")
         for name, kind in (("affirm_evidence", str), ("deny_evidence", str), ("criteria", CriterionResult)):

@@ -39,9 +39,10 @@ def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str
         raise ValueError("There are criteria, but the goal is blank.")
     # An empty goal is also what a consumed one leaves behind, in this thread or in a parent graph.
     if len(running.node_path()) <= 1:
-        if goal == "" and earlier is None:
+        last = last_id(messages_of(state))
+        if goal == "" and (running.is_first_step() or (earlier is None and last is None)):
             raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
-        no_new_message = last_id(messages_of(state)) == (earlier["run"]["cursor"] if earlier else None)
+        no_new_message = last == (earlier["run"]["cursor"] if earlier else None)
         if no_new_message and all(key in (*LOOP_KEYS, "messages") for key in state):
             raise ValueError("The goal is blank, and there is no new message.")
     return "", []

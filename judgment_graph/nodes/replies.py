@@ -28,10 +28,9 @@ def with_system(messages: Sequence[BaseMessage], system: BaseMessage) -> list[Ba
 
 
 def _without_echo(given: Sequence[BaseMessage], returned: list[BaseMessage]) -> list[BaseMessage]:
-    """An agent that converts its messages to another format returns the old ones without their ids."""
+    """An agent that converts its messages to another format returns the old ones under other ids."""
     echoed = len(returned) >= len(given) and all(
-        (new.id is None or new.id == old.id) and (new.type, new.text) == (old.type, old.text)
-        for old, new in zip(given, returned, strict=False)
+        (new.type, new.text) == (old.type, old.text) for old, new in zip(given, returned, strict=False)
     )
     return returned[len(given) :] if echoed else returned
 

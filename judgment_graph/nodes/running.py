@@ -36,6 +36,11 @@ def node_path() -> list[str]:
     return [part.partition(":")[0] for part in namespace.split("|") if ":" in part]
 
 
+def is_first_step() -> bool:
+    """Whether no node has run on this thread before, so that all of the state is input."""
+    return bool(_config().get("metadata", {}).get("langgraph_step") == 1)
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a checkpointed run stands."""
