@@ -1,0 +1,78 @@
+"""The README, the docs and the examples run as written. `openai:` models are a scripted loopback server."""
+
+import json
+import os
+import re
+import runpy
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from judgment_graph.cli import app
+from tests.provider import Reply
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def run_page(page):
+    namespace = {"__name__": "__main__"}
+    for snippet in snippets(page):
+        exec(compile(snippet, page.name, "exec", dont_inherit=True), namespace)
+    return namespace
+
+
+def test_the_readme_example_asks_and_is_resumed(tmp_path, server, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (tmp_path / "test_api.py").write_text(
+        "from pathlib import Path\n"
+        "def test_answered():\n"
+        "    if not list(Path('.judgment').glob('inbox/*/*.json')): raise Exception('v1 is gone')\n"
+    )
+    server.replies = [*[Reply("Done.")] * 4, Reply('{"status": "met"}')]
+    request_id = run_page(PAGES[0])["request"].id
+    assert capsys.readouterr().out == "awaiting_human\n"
+    assert json.loads((tmp_path / f".judgment/inbox/closed/{request_id}.json").read_text())["status"] == "done"
+    assert (server.requests[3]["messages"][-1]["content"], len(server.requests)) == ("Use the v2 API", 5)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if snippets(page)], ids=lambda page: page.name)
+def test_a_pages_snippets_hold(page):
+    assert any("assert " in snippet for snippet in snippets(page)), "a page's snippets must check themselves"
+    run_page(page)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["", ".nodes", ".middleware", ".testing"])
+def test_every_public_name_exists_and_is_documented(name):
+    module, manual = import_module(f"judgment_graph{name}"), "".join(page.read_text("utf-8") for page in PAGES)
+    assert [name for name in module.__all__ if not hasattr(module, name) or name not in manual] == []
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+def test_the_overnight_example():
+    assert example("overnight.py")["judgment"]["status"] == "awaiting_human"
+    [request] = json.loads(CliRunner().invoke(app, ["inbox", "--json"]).stdout)
+    CliRunner().invoke(app, ["answer", request["id"], "retry", "-m", "The table is named sales_orders."])
+    assert example("overnight.py")["judgment"]["status"] == "satisfied"
