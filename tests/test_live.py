@@ -44,7 +44,7 @@ def test_judgment_judge_on_recorded_transcripts():
     for number in chosen:
         args = [SHARED / AIRLINE, "--record", number + 1, "--model", f"openai:{NAME}", "--max-evidence-chars", 3000]
         env = {"OPENAI_BASE_URL": URL, "OPENAI_API_KEY": KEY}
-        result = CliRunner().invoke(app, ["judge", *map(str, args), "--timeout", "300", "--json"], env=env)
+        result = CliRunner().invoke(app, ["judge", *map(str, args), "--max-tokens", "500", "--json"], env=env)
         verdict = json.loads(result.stdout)
         assert (result.exit_code == 0) == (verdict["status"] == "met")
         tally[rows[number]["success"], verdict["status"]] += 1

@@ -54,6 +54,7 @@ def judge(
     record: Annotated[int | None, typer.Option(min=1, help="Which conversation, in a file of several.")] = None,
     max_evidence_chars: Annotated[int, typer.Option(help="How much of the conversation the judge sees.")] = 12_000,
     timeout: Annotated[float, typer.Option(help="Seconds for one model call.")] = 120.0,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="A cap on the judge's reply.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Judge a saved conversation.
@@ -70,7 +71,10 @@ def judge(
     if goal is None:
         goal, criterion = conversation["goal"], criterion or conversation.get("criteria")
     case = Case(goal, criteria=criterion or [], messages=conversation["messages"])
-    verdict = LLMJudge(model, max_evidence_chars=max_evidence_chars, timeout=timeout).invoke(case)
+    options = {} if max_tokens is None else {"max_tokens": max_tokens}
+    verdict = LLMJudge(model, model_options=options, max_evidence_chars=max_evidence_chars, timeout=timeout).invoke(
+        case
+    )
     if as_json:
         say_json(verdict.to_json() | {"usage": verdict.usage})
     else:

@@ -44,7 +44,7 @@ def _object(**properties: object) -> dict[str, Any]:
 def reply_schema() -> dict[str, Any]:
     """The order of the keys makes a model write the case against, the case for, and then its verdict."""
     text = {"type": "string"}
-    points = {"type": "array", "items": text}
+    points = {"type": "array", "items": text, "maxItems": 5}
     met = {"anyOf": [{"type": "boolean"}, {"type": "null"}]}
     return {"title": "Verdict", "description": "Your verdict."} | _object(
         issue=text,
@@ -110,7 +110,7 @@ class LLMJudge(Judge):
         self._model: Any = model if is_router else self._endpoints(model)
 
     def _endpoints(self, model: object) -> Endpoints:
-        return endpoints(model, self._options, reply_schema() if self._structured else None)
+        return endpoints(model, self._options, reply_schema() if self._structured else None, self._timeout)
 
     def _request(self, case: Case, halvings: int) -> str:
         if self._window:
@@ -131,7 +131,7 @@ class LLMJudge(Judge):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
         system, config = SystemMessage(self._prompts.render("judge")), self._call_config(config)
         native, halvings, request = model.native, 0, self._request(case, 0)
-        timeout = self._timeout or model.timeout
+        timeout = model.timeout
         repair: list[BaseMessage] = []
         spent: list[usage.Usage] = []
 

@@ -24,11 +24,14 @@ _TIMEOUT_SETTINGS = ("timeout", "request_timeout", "default_request_timeout")
 DEFAULT_TIMEOUT = 120.0
 
 
-def load_model(name: str, options: Mapping[str, Any]) -> BaseChatModel:
+def load_model(name: str, options: Mapping[str, Any], timeout: float | None = None) -> BaseChatModel:
     """Build a `provider:model`. Raises `ValueError` that says what to install or set."""
     from langchain.chat_models import init_chat_model
 
-    defaults: dict[str, Any] = {"max_retries": 0} if name.partition(":")[0] in _RETRYING_PROVIDERS else {}
+    defaults: dict[str, Any] = {}
+    if name.partition(":")[0] in _RETRYING_PROVIDERS:
+        # With a timeout of its own the client hangs up, and the server stops working on an abandoned call.
+        defaults = {"max_retries": 0} | ({"timeout": timeout + 1} if timeout else {})
     try:
         model: BaseChatModel = init_chat_model(name, **defaults | dict(options))
     except Exception as error:
@@ -59,7 +62,7 @@ class Endpoints:
     text: Endpoint
     native: Endpoint | None
     timeout: float | None
-    """The limit that a remote client needs from us, because it has none of its own."""
+    """The limit that we enforce: the user's, or the default for a remote client that has none of its own."""
 
 
 def _missing_timeout(model: object) -> float | None:
@@ -84,9 +87,12 @@ def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
     return native
 
 
-def endpoints(model: object, options: Mapping[str, Any], schema: dict[str, Any] | None) -> Endpoints:
+def endpoints(
+    model: object, options: Mapping[str, Any], schema: dict[str, Any] | None, timeout: float | None
+) -> Endpoints:
     if isinstance(model, str):
-        model, options = load_model(model, options), {}
+        timeout = timeout or (None if "timeout" in options else DEFAULT_TIMEOUT)
+        model, options = load_model(model, options, timeout), {}
     if not isinstance(model, Runnable):
         raise TypeError(f"A model is a chat model or a 'provider:model' string, got {reprlib.repr(model)}.")
     given = Endpoint.of(model, options)
@@ -96,7 +102,7 @@ def endpoints(model: object, options: Mapping[str, Any], schema: dict[str, Any] 
         chat = chat.model_copy(update=settings) if settings else chat
     native = None if schema is None else _native(chat, schema)
     return Endpoints(
-        Endpoint(chat, per_call), Endpoint.of(native, per_call) if native else None, _missing_timeout(model)
+        Endpoint(chat, per_call), Endpoint.of(native, per_call) if native else None, timeout or _missing_timeout(model)
     )
 
 
