@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from judgment_graph.deciding.local_client import LocalJudgmentClient
     from judgment_graph.deciding.policy import Policy
+    from judgment_graph.deciding.protocol import JudgmentQuery, JudgmentResponse
+    from judgment_graph.deciding.remote_client import JudgmentClient
     from judgment_graph.errors import (
         AlreadyAnswered,
         JudgmentError,
@@ -19,7 +22,9 @@ if TYPE_CHECKING:
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.checks import Check
     from judgment_graph.judging.llm import LLMJudge
+    from judgment_graph.judging.panel import Panel, Voter
     from judgment_graph.judging.parsing import parse_verdict
+    from judgment_graph.judging.tally import resolve_pass
     from judgment_graph.judging.verdict import CriterionResult, Verdict
     from judgment_graph.workspace import Workspace
 
@@ -28,34 +33,46 @@ __all__ = [
     "Case",
     "Check",
     "CriterionResult",
+    "JudgmentClient",
     "JudgmentError",
+    "JudgmentQuery",
+    "JudgmentResponse",
     "LLMJudge",
+    "LocalJudgmentClient",
     "NoSuchQuestion",
     "NotInitialized",
+    "Panel",
     "Policy",
     "ResumeFailed",
     "StorageError",
     "Verdict",
     "VerdictParseError",
+    "Voter",
     "Workspace",
     "aresume",
     "aresume_answered",
     "goal_loop",
     "parse_verdict",
+    "resolve_pass",
     "resume",
     "resume_answered",
 ]
 
 # Names are imported on first use, so that `judgment inbox` does not wait for LangGraph.
 _MODULES = {
+    "deciding.local_client": "LocalJudgmentClient",
     "deciding.policy": "Policy",
+    "deciding.protocol": "JudgmentQuery JudgmentResponse",
+    "deciding.remote_client": "JudgmentClient",
     "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NotInitialized ResumeFailed StorageError VerdictParseError",
     "graphs.loop": "goal_loop",
     "graphs.resuming": "aresume aresume_answered resume resume_answered",
     "judging.case": "Case",
     "judging.checks": "Check",
     "judging.llm": "LLMJudge",
+    "judging.panel": "Panel Voter",
     "judging.parsing": "parse_verdict",
+    "judging.tally": "resolve_pass",
     "judging.verdict": "CriterionResult Verdict",
     "workspace": "Workspace",
 }

@@ -32,15 +32,19 @@ class DeadlinePassed(TimeoutError):
     """`within` gave up waiting."""
 
 
-def run(steps: Steps[T]) -> T:
+def run(steps: Steps[T], stop: threading.Event | None = None) -> T:
+    """Once `stop` is set, the next call is not made, and `CancelledError` is raised in its place."""
     resume: Callable[[Any], Call] = steps.send
     value: Any = None
     while True:
         try:
             step = resume(value)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
         try:
+            if stop is not None and stop.is_set():
+                stop = None  # What follows is the operation's cleanup.
+                raise asyncio.CancelledError
             resume, value = steps.send, step.blocking()
         except BaseException as error:
             resume, value = steps.throw, error
@@ -52,8 +56,8 @@ async def arun(steps: Steps[T]) -> T:
     while True:
         try:
             step = resume(value)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
         try:
             resume, value = steps.send, await step.awaiting()
         except BaseException as error:

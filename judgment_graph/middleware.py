@@ -31,7 +31,7 @@ from judgment_graph.judging import usage
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.failures import classify, is_control_flow
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.nodes import replies
+from judgment_graph.nodes import replies, running
 from judgment_graph.nodes.goal import consumed
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.parts import Parts
@@ -61,9 +61,18 @@ def _view(state: Mapping[str, Any]) -> dict[str, Any]:
     return view | {"judgment": state.get("_judgment")}
 
 
+def _stored(state: object) -> Any:
+    return state.get("_judgment") if isinstance(state, Mapping) else None
+
+
 def _active(state: object) -> Judgment | None:
-    stored = state.get("_judgment") if isinstance(state, Mapping) else None
+    stored = _stored(state)
     return read_judgment(stored) if stored and stored["status"] == "active" else None
+
+
+def _no_reply() -> ModelResponse[Any]:
+    """A reply with no tool calls is the only way from the model to `after_agent`, which removes it."""
+    return ModelResponse([AIMessage("", id=f"{_PLACEHOLDER}{uuid.uuid4()}")])
 
 
 def _refuse_bad_input(state: Mapping[str, Any]) -> None:
@@ -127,6 +136,12 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         return f"JudgmentMiddleware[{self._parts.goal.loop}]"
 
     def _start(self, state: Mapping[str, Any]) -> Steps[Update]:
+        other = _stored(state)
+        just_started = other and not other["history"] and other["run"]["cursor"] == last_id(messages_of(state))
+        if just_started and other["name"] != self._parts.goal.loop:
+            raise ValueError(
+                "An agent takes one JudgmentMiddleware. Give it all the checks, and a Panel of the judges."
+            )
         try:
             update = yield from self._parts.goal.steps(_view(state))
         except ValueError as error:
@@ -137,6 +152,8 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _call_model(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Steps[_ModelResult]:
         _refuse_bad_input(request.state)
+        if (_stored(request.state) or {}).get("status") == "awaiting_human":
+            return _no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
         if (judgment := _active(request.state)) is None:
             return (yield from _handle(handler, request))  # type: ignore[no-any-return]
         judgment = with_tool_costs(judgment, messages_of(request.state))
@@ -147,15 +164,13 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
                 response = yield from _handle(handler, request)
             except Exception as raised:
                 # A deep agent's summarization wraps us, and recovers from an overflow.
-                if is_control_flow(raised) or isinstance(raised, ContextOverflowError):
+                if is_control_flow(raised) or (isinstance(raised, ContextOverflowError) and running.in_deep_agent()):
                     raise
                 error = classify(raised)
         sent = [request.system_message, *request.messages] if request.system_message else request.messages
         cost = usage.of_replies(sent, response.result if response else [])
         judgment = transitions.worked(judgment, cost, time.monotonic() - began, error)
-        # A reply with no tool calls is the only way from here to `after_agent`, which removes it.
-        response = response or ModelResponse([AIMessage("", id=f"{_PLACEHOLDER}{uuid.uuid4()}")])
-        return ExtendedModelResponse(response, Command(update={"_judgment": judgment}))
+        return ExtendedModelResponse(response or _no_reply(), Command(update={"_judgment": judgment}))
 
     def _call_tool(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Steps[ToolResult]:
         if _active(request.state) is None:
@@ -171,18 +186,16 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         return noted(without_loop_keys(result), call["id"], meter.usage, time.monotonic() - began, error)
 
     def _judge(self, view: dict[str, Any], judgment: Judgment) -> Steps[Update]:
-        messages = messages_of(view)
-        removals = [RemoveMessage(m.id) for m in messages[-4:] if m.id and m.id.startswith(_PLACEHOLDER)]
-        if removals:
-            messages = [m for m in messages if not (m.id or "").startswith(_PLACEHOLDER)]
-        view |= {"messages": messages, "judgment": with_tool_costs(judgment, messages)}
+        view |= {"judgment": with_tool_costs(judgment, messages_of(view))}
         view |= yield from self._parts.judge.steps(view)
-        update = yield from self._parts.decide.steps(view)
-        return update | {"messages": [*removals, *update.get("messages", [])]}
+        return (yield from self._parts.decide.steps(view))
 
     def _finish(self, state: Mapping[str, Any]) -> Steps[Update]:
         _refuse_bad_input(state)
         view = _view(state)
+        placeholders = [m.id for m in messages_of(state) if m.id and m.id.startswith(_PLACEHOLDER)]
+        if placeholders:
+            view["messages"] = [m for m in messages_of(state) if m.id not in placeholders]
         judgment = read_judgment(view["judgment"]) if view["judgment"] else None
         started = judgment is not None and not state.get("goal")
         if judgment and started and judgment["status"] == "active":
@@ -193,6 +206,8 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
             update = {"judgment": judgment}
         else:  # No goal, or other middleware jumped past our start or ran the agent on after our verdict.
             update = consumed() | {"judgment": self._parts.goal.fresh(view, judgment, "", [])}
+        if placeholders:
+            update["messages"] = [*map(RemoveMessage, placeholders), *update.get("messages", [])]
         # "end" leads back to `after_agent`. The gate so gets a step of its own, and a resume repeats no judging.
         jump = {"active": "model", "awaiting_human": "end"}.get(update["judgment"]["status"])
         return update | {"_judgment": update["judgment"]} | ({"jump_to": jump} if jump else {})

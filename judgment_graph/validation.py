@@ -31,6 +31,17 @@ def duration(name: str, value: object, *, zero: bool = False) -> float:
     return float(value)
 
 
+def fraction(name: str, value: object, *, ends: bool = False) -> float:
+    """A number between 0 and 1, which may be one of them if `ends` is set."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not (0 < value < 1 or (ends and value in (0, 1)))
+    ):
+        raise ValueError(f"{name} must be a number {'from 0 to' if ends else 'above 0 and below'} 1, got {value!r}.")
+    return float(value)
+
+
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{name} must be True or False, got {value!r}.")

@@ -11,6 +11,7 @@ from typing import Self
 
 from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.inbox.records import Questions
+from judgment_graph.judging.labels import Labels
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.validation import nonblank
 
@@ -35,6 +36,7 @@ class Workspace:
         self._store = FolderStore(self.path)
         self._questions = Questions(self._store, self._now)
         self.inbox = Inbox(self._questions)
+        self.labels = Labels(self._store)
 
     @classmethod
     def init(

@@ -1,12 +1,13 @@
 """Questions and answers, in every way in and both modes. The models are scripted."""
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from judgment_graph import AlreadyAnswered, NoSuchQuestion, Policy, StorageError, Workspace
-from judgment_graph.testing import ScriptedJudge
+from judgment_graph import AlreadyAnswered, NoSuchQuestion, Policy, ResumeFailed, StorageError, Workspace
+from judgment_graph.testing import ScriptedJudge, tool_call
 from tests.ways import WAYS, is_plain_json, question, scripted_check, status, thread
 
 
@@ -241,3 +242,33 @@ def test_a_damaged_question_is_named_and_can_be_asked_again(paused, workspace):
     assert file.read_text() == '{"id": '
     file.unlink()
     assert status(paused.resume({"action": "retry"})) == "satisfied"
+
+
+def test_refused_input_does_not_cost_the_thread_its_answer(paused, workspace):
+    workspace.inbox.answer(only_id(workspace), "retry")
+    with pytest.raises(ValueError, match="blank"):
+        paused.start("  ")
+    if paused.way == "subgraph":  # The parent has moved on, and that is reported.
+        with pytest.raises(ResumeFailed) as raised:
+            paused.resume_answered()
+        assert "moved on before the answer" in str(raised.value.failures["t1"])
+    else:
+        assert status(paused.resume_answered()["t1"]) == "satisfied"
+    assert paused.resume_answered() == {}
+
+
+def test_an_approval_of_a_tool_call_never_confirms_the_goal(make):
+    def send() -> str:
+        """Send it."""
+        return "sent"
+
+    options = {"tools": [send], "middleware": [HumanInTheLoopMiddleware({"send": True})]}
+    script = [tool_call("send"), tool_call("send"), "Done."]
+    loop = make(script, judge=ScriptedJudge([True]), policy=Policy(confirm_done=True), **options)
+    approve = {"decisions": [{"type": "approve"}]}
+    loop.start()
+    [second] = loop.send(Command(resume=approve))["__interrupt__"]
+    [ours] = loop.send(Command(resume={second.id: approve}))["__interrupt__"]
+    assert ours.value["question"]["cause"] == "confirm"
+    assert status(loop.send(None)) == "awaiting_human"
+    assert status(loop.send(Command(resume={ours.id: approve}))) == "satisfied"

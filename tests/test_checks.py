@@ -203,3 +203,15 @@ def test_a_snapshot_that_protects_nothing_or_is_not_json_is_refused(tmp_path):
     ):
         with pytest.raises(ValueError, match=cause):
             effects.run(take_snapshots([check], CASE))
+
+
+@posix
+@pytest.mark.parametrize("glob", ["tests/**", "**/*.py", "{root}/tests/**", "**"])
+def test_links_that_loop_are_noticed_and_not_followed(tmp_path, glob):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_a.py").touch()
+    check = Check.unchanged(glob.format(root=tmp_path), cwd=tmp_path)
+    snapshots = effects.run(take_snapshots([check], CASE))
+    for name in "ab":
+        (tmp_path / "tests" / name).symlink_to("..")
+    assert assess(check, snapshots=snapshots).satisfied == (glob == "**/*.py")

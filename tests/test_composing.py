@@ -10,7 +10,8 @@ from typing import Annotated
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware, before_agent
+from langchain.agents.middleware import ModelRetryMiddleware, after_agent, before_agent
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, convert_to_openai_messages
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -28,11 +29,7 @@ from judgment_graph import Check, Policy, ResumeFailed, StorageError, goal_loop
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.nodes import JudgmentState, agent_node, decide_node, goal_node, judge_node, route, running
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
-from tests.ways import build, call, costing, question, quick, scripted_check, status, thread, wire
-
-
-def done(state):
-    return {"messages": [AIMessage("Done.")]}
+from tests.ways import build, call, chain, costing, done, question, quick, scripted_check, status, thread, wire
 
 
 async def done_later(state):
@@ -118,12 +115,6 @@ def test_a_users_own_agent_node_is_counted_too():
     usage = loop.invoke({"goal": "Go."})["judgment"]["usage"]
     assert usage["total_tokens"] == 200
     assert usage["seconds"] > 0
-
-
-def chain(*nodes):
-    graph = StateGraph(JudgmentState).add_sequence([(f"n{n}", node) for n, node in enumerate(nodes)])
-    graph.add_conditional_edges(f"n{len(nodes) - 1}", route, {"continue": "n1", "ask": END, "end": END})
-    return graph.add_edge(START, "n0").compile()
 
 
 def test_a_second_judge_node_cannot_overrule_the_first():
@@ -360,3 +351,30 @@ def test_the_loop_draws_and_its_input_has_no_judgment():
     assert {("decide", "agent"), ("decide", "ask"), ("ask", "agent"), ("decide", END)} <= edges
     assert set(loop.get_input_jsonschema()["properties"]) == {"goal", "criteria", "messages"}
     assert [name for name, _ in loop.get_subgraphs()] == ["agent"]
+
+
+def test_other_middleware_cannot_run_the_agent_between_the_verdict_and_the_question():
+    @after_agent(can_jump_to=["model"])
+    def reviewer(state, runtime):
+        reviews.append(True)
+        return {"jump_to": "model"} if len(reviews) == 2 else None
+
+    reviews, model = [], ScriptedModel(["Good.", "Spoiled."])
+    options = {"judge": lambda case: True, "policy": Policy(confirm_done=True), "checkpointer": InMemorySaver()}
+    agent = build("middleware", model, middleware=[reviewer], **options)
+    agent.invoke({"goal": "Go."}, thread())
+    out = agent.invoke(Command(resume="accept"), thread())
+    assert (status(out), len(reviews), [m.text for m in out["messages"]]) == ("satisfied", 3, ["Go.", "Good."])
+
+
+def test_a_deep_agent_recovers_from_an_overflow_by_itself():
+    model = ScriptedModel([ContextOverflowError(), "A summary.", "Done."])
+    agent = create_deep_agent(model, middleware=[JudgmentMiddleware(judge=lambda case: True)])
+    history = [(role, "Hello.") for _ in range(10) for role in ("user", "ai")]
+    assert status(agent.invoke({"goal": "Go.", "messages": history})) == "satisfied"
+
+
+def test_two_of_our_middleware_are_refused():
+    stack = [JudgmentMiddleware(judge=lambda case: True, name=name) for name in "ab"]
+    with pytest.raises(ValueError, match="one JudgmentMiddleware"):
+        create_agent(ScriptedModel(["Done."]), middleware=stack).invoke({"goal": "Go."})

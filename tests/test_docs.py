@@ -2,11 +2,14 @@
 
 import json
 import os
+import random
 import re
 import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 from typer.testing import CliRunner
@@ -76,3 +79,15 @@ def test_the_overnight_example():
     [request] = json.loads(CliRunner().invoke(app, ["inbox", "--json"]).stdout)
     CliRunner().invoke(app, ["answer", request["id"], "retry", "-m", "The table is named sales_orders."])
     assert example("overnight.py")["judgment"]["status"] == "satisfied"
+
+
+def test_the_refitting_example(monkeypatch):
+    ids = random.Random(0)  # Audits are drawn from goal ids.
+    monkeypatch.setattr("judgment_graph.nodes.goal.uuid", SimpleNamespace(uuid4=lambda: UUID(int=ids.getrandbits(128))))
+    ran = example("refit_panel.py")
+    assert max(ran["fitted"].weights, key=ran["fitted"].weights.get) == "careful"
+    assert min(ran["before"]["questions"], ran["before"]["audits"]) > 0
+    assert ran["after"]["false successes"] < ran["before"]["false successes"]
+    result = CliRunner().invoke(app, ["calibrate", "--loop", "equal", "--json"])
+    assert json.loads(result.stdout)["panel"]["weights"] == ran["fitted"].weights
+    assert "biased sample" in result.stderr

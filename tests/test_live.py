@@ -10,12 +10,13 @@ from collections import Counter
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from typer.testing import CliRunner
 
 from benchmarks.recorded import SHARED
-from judgment_graph import Check, LLMJudge, Policy, goal_loop, resume
+from judgment_graph import Check, LLMJudge, Panel, Policy, Voter, goal_loop, resolve_pass, resume
 from judgment_graph.cli import app
 from tests.ways import shared_rows, status, thread
 
@@ -82,3 +83,18 @@ def test_a_reply_cut_by_the_token_cap_is_no_verdict():
     verdict = LLMJudge(model(max_tokens=8)).invoke("Is water wet?")
     assert verdict.status == "error"
     assert "token cap" in verdict.reason
+
+
+def test_a_panel_of_one_model_at_three_temperatures():
+    voters = [
+        Voter(LLMJudge(model(), model_options={"temperature": value}, require_evidence=True), name=f"at {value}")
+        for value in (0.0, 0.5, 1.0)
+    ]
+    panel = Panel(voters, strategy="all", max_concurrency=1, timeout=900)
+    logs = ("3 passed", "1 failed, 2 passed")
+    cases = [{"goal": "Make all the tests pass.", "messages": [ToolMessage(log, tool_call_id="1")]} for log in logs]
+    for log, verdict in zip(logs, panel.batch(cases), strict=True):
+        print(log, verdict.status, [(vote.name, vote.status, vote.reason[:100]) for vote in verdict.votes])
+        tally = resolve_pass([1, 1, 1], [vote.vote for vote in verdict.votes])
+        assert (verdict.satisfied, verdict.status == "undecided") == (tally is True, tally is None)
+        assert verdict.usage["total_tokens"] > 0

@@ -1,18 +1,21 @@
 """Behaviour that goal_loop, the middleware and the nodes share, in both modes. The models are scripted."""
 
 import time
+from contextlib import suppress
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 from pydantic import ValidationError
 
 from judgment_graph import Check, LLMJudge, Policy, Verdict
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
-from tests.ways import HttpError, costing, is_plain_json, question, quick, scripted_check, status
+from tests.ways import HttpError, costing, is_plain_json, question, quick, scripted_check, status, thread
 
 MET = {"satisfied": True, "reason": "It is all there."}
 ALONE = {"ask_human": False}
@@ -415,3 +418,51 @@ def test_a_loop_that_could_verify_nothing_is_refused(make):
     for checks in (None, [scripted_check(True, required=False)]):
         with pytest.raises(ValueError, match="no required check and no judge"):
             make(checks=checks)
+
+
+def test_a_context_overflow_aborts(make):
+    assert status(make([ContextOverflowError()], judge=ScriptedJudge([True])).start()) == "aborted"
+
+
+def test_the_callers_recursion_limit_bounds_an_attempt(make):
+    def look() -> str:
+        """Look."""
+        return "nothing"
+
+    loop = make(
+        [tool_call("look")] * 100 + ["Done."], tools=[look], judge=ScriptedJudge([True]), policy=quick(max_attempts=1)
+    )
+    with suppress(GraphRecursionError):
+        loop.send({"goal": "Go."}, recursion_limit=20)
+    assert 0 < loop.turns <= 10
+
+
+def test_a_tool_that_finished_keeps_its_result_when_another_raises(make):
+    def pay() -> str:
+        """Pay."""
+        return "paid"
+
+    def fetch() -> str:
+        """Fetch."""
+        time.sleep(0.3)
+        raise TimeoutError
+
+    both = AIMessage("", tool_calls=[*tool_call("pay").tool_calls, *tool_call("fetch").tool_calls])
+    out = make([both, "Done."], tools=[pay, fetch], judge=ScriptedJudge([True]), policy=quick()).start()
+    assert {m.name: m.status for m in out["messages"] if m.type == "tool"} == {"pay": "success", "fetch": "error"}
+
+
+def test_models_inside_a_function_judge_or_a_check_are_not_streamed(make):
+    def asks(case):
+        return ScriptedModel(["secret"]).invoke("?").text == "secret"
+
+    streamed = [m.text for m, _ in make(checks=[Check("c", asks)], judge=asks).stream({"goal": "Go."}, "messages")]
+    assert ("Done." in streamed, "secret" in streamed) == (True, False)
+
+
+def test_a_message_given_as_a_tuple_keeps_its_id(make):
+    loop = make(judge=ScriptedJudge([True]))
+    for _ in range(2):
+        out = loop.start(messages=[("user", "Hi")])
+    assert len(out["messages"]) == 4
+    assert [m.id for m in loop.graph.get_state(thread()).values["messages"]] == [m.id for m in out["messages"]]

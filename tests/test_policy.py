@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.exceptions import ContextOverflowError, ModelRateLimitError
 
-from judgment_graph import CriterionResult, Policy, Verdict
+from judgment_graph import CriterionResult, Panel, Policy, Verdict
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.signature import signature, signature_of
 from judgment_graph.judging.assessor import verdict_of_checks
@@ -127,6 +127,9 @@ def caused_by(cause):
         (ExceptionGroup("tasks", [HttpError(400)]), "permanent"),
         (ContextOverflowError(), "permanent"),
         (RuntimeError("Invalid API key"), "permanent"),
+        (FileNotFoundError("src/rate_limit.py"), "transient"),
+        (ValueError("no such section: authentication.md"), "transient"),
+        (KeyError("api_key"), "transient"),
         (HttpError(408), "transient"),
         (ConnectionError("the authentication server is down"), "transient"),
         (ValueError("row 401 has 429 columns"), "transient"),
@@ -168,3 +171,13 @@ def test_every_run_ends_within_its_limits_and_only_met_satisfies(pattern, max_at
     assert judgment["attempts"] <= max_attempts
     assert len(decisions) <= max_attempts * (max_waits + 1)
     assert (judgment["status"] == "satisfied") == (outcomes[len(decisions) - 1] == Verdict("met"))
+
+
+def test_audits_come_at_about_their_rate_and_only_for_panels():
+    def audited(goal_id, verdict):
+        judgment = transitions.started(id=goal_id, number=1, name="n", domain="d", goal="Go.", criteria=[], now=0)
+        return Policy(audit_rate=0.1).decide(transitions.judged(judgment, verdict), can_ask=True).cause == "audit"
+
+    by_panel = Panel([lambda case: True]).invoke("Go.")
+    assert 70 < sum(audited(str(number), by_panel) for number in range(1000)) < 130
+    assert not any(audited(str(number), Verdict("met")) for number in range(100))

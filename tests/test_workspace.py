@@ -157,7 +157,7 @@ def test_already_answered_crosses_process_boundaries(workspace):
         (lambda record: json.dumps(record | {"urgency": 9}), "urgency"),
         (lambda record: json.dumps(record | {"status": "answered"}), "no answer"),
         (lambda record: json.dumps(record | {"status": "answered", "answer": {"action": "yes"}}), "Unknown action"),
-        (lambda record: json.dumps(record | {"id": "other"}), "holds the question"),
+        (lambda record: json.dumps(record | {"id": "other"}), "holds the id"),
         (lambda record: json.dumps(record | {"format": 2}), "format 2"),
     ],
 )

@@ -166,3 +166,13 @@ def ask(workspace, thread_id="t1", verdict="blocked", goal="Go.", reply="Help!")
     options = {"workspace": workspace, "checkpointer": InMemorySaver()}
     loop = goal_loop(lambda state: {"messages": [("ai", reply)]}, judge=ScriptedJudge([verdict, True]), **options)
     return loop, workspace.inbox.get(question(loop.invoke({"goal": goal}, thread(thread_id)))["id"])
+
+
+def done(state):
+    return {"messages": [AIMessage("Done.")]}
+
+
+def chain(*nodes):
+    graph = StateGraph(JudgmentState).add_sequence([(f"n{n}", node) for n, node in enumerate(nodes)])
+    graph.add_conditional_edges(f"n{len(nodes) - 1}", route, {"continue": "n1", "ask": END, "end": END})
+    return graph.add_edge(START, "n0").compile()

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import demo, judge, questions
+from judgment_graph.cli import calibrate, demo, judge, questions
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (demo.demo, questions.init, questions.inbox, questions.answer, judge.judge):
+for _command in (demo.demo, questions.init, questions.inbox, questions.answer, judge.judge, calibrate.calibrate):
     app.command()(reporting_errors(_command))
 
 

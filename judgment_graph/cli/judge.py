@@ -68,9 +68,8 @@ def judge(
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.llm import LLMJudge
 
-    if goal is None:
-        goal, criterion = conversation["goal"], criterion or conversation.get("criteria")
-    case = Case(goal, criteria=criterion or [], messages=conversation["messages"])
+    criteria = criterion or conversation.get("criteria") or []
+    case = Case(conversation["goal"] if goal is None else goal, criteria=criteria, messages=conversation["messages"])
     options = {} if max_tokens is None else {"max_tokens": max_tokens}
     verdict = LLMJudge(model, model_options=options, max_evidence_chars=max_evidence_chars, timeout=timeout).invoke(
         case

@@ -59,10 +59,12 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             command(**options)
-        except (JudgmentError, ValueError) as error:
+        except (JudgmentError, ValueError, ImportError) as error:
             warn(str(error))
             if options.get("as_json"):
                 say_json({"error": type(error).__name__, "message": str(error)})
-            raise typer.Exit(BAD_INPUT if isinstance(error, ValueError | NotInitialized) else REFUSED) from None
+            raise typer.Exit(
+                BAD_INPUT if isinstance(error, ValueError | ImportError | NotInitialized) else REFUSED
+            ) from None
 
     return run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage
 
@@ -48,9 +48,13 @@ def _findings(judgment: Judgment) -> Iterator[str]:
         yield fence("reason", reason)
 
 
-def _feedback(prompts: Prompts, prompt: str, judgment: Judgment, budget: list[str]) -> BaseMessage:
+def _feedback(
+    prompts: Prompts, prompt: str, judgment: Judgment, budget: list[str], hints: Sequence[str] = ()
+) -> BaseMessage:
     passed = escape("; ".join(one_line(name, 100) for name in passing(judgment)[0]))
     body = prompts.render(prompt, findings="\n".join(_findings(judgment)), passed=passed)
+    if hints:
+        body += "\n\n" + prompts.render("advice", hints="\n".join(f"- {escape(hint)}" for hint in hints))
     return _message("feedback", prompts.render("feedback", body=body, budget=f"Budget left: {', '.join(budget)}."))
 
 
@@ -62,8 +66,9 @@ def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decisio
     if policy.max_seconds is not None:
         budget.append(count(int(policy.max_seconds - seconds - decision.wait), "second"))
     waiting = judgment["history"][-1]["status"] == "waiting"
-    prompt = "recover" if judgment["run"]["error"] else "waiting" if waiting else decision.action
-    return _feedback(prompts, prompt, judgment, budget)
+    partly = decision.action == "completion" and passing(judgment)[0]
+    prompt = "recover" if judgment["run"]["error"] else "waiting" if waiting else "completion" if partly else "retry"
+    return _feedback(prompts, prompt, judgment, budget, decision.hints)
 
 
 def after_answer(

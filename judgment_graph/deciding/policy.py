@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import random
 from dataclasses import dataclass
 
+from judgment_graph.deciding.protocol import Advisor
 from judgment_graph.deciding.record import Action, Cause, Judgment, Urgency, passing, spent
 from judgment_graph.judging.failures import backoff
 from judgment_graph.text import count
-from judgment_graph.validation import duration, flag, whole_number
+from judgment_graph.validation import duration, flag, fraction, whole_number
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Decision:
     cause: Cause | None = None
     urgency: Urgency | None = None
     """With `cause`: set when the action is `escalate`."""
+    hints: tuple[str, ...] = ()
+    """An advisor's suggestions for the next attempt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,10 @@ class Policy:
         confirm_done: Have a person confirm a verified result.
         max_tokens: For the agent and the judge together, checked between attempts.
         max_seconds: The same for time. Waiting for a person does not count.
+        advisor: Anything with `get_judgment`. It is asked about failed attempts, and can stop the loop
+            sooner or steer the next attempt. It cannot pass work or add to a budget.
+        advisor_timeout: After so many seconds the policy decides alone.
+        audit_rate: The share of a panel's confident verdicts that a person is asked about anyway.
         backoff_seconds: The first pause after an agent's error or a `waiting` verdict. It doubles.
         max_backoff_seconds: The longest such pause.
         rate_limit_seconds: The pause after a rate limit that names no time of its own.
@@ -45,6 +53,9 @@ class Policy:
     confirm_done: bool = False
     max_tokens: int | None = None
     max_seconds: float | None = None
+    advisor: Advisor | None = None
+    advisor_timeout: float = 60.0
+    audit_rate: float = 0.0
     backoff_seconds: float = 10.0
     max_backoff_seconds: float = 3600.0
     rate_limit_seconds: float = 60.0
@@ -60,17 +71,36 @@ class Policy:
                 check(name, limit)
         for name in ("backoff_seconds", "max_backoff_seconds", "rate_limit_seconds"):
             duration(name, getattr(self, name), zero=True)
-        flag("ask_human", self.ask_human)
-        if flag("confirm_done", self.confirm_done) and not self.ask_human:
-            raise ValueError("confirm_done=True needs a person, and ask_human=False says that there is none.")
+        duration("advisor_timeout", self.advisor_timeout)
+        if self.advisor is not None and not callable(getattr(self.advisor, "get_judgment", None)):
+            raise TypeError(f"advisor must have a get_judgment method, got {self.advisor!r}.")
+        confirms, audits = flag("confirm_done", self.confirm_done), fraction("audit_rate", self.audit_rate, ends=True)
+        if not flag("ask_human", self.ask_human) and (confirms or audits):
+            needs = "confirm_done" if confirms else "audit_rate"
+            raise ValueError(f"{needs} needs a person, and ask_human=False says that there is none.")
 
     @property
     def stall_window(self) -> int:
         """How many recent failures are compared: enough to catch two that alternate."""
         return 2 * (self.stall_after or 0)
 
-    def decide(self, judgment: Judgment) -> Decision:
-        """What follows the last attempt. It reads no clock and does no I/O."""
+    def decide(self, judgment: Judgment, *, can_ask: bool = False) -> Decision:
+        """What follows the last attempt, before any advice. It reads no clock and does no I/O."""
+        decision = self._by_rule(judgment)
+        if can_ask and decision.action != "escalate" and self._is_audited(judgment):
+            status = judgment["history"][-1]["status"]
+            why = f"A random audit: the panel says {status}. Accept if the goal is met, and retry if it is not."
+            return Decision("escalate", f"{why} {judgment['reason']}", cause="audit", urgency="low")
+        return decision
+
+    def _is_audited(self, judgment: Judgment) -> bool:
+        """The draw comes from the goal's random id, so a step that runs twice draws the same."""
+        verdict = judgment["verdict"] or {}
+        if not self.audit_rate or "votes" not in verdict or verdict["status"] not in ("met", "unmet"):
+            return False
+        return random.Random(f"{judgment['run']['id']} {judgment['attempts']}").random() < self.audit_rate
+
+    def _by_rule(self, judgment: Judgment) -> Decision:
         run, status = judgment["run"], judgment["history"][-1]["status"]
         error, reason = run["error"], judgment["reason"]
         passed, total = passing(judgment)

@@ -25,7 +25,7 @@ LoopStatus = Literal[
 ]
 Action = Literal["proceed", "retry", "completion", "escalate", "abort"]
 Urgency = Literal["low", "medium", "high"]
-Cause = Literal["exhausted", "stalled", "blocked", "judge_error", "confirm"]
+Cause = Literal["exhausted", "stalled", "blocked", "judge_error", "confirm", "audit", "advised"]
 
 
 class Spending(Usage):
@@ -82,6 +82,10 @@ class Run(TypedDict):
     waits: int
     waited: float
     """With `waits`: the pauses since the last attempt that counted."""
+    log: NotRequired[list[list[Any]]]
+    logged_seconds: NotRequired[float]
+    error_patterns: NotRequired[list[str]]
+    """With the two before it: what an advisor is told of earlier attempts."""
 
 
 class Judgment(TypedDict):
@@ -99,6 +103,7 @@ class Judgment(TypedDict):
     best: Best | None
     question: Question | None
     answer: dict[str, Any] | None
+    patterns_learned: list[str]
     run: Run
 
 

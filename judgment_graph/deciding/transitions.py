@@ -34,6 +34,7 @@ _WITH_NOBODY_TO_ASK: dict[Cause, LoopStatus] = {
     "stalled": "exhausted",
     "blocked": "blocked",
     "confirm": "blocked",
+    "advised": "blocked",
     "judge_error": "judge_error",
 }
 _ENDED_BY_PERSON: dict[str, LoopStatus] = {"accept": "accepted", "skip": "skipped", "abort": "aborted"}
@@ -56,6 +57,7 @@ def started(*, id: str, number: int, name: str, domain: str, goal: str, criteria
         best=None,
         question=None,
         answer=None,
+        patterns_learned=[],
         run=Run(
             id=id,
             number=number,
@@ -177,7 +179,7 @@ def answered(judgment: Judgment, question: Question, answer: Answer, now: float)
         judgment, answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message}
     )
     reason = f"{answer.by or 'A person'} answered {answer.action}" + (f": {message}" if message else ".")
-    if answer.action == "accept" and question["cause"] == "confirm":
+    if answer.action == "accept" and judgment["history"][-1]["status"] == "met":
         return _ended(judgment, "satisfied", f"Verified, and confirmed by {answer.by or 'a person'}.")
     if answer.action in _ENDED_BY_PERSON:
         return _ended(judgment, _ENDED_BY_PERSON[answer.action], reason)

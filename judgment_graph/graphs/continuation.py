@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,13 +11,13 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
+from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.ownership import Graph
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.nodes.running import CLAIM
 
-_log = logging.getLogger("judgment_graph")
 _POSITION_KEYS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
 
@@ -66,8 +65,8 @@ class Continuations:
     def try_lock(self, thread_id: str) -> Steps[Callable[[], None] | None]:
         return effects.offload(self.questions.store.try_lock, f"thread {thread_id}")
 
-    def _invoke(self, request: Request, input: Command[Any] | None) -> Steps[Any]:
-        config = self._on(request.thread_id)
+    def _invoke(self, request: Request, input: Command[Any] | None, **position: str) -> Steps[Any]:
+        config = self._on(request.thread_id, **position)
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
         return effects.invoke(self.graph, input, config, context=self._context, durability="sync")
 
@@ -78,13 +77,21 @@ class Continuations:
 
     def finish(self, request: Request) -> Steps[Any | None]:
         """The thread's state at its next stop, or `None` if there is nothing to continue. Hold its lock."""
-        state = yield from self.state(request.thread_id)
+        state, position = (yield from self.state(request.thread_id)), {}
         if not _still_ours(state, request):
-            asked_at = yield from self.state(request.thread_id, checkpoint_id=request.checkpoint_id)
-            if asked_at.created_at is not None:  # Otherwise it is another checkpointer's thread.
-                _log.warning("Thread %r has moved on from question %s.", request.thread_id, request.id)
+            position = {"checkpoint_id": request.checkpoint_id}
+            input_was_refused = _holds(state, request) and any(task.error for task in state.tasks)
+            state = yield from self.state(request.thread_id, **position)
+            if state.created_at is None:  # It is another checkpointer's thread.
+                return None
+            if not input_was_refused:
                 yield from effects.offload(self.questions.close, request.id)
-            return None
+                if request.status == "claimed":
+                    return None
+                raise NoSuchQuestion(
+                    f"Thread {request.thread_id!r} moved on before the answer to question {request.id} could be "
+                    "applied. The question is now withdrawn."
+                )
         if request.answer is None or not (yield from effects.offload(self.questions.claim, request.id)):
             return None
 
@@ -96,6 +103,8 @@ class Continuations:
             result = yield from self._invoke(request, None)
             pending = _interrupt_for(request, (yield from self.state(request.thread_id)).interrupts)
         if pending is not None:
-            result = yield from self._invoke(request, Command(resume={pending.id: request.answer.to_json()}))
+            result = yield from self._invoke(
+                request, Command(resume={pending.id: request.answer.to_json()}), **position
+            )
         yield from effects.offload(self.questions.close, request.id)
         return result

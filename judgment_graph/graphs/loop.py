@@ -1,9 +1,10 @@
 """`goal_loop`: the nodes, wired into a graph whose checkpoints grow linearly."""
 
+import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from langchain_core.messages import AnyMessage, RemoveMessage
+from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from langgraph.channels import LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph, add_messages
@@ -26,12 +27,23 @@ _WRITES_PER_SNAPSHOT = 500
 _STEPS_PER_TURN = 3
 
 
+def _as_messages(write: Any, history: Sequence[BaseMessage]) -> Any:
+    """Writes are replayed at every read, so a tuple or a string must get the same id each time."""
+    items = write if isinstance(write, list) else [] if write is None else [write]
+    messages = to_messages(items)
+    for number, (item, message) in enumerate(zip(items, messages, strict=True)):
+        if message is not item and not (isinstance(item, dict) and item.get("id")):
+            place = [history[-1].id if history else "", number, message.type, message.text]
+            message.id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(place)))
+    return messages
+
+
 def _add_batches(history: Any, writes: Sequence[Any]) -> Any:
-    batches: list[Any] = [to_messages(write) for write in writes]
-    if not any(isinstance(message, RemoveMessage) for batch in batches for message in batch):
-        batches = [[message for batch in batches for message in batch]]
-    for batch in batches:
-        history = add_messages(history, batch)
+    items = [item for write in writes for item in (write if isinstance(write, list) else [write])]
+    if all(isinstance(item, BaseMessage) and not isinstance(item, RemoveMessage) for item in items):
+        return add_messages(history, items)
+    for write in writes:
+        history = add_messages(history, _as_messages(write, history))
     return history
 
 

@@ -29,6 +29,10 @@ def _lines(request: Request) -> Iterator[str]:
             yield _quoted(str(detail))
     for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
         yield from (f"{label}: {one_line(str(point), 500)}" for point in verdict.get(key, []))
+    for vote in verdict.get("votes", []):
+        yield one_line(
+            f"Vote of {vote.get('name')} (weight {vote.get('weight')}): {vote.get('status')}. {vote.get('reason')}", 400
+        )
     if request.history:
         yield "Last attempts:"
     for entry in request.history:

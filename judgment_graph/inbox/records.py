@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import datetime
 
-from pydantic import ValidationError
-
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.request import FORMAT, Request, thread_prefix
+from judgment_graph.inbox.request import Request, thread_prefix
 from judgment_graph.storage.folder import FolderStore
+from judgment_graph.storage.typed import read_record
 
 # Settled questions live apart, so that their number does not slow the listing of open ones.
 OPEN, CLOSED = "inbox/open", "inbox/closed"
@@ -127,21 +126,4 @@ class Questions:
         return sorted(requests, key=lambda request: request.created)
 
     def _read(self, collection: str, key: str) -> Request | None:
-        record = self.store.read(collection, key)
-        if record is None:
-            return None
-        where = self.store.where(collection, key)
-        version = record.get("format") if isinstance(record, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise StorageError(
-                f"{where} has format {version}, and this release reads up to {FORMAT}. Upgrade judgment-graph."
-            )
-        try:
-            request = Request.model_validate(record)
-        except ValidationError as error:
-            first = error.errors()[0]
-            field = ".".join(map(str, first["loc"])) or "the record"
-            raise StorageError(f"{where} is damaged: {field}: {first['msg']}.") from error
-        if request.id != key:
-            raise StorageError(f"{where} is damaged: it holds the question {request.id!r}.")
-        return request
+        return read_record(self.store, collection, key, Request)

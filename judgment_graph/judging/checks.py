@@ -16,6 +16,7 @@ from judgment_graph.effects import Steps
 from judgment_graph.judging import fingerprints
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.failures import is_control_flow
+from judgment_graph.judging.judge import unstreamed
 from judgment_graph.judging.process import run_command
 from judgment_graph.judging.verdict import CheckResult, CheckStatus, Verdict
 from judgment_graph.text import clip, describe, one_line
@@ -72,7 +73,7 @@ class Check:
 
     @staticmethod
     def command(
-        command: str | Sequence[str | os.PathLike[str]],
+        command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         cwd: str | os.PathLike[str] | None = None,
         timeout: float = 600.0,
         *,
@@ -85,6 +86,7 @@ class Check:
         After `timeout` seconds the command is killed with its children, and the check has failed.
         `env` adds to the environment.
         """
+        command = [command] if isinstance(command, os.PathLike) else command
         argv = command if isinstance(command, str) else [os.fspath(part) for part in command]
         if not argv or not "".join(argv).strip():
             raise ValueError("The command is blank.")
@@ -113,8 +115,8 @@ class Check:
 
         A folder stands for all that is in it. Caches such as `__pycache__` do not count.
         """
-        if not globs:
-            raise ValueError("Check.unchanged needs at least one glob, such as 'tests/**'.")
+        if not globs or not all(isinstance(pattern, str | os.PathLike) for pattern in globs):
+            raise ValueError(f"Check.unchanged takes one or more globs, as in unchanged('tests/**'), got {globs!r}.")
         patterns = [nonblank("A glob", os.fspath(pattern), 4096) for pattern in globs]
         root = Path(cwd or ".")
         return Check(
@@ -139,8 +141,8 @@ class _StepsCheck(Check):
 def checked_checks(checks: Sequence[Check] | None) -> tuple[Check, ...]:
     if isinstance(checks, Check):
         return (checks,)
-    if isinstance(checks, str):
-        raise TypeError(f"checks must be a list, such as [Check.command({checks!r})].")
+    if isinstance(checks, str) or callable(checks):
+        raise TypeError(f"checks must be a list of Check objects, such as [Check.command('pytest')], got {checks!r}.")
     found = tuple(checks or ())
     names: set[str] = set()
     for check in found:
@@ -177,7 +179,8 @@ def run_check(check: Check, case: Case, snapshots: Mapping[str, Any]) -> Steps[C
             if check.name not in snapshots:
                 raise LookupError("it took no snapshot when the goal started. Pass it to goal_node too")
             case = replace(case, snapshot=snapshots[check.name])
-        status, detail = _read_result((yield from check._call(case)))
+        with unstreamed():
+            status, detail = _read_result((yield from check._call(case)))
     except Exception as error:
         if is_control_flow(error):
             raise

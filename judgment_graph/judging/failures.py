@@ -17,8 +17,15 @@ Kind = Literal["rate_limited", "transient", "permanent"]
 
 _CODE = r"\b(?:status|code|http|error)\W{1,4}"
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.I)
-_RATE_LIMIT = re.compile(rf"rate[ _-]?limit|too many requests|{_CODE}429\b", re.I)
-_ACCESS = re.compile(rf"authentication|unauthori[sz]ed|api[ _-]?key|permission denied|{_CODE}40[13]\b", re.I)
+# Whole phrases, since a file or a key may well be named rate_limit or authentication.
+_RATE_LIMIT = re.compile(
+    rf"rate[ _-]?limit[ _]?(?:error|exceeded|reached|hit)|rate[ -]limited|too many requests|{_CODE}429\b", re.I
+)
+_ACCESS = re.compile(
+    r"authentication[ _]?(?:error|fail|required)|\bunauthori[sz]ed\b(?![./_]\w)|permission denied"
+    rf"|(?:invalid|incorrect|missing|expired|bad)[ _](?:x-)?api[ _-]?key|{_CODE}40[13]\b",
+    re.I,
+)
 
 
 class Failure(TypedDict):

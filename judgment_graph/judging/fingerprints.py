@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import hashlib
 import os
 import time
@@ -18,22 +17,33 @@ MAX_LISTED_FILES = 100
 _NAMES_SHOWN = 20
 
 
-def _matches(root: Path, globs: Sequence[str]) -> Iterator[str]:
-    for pattern in globs:
-        names = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)
-        # A real name such as `app/[id].py` is not a pattern.
-        for name in [*names, pattern] if os.path.lexists(root / pattern) else names:
-            yield name
-            if not pattern.endswith("**") and (root / name).is_dir():
-                yield from _matches(root, [os.path.join(glob.escape(name), "**")])
+def _matches(root: Path, pattern: str) -> Iterator[Path]:
+    """Links to folders are not followed down, since two of them can make a walk endless."""
+    anchor = Path(Path(pattern).anchor)
+    if os.path.lexists(root / pattern):  # A real name such as `app/[id].py` is not a pattern.
+        found = [root / pattern]
+    else:
+        relative = Path(pattern).relative_to(anchor)
+        # A trailing `**` matches other things in each version of Python, and its parent gives the same files.
+        relative = relative.parent if relative.name == "**" else relative
+        found = list((root / anchor).glob(str(relative))) if relative.parts else [root / anchor]
+    for path in found:
+        yield path
+        for folder, folders, files in os.walk(path):
+            yield from (Path(folder, name) for name in (*folders, *files))
 
 
 def _digests(root: Path, globs: Sequence[str]) -> dict[str, str]:
     digests = {}
-    for name in sorted({Path(name) for name in _matches(root, globs)}):
-        if _CACHES.isdisjoint(name.parts) and (root / name).is_file():
-            with (root / name).open("rb") as file:
+    for path in sorted({path for pattern in globs for path in _matches(root, pattern)}):
+        name = path.relative_to(root) if path.is_relative_to(root) else path
+        if not _CACHES.isdisjoint(name.parts):
+            continue
+        if path.is_file():
+            with path.open("rb") as file:
                 digests[name.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+        elif path.is_symlink():
+            digests[name.as_posix()] = hashlib.sha256(os.fsencode(path.readlink())).hexdigest()
     return digests
 
 
@@ -61,7 +71,9 @@ def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tu
     before, now = snapshot["files"], _listing(digests)
     if before is None:
         # File systems stamp with a coarser clock than time.time().
-        changes = [f"written: {encodable(n)}" for n in digests if (root / n).stat().st_mtime > snapshot["taken"] - 0.02]
+        changes = [
+            f"written: {encodable(n)}" for n in digests if (root / n).lstat().st_mtime > snapshot["taken"] - 0.02
+        ]
         if len(now) != snapshot["count"]:
             changes.insert(0, f"there were {snapshot['count']} files, and now there are {len(now)}")
     else:

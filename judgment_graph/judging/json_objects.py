@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-_THINK = "think|thinking|reasoning"
+_THINK = "think|thinking|thoughts?|reasoning|reflection|scratchpad"
 # A brace starts an object when a key follows it. Any other brace is prose.
 _LANDMARK = re.compile(rf"""<(?P<closing>/?)(?P<tag>{_THINK})>|\{{(?=\s*(?:["']|\w{{1,40}}\s*:|\Z))""", re.I)
 _THINK_END = re.compile(rf"</(?:{_THINK})>", re.I)
@@ -19,6 +19,7 @@ class Found:
     objects: list[dict[str, Any]] = field(default_factory=list)
     broken: list[tuple[str, str]] = field(default_factory=list)
     """Each balanced stretch that is not JSON, with the reason."""
+    prose: list[str] = field(default_factory=list)
     cut_off: bool = False
 
 
@@ -43,6 +44,7 @@ def find_objects(text: str) -> Found:
     """What is inside a think block is a draft, and is passed over."""
     found, position, recovered = Found(), 0, False
     while mark := _LANDMARK.search(text, position):
+        found.prose.append(text[position : mark.start()])
         if mark["closing"]:  # The chat template opened the block, so everything so far was thinking.
             found, position = Found(), mark.end()
             continue
@@ -60,4 +62,5 @@ def find_objects(text: str) -> Found:
             break
         position = closing.end() if mark["tag"] else closing.start()
         recovered = recovered or not mark["tag"]
+    found.prose.append(text[position:])
     return found

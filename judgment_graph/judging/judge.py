@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import reprlib
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import BaseLanguageModel
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
@@ -18,6 +22,7 @@ from judgment_graph.judging.failures import is_control_flow
 from judgment_graph.judging.usage import metering
 from judgment_graph.judging.verdict import Verdict, failure
 
+MAX_CONCURRENCY = 8
 JudgeInput: TypeAlias = Case | Mapping[str, Any] | str
 Opinion: TypeAlias = Verdict | bool | None
 JudgeLike: TypeAlias = Runnable[Any, Any] | Callable[[Case], Opinion | Awaitable[Opinion]]
@@ -27,15 +32,33 @@ def hold_to_criteria(verdict: Verdict, expected: int) -> Verdict:
     """A pass that fails a criterion, or leaves one open, is no pass."""
     if not verdict:
         return verdict
-    if failed := [item.criterion for item in verdict.criteria if item.met is False]:
-        return replace(verdict, status="unmet", reason=f"A criterion is not met: {failed[0]}")
+    if failed := [f"{item.criterion} {item.reason}" for item in verdict.criteria if item.met is False]:
+        return replace(verdict, status="unmet", reason=f"A criterion is not met: {failed[0].strip()}")
     if any(item.met is not True for item in verdict.criteria) or 0 < len(verdict.criteria) < expected:
         return replace(verdict, status="undecided", reason="The judge said met, but left a criterion open.")
     return verdict
 
 
+@contextmanager
+def unstreamed() -> Iterator[None]:
+    """Keep the model calls that a user's function makes out of the run's message stream."""
+    config = var_child_runnable_config.get() or {}
+    token = var_child_runnable_config.set({**config, "tags": [*config.get("tags", []), TAG_NOSTREAM]})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def nothing_to_judge(error: ValueError) -> Verdict:
+    return Verdict("error", f"There is nothing to judge. {error}", cause=error)
+
+
 class Judge(Runnable[JudgeInput, Verdict]):
     """A failure of any kind, unusable input included, is an `error` verdict and not an exception."""
+
+    blocks = False
+    """Whether it needs a thread even when there is an event loop."""
 
     @abstractmethod
     def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]: ...
@@ -44,7 +67,7 @@ class Judge(Runnable[JudgeInput, Verdict]):
         try:
             case = to_case(input)
         except ValueError as error:
-            return Verdict("error", f"There is nothing to judge. {error}", cause=error)
+            return nothing_to_judge(error)
         try:
             return hold_to_criteria((yield from self.deliberate(case, config)), len(case.criteria))
         except Exception as error:
@@ -58,17 +81,32 @@ class Judge(Runnable[JudgeInput, Verdict]):
     async def ainvoke(self, input: JudgeInput, config: RunnableConfig | None = None, **kwargs: Any) -> Verdict:
         return await effects.arun(self.steps(input, config))
 
+    async def abatch(
+        self,
+        inputs: Sequence[JudgeInput],
+        config: RunnableConfig | Sequence[RunnableConfig] | None = None,
+        **kwargs: Any,
+    ) -> list[Verdict]:
+        """LangChain's own would start them all at once."""
+        configs = get_config_list(config, len(inputs))
+        for each in configs:
+            each["max_concurrency"] = each.get("max_concurrency") or MAX_CONCURRENCY
+        return await super().abatch(list(inputs), configs)
+
 
 class _UserJudge(Judge):
     """A function of a `Case`, or someone else's object with `invoke`."""
 
     def __init__(self, judge: Any) -> None:
         self._judge = judge
+        function = getattr(judge, "invoke", judge)
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        self.blocks = not is_async and not isinstance(judge, Runnable)
         self.name = getattr(judge, "__name__", None) or getattr(judge, "name", None) or type(judge).__name__
 
     def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         question = {"goal": case.goal, "criteria": case.criteria, "messages": case.messages}
-        with metering() as meter:
+        with metering() as meter, unstreamed():
             if isinstance(self._judge, Runnable):
                 opinion = yield from effects.invoke(self._judge, question, config)
             elif hasattr(self._judge, "invoke"):

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
-from judgment_graph.errors import VerdictParseError
-from judgment_graph.judging import mishaps, usage
 from judgment_graph.judging.case import Case
+from judgment_graph.judging.deliberation import Deliberation
 from judgment_graph.judging.evidence import (
     MIN_EVIDENCE_CHARS,
     RECENT_MESSAGES,
@@ -22,19 +20,16 @@ from judgment_graph.judging.evidence import (
     judge_request,
     window_evidence,
 )
-from judgment_graph.judging.failures import backoff, is_control_flow
+from judgment_graph.judging.inspection import Inspection, checked_tools
 from judgment_graph.judging.judge import Judge
-from judgment_graph.judging.mishaps import Mishap
-from judgment_graph.judging.models import Endpoints, ModelLike, as_reply, endpoints, reply_text
-from judgment_graph.judging.parsing import MODEL_STATUSES, parse_verdict
+from judgment_graph.judging.models import DEFAULT_TIMEOUT, Endpoints, ModelLike, endpoints
+from judgment_graph.judging.parsing import MODEL_STATUSES
+from judgment_graph.judging.quotes import check_quotes
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.text import clip, encodable
 from judgment_graph.validation import duration, flag, nonblank, whole_number
 
-MAX_CALLS = 3
 DEFAULT_ROLE = "goal_judge"
-_ECHOED_REPLY_CHARS = 600
 
 
 def _object(**properties: object) -> dict[str, Any]:
@@ -57,7 +52,7 @@ def reply_schema() -> dict[str, Any]:
 
 
 class LLMJudge(Judge):
-    """Asks a chat model whether the goal is met, in at most three calls.
+    """Asks a chat model whether the goal is met, in at most three calls and any tool steps.
 
     Args:
         model: A chat model, a `provider:model` string, or a function from a role to either.
@@ -71,7 +66,10 @@ class LLMJudge(Judge):
         backoff_seconds: The first wait after an outage. It doubles; `Retry-After` overrides it.
         max_backoff_seconds: The longest wait. A longer `Retry-After` is an `error` at once.
         structured: `False` asks for JSON in text, even from a model with native structured output.
-        prompts: Replacements for the prompts `judge` and `repair`.
+        require_evidence: A pass that quotes nothing in its favour from the transcript is `undecided`.
+        tools: Read-only tools with which the model may look at the world before it answers.
+        max_tool_steps: How many rounds of tool calls it may make.
+        prompts: Replacements for the prompts `judge`, `repair` and `inspect`.
         name: The name of its calls in traces.
     """
 
@@ -88,11 +86,14 @@ class LLMJudge(Judge):
         backoff_seconds: float = 1.0,
         max_backoff_seconds: float = 120.0,
         structured: bool = True,
+        require_evidence: bool = False,
+        tools: Sequence[BaseTool | Callable[..., Any]] = (),
+        max_tool_steps: int = 4,
         prompts: PromptSource = None,
         name: str = DEFAULT_ROLE,
     ) -> None:
         self.name = nonblank("name", name)
-        self._role = role.strip() or DEFAULT_ROLE
+        self._role = (role or "").strip() or DEFAULT_ROLE
         self._options = dict(model_options or {})
         self._budget = whole_number("max_evidence_chars", max_evidence_chars, MIN_EVIDENCE_CHARS)
         self._window = None
@@ -105,12 +106,20 @@ class LLMJudge(Judge):
         self._backoff = duration("backoff_seconds", backoff_seconds, zero=True)
         self._max_backoff = duration("max_backoff_seconds", max_backoff_seconds, zero=True)
         self._structured = flag("structured", structured)
+        self._require_evidence = flag("require_evidence", require_evidence)
+        self._tools, self._tool_steps = checked_tools(tools), whole_number("max_tool_steps", max_tool_steps)
         self._prompts = Prompts(prompts)
         is_router = callable(model) and not isinstance(model, Runnable)
         self._model: Any = model if is_router else self._endpoints(model)
 
     def _endpoints(self, model: object) -> Endpoints:
-        return endpoints(model, self._options, reply_schema() if self._structured else None, self._timeout)
+        return endpoints(
+            model,
+            self._options,
+            reply_schema() if self._structured else None,
+            self._timeout,
+            list(self._tools.values()),
+        )
 
     def _request(self, case: Case, halvings: int) -> str:
         if self._window:
@@ -129,54 +138,15 @@ class LLMJudge(Judge):
         model = self._model
         if not isinstance(model, Endpoints):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
-        system, config = SystemMessage(self._prompts.render("judge")), self._call_config(config)
-        native, halvings, request = model.native, 0, self._request(case, 0)
-        timeout = model.timeout
-        repair: list[BaseMessage] = []
-        spent: list[usage.Usage] = []
-
-        for number in range(1, MAX_CALLS + 1):
-            prompt = [system, HumanMessage(request), *repair]
-            reply = AIMessage("")
-            try:
-                reply = as_reply((yield from effects.within(timeout, (native or model.text).call(prompt, config))))
-            except Exception as error:
-                if is_control_flow(error):
-                    raise
-                outcome: Verdict | Mishap = mishaps.of_error(error, native=bool(native), timeout=timeout)
-                if isinstance(outcome, Mishap) and outcome.remedy == "repair":
-                    spent.append(usage.of_reply(prompt, reply))
-            else:
-                spent.append(usage.of_reply(prompt, reply))
-                outcome = _read(reply, case.criteria, request)
-            if isinstance(outcome, Verdict):
-                return replace(outcome, usage=usage.total(spent))
-
-            if number == MAX_CALLS or outcome.remedy == "none" or (outcome.remedy == "repair" and repair):
-                break
-            if outcome.remedy == "repair":
-                echo = clip(encodable(reply_text(reply)), _ECHOED_REPLY_CHARS) or "(nothing)"
-                repair = [AIMessage(echo), HumanMessage(self._prompts.render("repair", problem=outcome.complaint))]
-            elif outcome.remedy == "plain_text":
-                native = None
-            elif outcome.remedy == "less_evidence":
-                halvings += number
-                request = self._request(case, halvings)
-            elif (wait := outcome.retry_after) is None:
-                yield from effects.sleep(backoff(self._backoff, number, self._max_backoff))
-            elif wait <= self._max_backoff:
-                yield from effects.sleep(wait)
-            else:
-                outcome = replace(outcome, reason=f"Retry-After is {wait:g} s, over our limit. {outcome.reason}")
-                break
-        assert isinstance(outcome, Mishap)
-        return Verdict("error", outcome.reason, usage=usage.total(spent), cause=outcome.cause)
-
-
-def _read(reply: AIMessage, criteria: Sequence[str], request: str) -> Verdict | Mishap:
-    if mishap := mishaps.of_reply(reply):
-        return mishap
-    try:
-        return parse_verdict(reply_text(reply), criteria=criteria, transcript=request)
-    except VerdictParseError as error:
-        return Mishap(f"The judge's reply was unparseable: {error}.", "repair", error, complaint=str(error))
+        inspection = Inspection(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT)
+        verdict = yield from Deliberation(
+            case=case,
+            model=model,
+            inspection=inspection,
+            prompts=self._prompts,
+            config=self._call_config(config),
+            request_for=self._request,
+            backoff_seconds=self._backoff,
+            max_backoff_seconds=self._max_backoff,
+        ).verdict()
+        return check_quotes(verdict, case, inspection.outputs, require_support=self._require_evidence)

@@ -21,6 +21,7 @@ ModelLike: TypeAlias = Runnable[Any, Any] | str | Callable[[str], "Runnable[Any,
 # These clients retry by themselves, which would multiply our own tries.
 _RETRYING_PROVIDERS = ("openai", "azure_openai", "anthropic")
 _TIMEOUT_SETTINGS = ("timeout", "request_timeout", "default_request_timeout")
+_CLIENT_SETTINGS = {"max_retries", "base_url", "api_key", "request_timeout", "default_request_timeout"}
 DEFAULT_TIMEOUT = 120.0
 
 
@@ -61,6 +62,7 @@ class Endpoint:
 class Endpoints:
     text: Endpoint
     native: Endpoint | None
+    with_tools: Endpoint | None
     timeout: float | None
     """The limit that we enforce: the user's, or the default for a remote client that has none of its own."""
 
@@ -87,14 +89,27 @@ def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
     return native
 
 
+def _with_tools(model: Any, tools: Sequence[Any]) -> Any:
+    try:
+        return model.bind_tools(tools)
+    except (NotImplementedError, AttributeError) as error:
+        raise ValueError(f"The judge has tools, but its model {type(model).__name__} cannot call any.") from error
+
+
 def endpoints(
-    model: object, options: Mapping[str, Any], schema: dict[str, Any] | None, timeout: float | None
+    model: object,
+    options: Mapping[str, Any],
+    schema: dict[str, Any] | None,
+    timeout: float | None,
+    tools: Sequence[Any],
 ) -> Endpoints:
     if isinstance(model, str):
         timeout = timeout or (None if "timeout" in options else DEFAULT_TIMEOUT)
         model, options = load_model(model, options, timeout), {}
     if not isinstance(model, Runnable):
         raise TypeError(f"A model is a chat model or a 'provider:model' string, got {reprlib.repr(model)}.")
+    if fixed := sorted(options.keys() & _CLIENT_SETTINGS):
+        raise ValueError(f"model_options cannot change {fixed[0]} on a model that is built already. Set it there.")
     given = Endpoint.of(model, options)
     chat, per_call = given.runnable, dict(given.options)
     if isinstance(chat, BaseChatModel):
@@ -102,7 +117,10 @@ def endpoints(
         chat = chat.model_copy(update=settings) if settings else chat
     native = None if schema is None else _native(chat, schema)
     return Endpoints(
-        Endpoint(chat, per_call), Endpoint.of(native, per_call) if native else None, timeout or _missing_timeout(model)
+        text=Endpoint(chat, per_call),
+        native=Endpoint.of(native, per_call) if native else None,
+        with_tools=Endpoint.of(_with_tools(chat, tools), per_call) if tools else None,
+        timeout=timeout or _missing_timeout(model),
     )
 
 

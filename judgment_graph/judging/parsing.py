@@ -16,9 +16,10 @@ from judgment_graph.judging.verdict import CriterionResult, Status, Verdict
 MAX_REPLY_CHARS = 200_000
 MODEL_STATUSES: tuple[Status, ...] = ("met", "unmet", "blocked", "waiting", "undecided")
 _BOOLEAN_KEYS = ("satisfied", "final_judgement")
-_VERDICT_KEY = re.compile(
-    rf"""(?:{"|".join(_BOOLEAN_KEYS)})["']?\s*:|status["']?\s*:\s*["']?(?:{"|".join(MODEL_STATUSES)})\b"""
-)
+_STATUS_WORD = rf"(?:(?:not|partially)[ _])?(?:{'|'.join(MODEL_STATUSES)})\b"
+_VERDICT_FIELD = rf"""(?:(?:{"|".join(_BOOLEAN_KEYS)})["']?\s*:|status["']?\s*:\s*["']?{_STATUS_WORD})"""
+_VERDICT_KEY = re.compile(_VERDICT_FIELD, re.I)
+_QUOTED_VERDICT_KEY = re.compile(f"[\"']{_VERDICT_FIELD}", re.I)
 _NOT_CONTENT = re.compile(r"""\\+[nrt]|[\s\\"'`]+""")
 
 
@@ -145,17 +146,23 @@ def parse_verdict(text: object, *, criteria: Sequence[str] = (), transcript: str
     for source, problem in found.broken:
         if _VERDICT_KEY.search(source):
             raise VerdictParseError(f"the verdict is not valid JSON: {problem}")
-    claims = [data for data in found.objects if _claims_a_verdict(data)]
+    objects = found.objects
+    if any(key in transcript for key in (*_BOOLEAN_KEYS, "status")):
+        squeezed = _squeezed(transcript)
+        objects = [data for data in objects if not _is_quoted(data, squeezed)]
+    claims = list(filter(_claims_a_verdict, objects))
     if not claims:
-        for data in found.objects:
+        if any(map(_claims_a_verdict, found.objects)):
+            raise VerdictParseError("the only verdict in the reply is quoted from the transcript")
+        for data in objects:
             if "status" in data:
                 _status(data)
         raise VerdictParseError('the reply has no JSON object with a "status" or "satisfied" key')
-    if any(key in transcript for key in (*_BOOLEAN_KEYS, "status")):
-        squeezed = _squeezed(transcript)
-        claims = [data for data in claims if not _is_quoted(data, squeezed)]
-        if not claims:
-            raise VerdictParseError("the only verdict in the reply is quoted from the transcript")
+    # What looks like a verdict and is not a valid one may be the model's last word.
+    others = [data for data in objects if not _claims_a_verdict(data)]
+    texts = (*found.prose, *map(json.dumps, others))
+    if any({"status", "reason"} <= data.keys() for data in others) or any(map(_QUOTED_VERDICT_KEY.search, texts)):
+        raise VerdictParseError("the reply holds a second, invalid verdict that may conflict")
     verdicts = [_verdict(data, criteria) for data in claims]
     if len({verdict.status for verdict in verdicts}) > 1:
         raise VerdictParseError("the reply holds verdicts that conflict")

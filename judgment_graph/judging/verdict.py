@@ -14,6 +14,7 @@ _STATUSES = get_args(Status)
 
 # What `Verdict.to_json` keeps. A loop stores its verdict at every step.
 _REASON_CHARS, _DETAIL_CHARS, _ALL_DETAILS_CHARS, _POINT_CHARS, _POINTS = 1000, 2000, 6000, 300, 6
+_VOTE_CHARS = 160
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class CriterionResult:
 
 
 @dataclass(frozen=True)
+class Vote:
+    name: str
+    weight: float
+    status: Status
+    vote: bool | None
+    """`None` for an abstention."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class Verdict:
     """A judge's conclusion. It is truthy only when `status` is `met`."""
 
@@ -51,6 +62,14 @@ class Verdict:
     usage: Usage = field(default_factory=tokens)
     cause: BaseException | None = field(default=None, compare=False, repr=False)
     """The exception behind an `error` verdict."""
+    votes: list[Vote] = field(default_factory=list)
+    """From a panel: each voter that was heard."""
+    tally: dict[str, float] = field(default_factory=dict)
+    """The weight `for`, `against`, `abstained` and `unasked`."""
+    margin: float | None = None
+    """The share of all weight by which the outcome is clear."""
+    dissent: list[str] = field(default_factory=list)
+    """The voters who said the opposite of the outcome."""
 
     def __post_init__(self) -> None:
         if self.status not in _STATUSES:
@@ -73,6 +92,8 @@ class Verdict:
         """Plain JSON, with long texts shortened."""
         failures = sum(not check.passed for check in self.checks)
         detail_chars = min(_DETAIL_CHARS, _ALL_DETAILS_CHARS // max(failures, 1))
+        votes = [vars(vote) | {"reason": one_line(vote.reason, _VOTE_CHARS)} for vote in self.votes]
+        voting = {"votes": votes, "tally": dict(self.tally), "margin": self.margin, "dissent": list(self.dissent)}
         return {
             "status": self.status,
             "satisfied": self.satisfied,
@@ -93,7 +114,7 @@ class Verdict:
                 }
                 for check in self.checks
             ],
-        }
+        } | (voting if votes else {})
 
 
 def failure(what: str, error: BaseException) -> Verdict:

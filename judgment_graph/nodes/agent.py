@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, get_args
 
 from langchain_core.language_models import BaseLanguageModel
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, ensure_config
 from langgraph.pregel import Pregel
 from langgraph.types import Durability
@@ -46,6 +46,21 @@ def _takes_config(function: Callable[..., Any]) -> bool:
         return False
 
 
+class _Written:
+    def __init__(self) -> None:
+        self.output: object = {"messages": []}
+        self.results: list[BaseMessage] = []
+        """From the step in progress. Of tools that run together, some may finish before another raises."""
+
+    def see(self, mode: Any, chunk: Any) -> None:
+        if mode == "values":
+            self.output, self.results = chunk, []
+            return
+        for update in chunk.values():
+            messages = update.get("messages") if isinstance(update, dict) else None
+            self.results += [m for m in messages if isinstance(m, ToolMessage)] if isinstance(messages, list) else []
+
+
 class AgentNode(Node):
     def __init__(self, agent: Agent, share_state: bool, durability: Durability, prompts: PromptSource) -> None:
         super().__init__("agent")
@@ -65,26 +80,33 @@ class AgentNode(Node):
     def deps(self) -> list[Runnable[Any, Any]]:
         return [self._agent] if isinstance(self._agent, Runnable) else []
 
-    def _call(self, given: dict[str, Any], keep: Callable[[object], None]) -> Steps[None]:
-        """A graph is streamed, so that `keep` has seen what it wrote if it then raises."""
+    def _call(self, given: dict[str, Any], written: _Written) -> Steps[None]:
+        """A graph is streamed, so that we have seen what it wrote if it then raises."""
         agent = self._agent
         if not isinstance(agent, Pregel):
             if isinstance(agent, Runnable):
-                keep((yield from effects.invoke(agent, given)))
+                written.output = yield from effects.invoke(agent, given)
             else:
-                keep((yield from effects.user_call(agent, given, *([ensure_config()] if self._wants_config else []))))
+                written.output = yield from effects.user_call(
+                    agent, given, *([ensure_config()] if self._wants_config else [])
+                )
             return
-        options: dict[str, Any] = {"stream_mode": "values", "output_keys": agent.output_channels}
+        options: dict[str, Any] = {"stream_mode": ["values", "updates"], "output_keys": agent.output_channels}
         if running.checkpointer() and agent.checkpointer is not False:
             options["durability"] = self._durability
+        # The agent's own limit would otherwise replace the caller's, which is the only guard within an attempt.
+        if limits := [
+            limit for limit in (running.recursion_limit(), (agent.config or {}).get("recursion_limit")) if limit
+        ]:
+            options["config"] = {"recursion_limit": min(limits)}
 
         def blocking() -> None:
-            for values in agent.stream(given, **options):
-                keep(values)
+            for item in agent.stream(given, **options):
+                written.see(*item)
 
         async def awaiting() -> None:
-            async for values in agent.astream(given, **options):
-                keep(values)
+            async for item in agent.astream(given, **options):
+                written.see(*item)
 
         yield from effects.call(blocking, awaiting)
 
@@ -93,21 +115,22 @@ class AgentNode(Node):
         active = judgment["status"] == "active"
         given = list(history)
         if active and (brief := replies.brief(self._prompts, judgment, history)):
-            given = replies.with_system(history, SystemMessage(brief, id=f"judgment-brief-{judgment['run']['id']}"))
+            given = replies.with_system(history, SystemMessage(brief, id=replies.BRIEF_ID))
         shared = {key: value for key, value in state.items() if self._share_state and key not in _NOT_SHARED}
 
-        latest: list[object] = [{"messages": []}]
+        written = _Written()
         error, began = None, time.monotonic()
         with usage.metering() as meter:
             try:
-                yield from self._call({**shared, "messages": list(given)}, lambda out: latest.__setitem__(0, out))
+                yield from self._call({**shared, "messages": list(given)}, written)
             except Exception as raised:
                 if is_control_flow(raised) or not active:
                     raise
                 error = classify(raised)
         seconds = time.monotonic() - began
 
-        returned, values = _read_output(latest[0])
+        returned, values = _read_output(written.output)
+        returned += written.results if error else []
         new = replies.new_messages(given, returned)
         update: Update = {"messages": new}
         if self._share_state:

@@ -12,16 +12,18 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.errors import GraphInterrupt
-from langgraph.types import interrupt
+from langgraph.types import Interrupt, interrupt
 from pydantic import ValidationError
 
 from judgment_graph import effects
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.record import Judgment, Question, changed, read_judgment
 from judgment_graph.effects import Steps
+from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import ACTIONS, Answer, read_answer
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
+from judgment_graph.judging.labels import GOLD_BY_ACTION, keep_label
 from judgment_graph.nodes import running
 from judgment_graph.nodes.decide import REPLY_CHARS
 from judgment_graph.nodes.node import Node, Update
@@ -71,13 +73,31 @@ def _file(workspace: Workspace, request: Request, claim: str | None) -> Question
     return questions
 
 
-def _ask(request: Request, place: running.Place) -> Steps[Answer]:
+def _keep_label(questions: Questions, request: Request, goal_id: str, answer: Answer) -> None:
+    votes = {vote["name"]: vote["vote"] for vote in (request.verdict or {}).get("votes", [])}
+    if answer.action not in GOLD_BY_ACTION or all(vote is None for vote in votes.values()):
+        return
+    fields = request.model_dump(include={"id", "loop", "domain", "cause"}) | {"created": questions.clock()}
     try:
-        given = interrupt(interrupt_value(request), response_schema=EscalationAnswer)
+        keep_label(questions.store, fields | {"group": goal_id, "gold": GOLD_BY_ACTION[answer.action], "votes": votes})
+    except StorageError as error:  # The answer matters more than the label.
+        _log.warning("The label for question %s was not kept: %s", request.id, error)
+
+
+def _ask(request: Request, place: running.Place) -> Steps[Answer]:
+    value, nested = interrupt_value(request), len(request.path) > 1
+    if nested and (yield from forget_bare_answer(place, unless_meant_for=request.id)):
+        # This run has loaded the old answer already, and `interrupt()` would return it. So we pause as it would.
+        schema = EscalationAnswer.model_json_schema()
+        raise GraphInterrupt((Interrupt.from_ns(value, running.namespace(), response_schema=schema),))
+    try:
+        given = interrupt(value, response_schema=EscalationAnswer)
     except (GraphInterrupt, ValidationError) as paused:
-        if len(request.path) > 1 or isinstance(paused, ValidationError):
+        if nested or isinstance(paused, ValidationError):
             yield from forget_bare_answer(place)
         raise
+    if nested:
+        yield from forget_bare_answer(place)
     return read_answer(given.model_dump())
 
 
@@ -104,6 +124,7 @@ class ApprovalNode(Node):
         answer = offered = yield from _ask(request, place)
         if questions:
             answer = yield from effects.offload(questions.take, request.id, offered, place.claim)
+            yield from effects.offload(_keep_label, questions, request, before["run"]["id"], answer)
         overruled = replace(answer, by=None) != replace(offered, by=None)
         if overruled:
             _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)

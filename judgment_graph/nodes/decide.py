@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -10,18 +11,22 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 
 from judgment_graph import effects
-from judgment_graph.deciding import feedback, transitions
-from judgment_graph.deciding.policy import Policy, checked_policy
-from judgment_graph.deciding.record import changed, read_judgment
+from judgment_graph.deciding import advice, feedback, transitions
+from judgment_graph.deciding.policy import Decision, Policy, checked_policy
+from judgment_graph.deciding.protocol import Advisor
+from judgment_graph.deciding.record import Judgment, changed, read_judgment
 from judgment_graph.effects import Steps
 from judgment_graph.inbox.request import new_request_id
+from judgment_graph.judging.failures import is_control_flow
+from judgment_graph.judging.usage import metering
 from judgment_graph.nodes import running
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import as_mapping, last_reply, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.text import clip, encodable
+from judgment_graph.text import clip, describe, encodable
 
 REPLY_CHARS = 2000
+_log = logging.getLogger("judgment_graph")
 
 
 class DecideNode(Node):
@@ -29,21 +34,48 @@ class DecideNode(Node):
         super().__init__("decide")
         self._policy, self._prompts = checked_policy(policy), Prompts(prompts)
 
+    def _consult(self, advisor: Advisor, judgment: Judgment) -> Steps[tuple[Judgment, Decision]]:
+        query = advice.query_for(judgment, running.thread_id() or judgment["run"]["id"])
+        response, began = None, time.monotonic()
+        with metering() as meter:
+            try:
+                asking = effects.within(self._policy.advisor_timeout, effects.user_call(advisor.get_judgment, query))
+                response = advice.as_response((yield from asking))
+                problem = response.problem
+            except Exception as error:
+                if is_control_flow(error):
+                    raise
+                problem = "It timed out." if isinstance(error, effects.DeadlinePassed) else describe(error)
+        if problem:
+            _log.warning("The advisor of loop %r has a problem: %s", judgment["name"], problem)
+        # Asking took time and perhaps tokens, so the budgets are read again.
+        judgment = transitions.charged(judgment, meter.usage, time.monotonic() - began)
+        decision = self._policy.decide(judgment)
+        action, fallback = (response.recommended_action, response.fallback) if response else (None, True)
+        running.emit("advice", judgment, action=action, fallback=fallback, problem=problem)
+        if response is None:
+            return judgment, decision
+        return advice.with_patterns(judgment, response), advice.advised(decision, response)
+
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before, messages = read_judgment(state.get("judgment")), messages_of(state)
         if before["status"] != "active":
             return {}
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
-        decision = self._policy.decide(before)
-        place = running.place() if decision.action == "escalate" and self._policy.ask_human else None
-        reply = last_reply(messages)
+        place, reply = running.place() if self._policy.ask_human else None, last_reply(messages)
+        decision = self._policy.decide(before, can_ask=place is not None)
+        if self._policy.advisor is not None and advice.wants_advice(before, decision):
+            replied = bool(messages) and isinstance(messages[-1], AIMessage)
+            before, decision = yield from self._consult(
+                self._policy.advisor, advice.with_attempt_logged(before, replied=replied)
+            )
         judgment = transitions.decided(
             before,
             decision,
             self._policy,
             reply_id=reply.id if reply else None,
-            question_id=new_request_id(place.thread_id) if place else None,
+            question_id=new_request_id(place.thread_id) if place and decision.action == "escalate" else None,
             now=time.time(),
         )
         status, reason = judgment["status"], judgment["reason"]

@@ -38,13 +38,12 @@ def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str
     if criteria:
         raise ValueError("There are criteria, but the goal is blank.")
     # An empty goal is also what a consumed one leaves behind, in this thread or in a parent graph.
-    if len(running.node_path()) <= 1:
-        last = last_id(messages_of(state))
-        if goal == "" and (running.is_first_step() or (earlier is None and last is None)):
-            raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
-        no_new_message = last == (earlier["run"]["cursor"] if earlier else None)
-        if no_new_message and all(key in (*LOOP_KEYS, "messages") for key in state):
-            raise ValueError("The goal is blank, and there is no new message.")
+    last, at_root = last_id(messages_of(state)), len(running.node_path()) <= 1
+    if goal == "" and at_root and (running.is_first_step() or (earlier is None and last is None)):
+        raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
+    no_new_message = last == (earlier["run"]["cursor"] if earlier and at_root else None)
+    if no_new_message and all(key in (*LOOP_KEYS, "messages") for key in state):
+        raise ValueError("The goal is blank, and there is no new message.")
     return "", []
 
 
@@ -85,18 +84,17 @@ class GoalNode(Node):
         return changed(judgment, run={"cursor": last_id(messages_of(state))})
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        # Before the input is read: LangGraph has dropped the old question, even if this input is refused.
-        if (place := running.place()) and self._workspace:
-            yield from effects.offload(self._leave_old_questions, self._workspace, place)
-        stored = state.get("judgment")
+        place, stored = running.place(), state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
         goal, criteria = _read_input(state, earlier)
-        judgment = self.fresh(state, earlier, goal, criteria)
+        snapshots = (yield from take_snapshots(self._checks, case_of(state, goal, criteria))) if goal else {}
+        # Only now that the input is good: after a refused one, the old question can still be answered.
+        if place and self._workspace:
+            yield from effects.offload(self._leave_old_questions, self._workspace, place)
+        judgment = changed(self.fresh(state, earlier, goal, criteria), run={"snapshots": snapshots})
         if not goal:
             return consumed() | {"judgment": judgment}
 
-        snapshots = yield from take_snapshots(self._checks, case_of(state, goal, criteria))
-        judgment = changed(judgment, run={"snapshots": snapshots})
         last = next((m for m in reversed(messages_of(state)) if m.type != "system"), None)
         is_new = last is not None and not (earlier and last.id == earlier["run"]["cursor"])
         if is_new and isinstance(last, HumanMessage) and origin_of(last) is None:

@@ -15,6 +15,7 @@ from judgment_graph.effects import Steps
 from judgment_graph.judging.assessor import Assessor
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.panel import Panel, Voter
 from judgment_graph.judging.usage import of_replies
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.nodes import running
@@ -67,3 +68,10 @@ def judge_node(
             or `waiting`.
     """
     return JudgeNode(Assessor(checks, judge, spot_blockers))
+
+
+def vote_node(
+    panel: Panel | Sequence[Voter | JudgeLike], *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
+) -> Runnable[Any, Update]:
+    """`judge_node` for a panel, or for a list of voters at the default threshold. It may follow a `judge_node`."""
+    return JudgeNode(Assessor(checks, panel if isinstance(panel, Panel) else Panel(panel), spot_blockers), "vote")

@@ -12,6 +12,8 @@ from judgment_graph.deciding import feedback
 from judgment_graph.deciding.record import Judgment
 from judgment_graph.prompts import Prompts
 
+BRIEF_ID = "judgment-brief"
+
 
 def brief(prompts: Prompts, judgment: Judgment, messages: Sequence[BaseMessage]) -> str | None:
     """The goal as a system text, unless a message that the agent will see states it."""
@@ -36,7 +38,7 @@ def _without_echo(given: Sequence[BaseMessage], returned: list[BaseMessage]) -> 
 
 
 def new_messages(given: Sequence[BaseMessage], returned: list[BaseMessage]) -> list[BaseMessage]:
-    known = {message.id for message in given}
+    known = {BRIEF_ID, *(message.id for message in given)}
     return [
         message if message.id else message.model_copy(update={"id": str(uuid.uuid4())})
         for message in _without_echo(given, returned)

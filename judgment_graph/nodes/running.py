@@ -30,10 +30,26 @@ def checkpointer() -> BaseCheckpointSaver[Any] | None:
     return saver or None
 
 
+def thread_id() -> str | None:
+    given = _config().get("configurable", {}).get("thread_id")
+    return None if given is None else str(given)
+
+
+def namespace() -> str:
+    return str(_config().get("configurable", {}).get("checkpoint_ns", ""))
+
+
 def node_path() -> list[str]:
     """The names of the nodes from the root graph down to this one."""
-    namespace = _config().get("configurable", {}).get("checkpoint_ns", "")
-    return [part.partition(":")[0] for part in namespace.split("|") if ":" in part]
+    return [part.partition(":")[0] for part in namespace().split("|") if ":" in part]
+
+
+def recursion_limit() -> int | None:
+    return _config().get("recursion_limit")
+
+
+def in_deep_agent() -> bool:
+    return bool(_config().get("metadata", {}).get("ls_integration") == "deepagents")
 
 
 def is_first_step() -> bool:

@@ -61,6 +61,8 @@ class Prompts:
             if not Path(source).is_dir():
                 raise ValueError(f"prompts must be a mapping or a folder, and {source} is not a folder.")
             source = {path.stem: path for path in Path(source).glob("*.md") if path.stem.lower() != "readme"}
+        if source is not None and not isinstance(source, Mapping):
+            raise TypeError(f"prompts must be a mapping or a folder, got {source!r}.")
         self._templates = _built_in() | {name: _replacement(name, text) for name, text in (source or {}).items()}
 
     def render(self, name: str, /, **values: object) -> str:

@@ -19,6 +19,7 @@ FORMAT = 1
 MAX_RECORD_BYTES = 5_000_000
 _LOCK_TIMEOUT_SECONDS = 30
 _KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
+_RUN_TIME = ("inbox", "locks")
 _GITIGNORE = """\
 # Run-time files. Commit everything else in this folder.
 /inbox/
@@ -34,7 +35,7 @@ def _digest(name: str) -> str:
 
 
 class FolderStore:
-    """Run-time records under one folder. A key that could be a path matches no record."""
+    """Records under one folder. A key that could be a path matches no record."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -73,7 +74,7 @@ class FolderStore:
 
     def read(self, collection: str, key: str) -> Any:
         """The record, or `None` if there is none."""
-        return self._load(self.where(collection, key)) if _KEY.fullmatch(key) else None
+        return self._load(self.where(collection, key)) if _KEY.fullmatch(str(key)) else None
 
     def write(self, collection: str, key: str, record: Mapping[str, Any]) -> None:
         if not _KEY.fullmatch(key):
@@ -128,8 +129,8 @@ class FolderStore:
         folder = self.root / collection
         with reporting("write in", folder):
             if not folder.is_dir():
-                # Keeps run-time files out of git in a folder that another tool created, too.
-                create_file(self.root / collection.split("/")[0] / ".gitignore", "*\n")
+                if (top := collection.split("/")[0]) in _RUN_TIME:  # In a folder that another tool created, too.
+                    create_file(self.root / top / ".gitignore", "*\n")
                 folder.mkdir(exist_ok=True)
         return folder
 

@@ -1,0 +1,110 @@
+"""The conversation with a model that leads to one verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.errors import VerdictParseError
+from judgment_graph.judging import mishaps, usage
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.failures import backoff, is_control_flow
+from judgment_graph.judging.inspection import Inspection
+from judgment_graph.judging.mishaps import Mishap
+from judgment_graph.judging.models import Endpoint, Endpoints, as_reply, reply_text
+from judgment_graph.judging.parsing import parse_verdict
+from judgment_graph.judging.verdict import Verdict
+from judgment_graph.prompts import Prompts
+from judgment_graph.text import clip, encodable
+
+MAX_CALLS = 3
+_ECHOED_REPLY_CHARS = 600
+
+
+@dataclass
+class Deliberation:
+    case: Case
+    model: Endpoints
+    inspection: Inspection
+    prompts: Prompts
+    config: RunnableConfig
+    request_for: Callable[[Case, int], str]
+    """The request, with its evidence halved so many times."""
+    backoff_seconds: float
+    max_backoff_seconds: float
+
+    def __post_init__(self) -> None:
+        self._native, self._halvings = self.model.native, 0
+        self._request = self.request_for(self.case, 0)
+        self._repair: list[BaseMessage] = []
+        self._spent: list[usage.Usage] = []
+
+    def verdict(self) -> Steps[Verdict]:
+        number = 1
+        while True:
+            outcome, reply = yield from self._ask()
+            if outcome is None:
+                yield from self.inspection.follow(reply, {"tags": self.config.get("tags", [])})
+                continue
+            if isinstance(outcome, Mishap):
+                if number < MAX_CALLS and (yield from self._remedy(outcome, reply, number)):
+                    number += 1
+                    continue
+                too_long = outcome.retry_after is not None and outcome.retry_after > self.max_backoff_seconds
+                note = f"Retry-After is {outcome.retry_after:g} s, over our limit. " if too_long else ""
+                outcome = Verdict("error", note + outcome.reason, cause=outcome.cause)
+            return replace(outcome, usage=usage.total([*self._spent, *self.inspection.usage]))
+
+    def _prompt(self) -> tuple[Endpoint, list[BaseMessage]]:
+        system, inspection = self.prompts.render("judge"), self.inspection
+        if self.model.with_tools and inspection.steps_left:
+            system += "\n\n" + self.prompts.render("inspect", steps=inspection.steps_left)
+            return self.model.with_tools, [SystemMessage(system), HumanMessage(self._request), *inspection.messages]
+        prompt = [SystemMessage(system), HumanMessage(self._request + inspection.findings), *self._repair]
+        return self._native or self.model.text, prompt
+
+    def _ask(self) -> Steps[tuple[Verdict | Mishap | None, AIMessage]]:
+        """One model call. The outcome is `None` when the model wants to use a tool first."""
+        endpoint, prompt = self._prompt()
+        try:
+            reply = as_reply((yield from effects.within(self.model.timeout, endpoint.call(prompt, self.config))))
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            failed = mishaps.of_error(error, native=endpoint is self._native, timeout=self.model.timeout)
+            if failed.remedy == "repair":  # The model did write, though its client kept the reply from us.
+                self._spent.append(usage.of_reply(prompt, AIMessage("")))
+            return failed, AIMessage("")
+        self._spent.append(usage.of_reply(prompt, reply))
+        if mishap := mishaps.of_reply(reply):
+            return mishap, reply
+        if endpoint is self.model.with_tools and (reply.tool_calls or reply.invalid_tool_calls):
+            return None, reply
+        try:
+            shown = self._request + self.inspection.findings
+            return parse_verdict(reply_text(reply), criteria=self.case.criteria, transcript=shown), reply
+        except VerdictParseError as error:
+            return Mishap(f"The judge's reply was unparseable: {error}.", "repair", error, complaint=str(error)), reply
+
+    def _remedy(self, mishap: Mishap, reply: AIMessage, number: int) -> Steps[bool]:
+        """Prepare another call, and say whether one is worth making."""
+        if mishap.remedy == "repair" and not self._repair:
+            echo = clip(encodable(reply_text(reply)), _ECHOED_REPLY_CHARS) or "(nothing)"
+            self._repair = [AIMessage(echo), HumanMessage(self.prompts.render("repair", problem=mishap.complaint))]
+            self.inspection.steps_left = 0
+        elif mishap.remedy == "plain_text":
+            self._native = None
+        elif mishap.remedy == "less_evidence":
+            self._halvings += number
+            self._request = self.request_for(self.case, self._halvings)
+        elif mishap.remedy == "wait" and (mishap.retry_after or 0) <= self.max_backoff_seconds:
+            ours = backoff(self.backoff_seconds, number, self.max_backoff_seconds)
+            yield from effects.sleep(ours if mishap.retry_after is None else mishap.retry_after)
+        else:
+            return False
+        return True
