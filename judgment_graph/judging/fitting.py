@@ -89,12 +89,12 @@ def _trials(votes: Array, gold: Array, groups: Array, max_judges: int) -> Iterat
             yield _Trial(size, strength, odds, clearance)
 
 
-def _decided(clearance: Array, wrong: Array, bands: Array) -> tuple[Array, Array]:
+def _decided(odds: Array, clearance: Array, gold: Array, bands: Array) -> tuple[Array, Array]:
     """For each band: how many examples clear it, and how many of those are wrong. Repeats are averaged."""
-    flat = np.broadcast_to(clearance, wrong.shape).ravel()
-    order = np.argsort(-flat, kind="stable")
-    counts = np.searchsorted(-flat[order], -bands, side="right")
-    return counts / _REPEATS, np.r_[0, wrong.ravel()[order].cumsum()][counts] / _REPEATS
+    wrong, repeats = ((odds >= 0) != gold).ravel(), odds.size / gold.size
+    order = np.argsort(-clearance.ravel(), kind="stable")
+    counts = np.searchsorted(-clearance.ravel()[order], -bands, side="right")
+    return counts / repeats, np.r_[0, wrong[order].cumsum()][counts] / repeats
 
 
 def interval(hits: Any, count: Any, confidence: float) -> tuple[Array, Array]:
@@ -123,15 +123,13 @@ class Curve:
         return [point for share, point in nearest.items() if share]
 
 
-def _curve(trial: _Trial, gold: Array, final_clearance: Array, confidence: float) -> Curve:
+def _curve(trial: _Trial, final: tuple[Array, Array], gold: Array, confidence: float) -> Curve:
     """With few judges, scores fall in clumps. The folds' fits scatter a clump across a band's edge, while the
-    final fit takes it whole. So each band is also scored on the examples that the final fit would decide,
-    and the worse of the two readings counts.
+    final fit takes it whole. So each band is also scored on the final fit, and the worse reading counts.
     """
-    wrong = (trial.odds >= 0) != gold
-    edges = np.floor(np.r_[0, trial.clearance.ravel(), final_clearance] * 10**_DIGITS) / 10**_DIGITS
+    edges = np.floor(np.r_[0, trial.clearance.ravel(), final[1]] * 10**_DIGITS) / 10**_DIGITS
     bands = np.unique(edges[edges >= 0])
-    readings = [_decided(clearance, wrong, bands) for clearance in (trial.clearance, final_clearance)]
+    readings = [_decided(trial.odds, trial.clearance, gold, bands), _decided(*final, gold, bands)]
     return Curve(
         bands,
         decided=np.min([count for count, _ in readings], axis=0) / len(gold),
@@ -182,7 +180,7 @@ def study(examples: Examples, max_judges: int, confidence: float) -> Study:
     named = {examples.names[columns[n]]: float(weights[n]) for n in np.argsort(-np.abs(weights)) if weights[n]}
     if not named:
         raise ValueError("No judge's votes say anything about the labels.")
-    curve = _curve(best, gold, _predict(votes, weights, bias)[1], confidence)
+    curve = _curve(best, _predict(votes, weights, bias), gold, confidence)
     return Study(named, bias, curve, len(gold), confidence)
 
 
