@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         StorageError,
         VerdictParseError,
     )
+    from judgment_graph.graphs.learning import learning_graph
     from judgment_graph.graphs.loop import goal_loop
     from judgment_graph.graphs.resuming import aresume, aresume_answered, resume, resume_answered
     from judgment_graph.judging.case import Case
@@ -52,6 +53,7 @@ __all__ = [
     "aresume",
     "aresume_answered",
     "goal_loop",
+    "learning_graph",
     "parse_verdict",
     "resolve_pass",
     "resume",
@@ -65,6 +67,7 @@ _MODULES = {
     "deciding.protocol": "JudgmentQuery JudgmentResponse",
     "deciding.remote_client": "JudgmentClient",
     "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NotInitialized ResumeFailed StorageError VerdictParseError",
+    "graphs.learning": "learning_graph",
     "graphs.loop": "goal_loop",
     "graphs.resuming": "aresume aresume_answered resume resume_answered",
     "judging.case": "Case",

@@ -32,7 +32,7 @@ from judgment_graph.judging.checks import Check
 from judgment_graph.judging.failures import classify, is_control_flow
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.nodes import replies, running
-from judgment_graph.nodes.goal import consumed
+from judgment_graph.nodes.goal import Domain, consumed
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.parts import Parts
 from judgment_graph.nodes.state import last_id, messages_of
@@ -112,7 +112,7 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         policy: Policy | None = None,
         *,
         workspace: Workspace | None = None,
-        domain: str | None = None,
+        domain: Domain = None,
         name: str | None = None,
         spot_blockers: bool = False,
         prompts: PromptSource = None,
@@ -147,6 +147,8 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         except ValueError as error:
             # Raised one step on, once the input is consumed. Raising here would leave it for the next turn.
             return consumed() | {"_judgment_refusal": str(error)}
+        if self._parts.context:
+            update |= yield from self._parts.context.steps(update)
         cleared = {"_judgment_refusal": None} if state.get("_judgment_refusal") else {}
         return update | cleared | {"_judgment": update["judgment"]}
 

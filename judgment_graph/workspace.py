@@ -6,14 +6,22 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.request import Request
 from judgment_graph.judging.labels import Labels
+from judgment_graph.redaction import Redactor, with_own
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.validation import nonblank
+
+if TYPE_CHECKING:
+    from judgment_graph.ledger.files import Files
+    from judgment_graph.ledger.ledger import Ledger
+    from judgment_graph.ledger.similarity import Embeddings
 
 FOLDER_NAME = ".judgment"
 
@@ -23,18 +31,29 @@ class Workspace:
 
     Until the folder exists the workspace is dormant: graphs run and write nothing, and direct calls
     raise `NotInitialized`.
+
+    Args:
+        redactor: Removes your own secrets from text before it is written, beside the common key formats.
+        embeddings: Any LangChain `Embeddings`, for `ledger.similar` in place of word matching.
     """
 
-    def __init__(self, path: str | os.PathLike[str] = FOLDER_NAME, clock: Callable[[], datetime] | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = FOLDER_NAME,
+        clock: Callable[[], datetime] | None = None,
+        *,
+        redactor: Redactor | None = None,
+        embeddings: Embeddings | None = None,
+    ) -> None:
         location = os.fspath(path)
         if not location.strip():
             raise ValueError("The workspace's path is blank.")
         if url := re.match(r"[a-z][a-z0-9+]+://", location):
             raise ValueError(f"A workspace is a folder, and cannot be opened from a {url[0]} URL.")
         self.path = Path(location).expanduser().absolute()
-        self._clock = clock
+        self._clock, self._redactor, self._embeddings = clock, with_own(redactor), embeddings
         self._store = FolderStore(self.path)
-        self._questions = Questions(self._store, self._now)
+        self._questions = Questions(self._store, self._now, self._redactor, self._remember)
         self.inbox = Inbox(self._questions)
         self.labels = Labels(self._store)
 
@@ -44,18 +63,35 @@ class Workspace:
         path: str | os.PathLike[str] = FOLDER_NAME,
         domains: Iterable[str] = (),
         clock: Callable[[], datetime] | None = None,
+        **options: Any,
     ) -> Self:
         """Create the folder, its config and a stub baseline for each domain. Overwrites nothing."""
-        from judgment_graph.ledger.scaffold import scaffold  # Only this needs YAML, which is slow to import.
-
         if isinstance(domains, str):
             raise ValueError(f"domains must be a list of names, such as [{domains!r}].")
         names = [nonblank("A domain", domain) for domain in domains]
-        workspace = cls(path, clock)
-        now = workspace._now()
+        workspace = cls(path, clock, **options)
+        workspace._now()
         workspace._store.create()
-        scaffold(workspace.path, names, now)
+        workspace._files.scaffold(names)
         return workspace
+
+    # The ledger is imported on first use, so that listing questions does not wait for YAML and SQLite.
+    @cached_property
+    def _files(self) -> Files:
+        from judgment_graph.ledger.files import Files
+
+        return Files(self.path, self._now, self._redactor)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        from judgment_graph.ledger.ledger import Ledger
+
+        return Ledger(self._files, self._questions, self._embeddings)
+
+    def _remember(self, request: Request) -> None:
+        from judgment_graph.ledger.entries import remember
+
+        remember(self._files, request)
 
     def _now(self) -> datetime:
         now = self._clock() if self._clock else datetime.now(UTC)
@@ -81,3 +117,13 @@ def questions_of(workspace: Workspace) -> Questions:
 
 def questions_if_active(workspace: Workspace) -> Questions | None:
     return questions_of(workspace) if workspace._store.exists() else None
+
+
+def ledger_files(workspace: Workspace) -> tuple[Files, Questions]:
+    """The library's own access to the ledger's files."""
+    return workspace._files, questions_of(workspace)
+
+
+def elsewhere(workspace: Workspace, path: Path) -> Workspace:
+    """Another folder, with the same clock, redactor and embeddings."""
+    return Workspace(path, workspace._clock, redactor=workspace._redactor, embeddings=workspace._embeddings)

@@ -16,7 +16,16 @@ import judgment_graph as jg
 from benchmarks import recorded
 from judgment_graph import Check, Policy, goal_loop
 from judgment_graph.middleware import JudgmentMiddleware
-from judgment_graph.nodes import JudgmentState, agent_node, approval_node, decide_node, goal_node, judge_node, route
+from judgment_graph.nodes import (
+    JudgmentState,
+    agent_node,
+    approval_node,
+    context_node,
+    decide_node,
+    goal_node,
+    judge_node,
+    route,
+)
 from judgment_graph.testing import ScriptedJudge, ScriptedModel
 
 WAYS = ("goal_loop", "middleware", "nodes", "pydantic", "subgraph")
@@ -37,7 +46,11 @@ def wire(schema, agent, checkpointer=None, *, checks=None, judge=None, policy=No
     graph.add_node("verify", judge_node(judge, checks=checks, spot_blockers=spot_blockers))
     graph.add_node("choose", decide_node(policy, prompts=prompts))
     graph.add_node("gate", approval_node(workspace, prompts=prompts))
-    graph.add_edge(START, "start").add_edge("start", "work").add_edge("work", "verify").add_edge("verify", "choose")
+    if workspace:
+        graph.add_node("lessons", context_node(workspace, prompts=prompts)).add_edge("start", "lessons")
+    graph.add_edge(START, "start").add_edge("lessons" if workspace else "start", "work").add_edge(
+        "work", "verify"
+    ).add_edge("verify", "choose")
     graph.add_conditional_edges("choose", route, {"continue": "work", "ask": "gate", "end": END})
     graph.add_conditional_edges("gate", route, {"continue": "work", "end": END})
     return graph.compile(checkpointer=checkpointer)

@@ -2,18 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import calibrate, demo, judge, questions
+from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, questions
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for _command in (demo.demo, questions.init, questions.inbox, questions.answer, judge.judge, calibrate.calibrate):
-    app.command()(reporting_errors(_command))
+_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Start here": (demo.demo, questions.init, lessons.status),
+    "Questions and judges": (questions.inbox, questions.answer, judge.judge, calibrate.calibrate),
+    "Corrections": (
+        *(entries.capture, entries.entries, entries.codify, entries.pair, entries.disprove),
+        *(entries.resolve, entries.archive, entries.forget),
+    ),
+    "Lessons": (
+        lessons.similar,
+        lessons.merge,
+        lessons.detect,
+        lessons.patterns,
+        lessons.context,
+        lessons.validate,
+        lessons.mcp,
+    ),
+    "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(reporting_errors(_command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,13 +1,20 @@
 """`judgment init`, `inbox` and `answer`."""
 
-import getpass
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
-from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, say, say_json, warn
+from judgment_graph.cli.output import (
+    REFUSED,
+    JsonOption,
+    WorkspaceOption,
+    find_workspace,
+    login_name,
+    say,
+    say_json,
+    warn,
+)
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
@@ -93,10 +100,15 @@ def inbox(
 
 def answer(
     id: Annotated[str, typer.Argument(help="The question's id, or the start of it.")],
-    action: Annotated[str, typer.Argument(help="retry, edit, accept, skip or abort.")],
+    action: Annotated[
+        str, typer.Argument(help="retry, edit, accept, skip or abort; for a fix, approve, edit or reject.")
+    ],
     message: Annotated[str | None, typer.Option("--message", "-m", help="What to tell the agent.")] = None,
     goal: Annotated[str | None, typer.Option(help="With edit: the new goal.")] = None,
     criterion: Annotated[list[str] | None, typer.Option(help="With edit: a new criterion. Repeats.")] = None,
+    fix: Annotated[str | None, typer.Option(help="With edit, on an approval: the new fix.")] = None,
+    file: Annotated[str | None, typer.Option(help="With edit, on an approval: the file to change.")] = None,
+    remember: Annotated[bool, typer.Option(help="Keep a retry's message as a lesson.")] = True,
     by: Annotated[str | None, typer.Option(help="Who is answering. By default, your login name.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -107,10 +119,17 @@ def answer(
     work as it is, **skip** moves on without it, and **abort** stops it.
     """
     opened = find_workspace(workspace)
-    if by is None:
-        with suppress(KeyError, OSError):
-            by = getpass.getuser()
-    request = opened.inbox.answer(_full_id(opened, id), action, message, goal=goal, criteria=criterion or None, by=by)
+    request = opened.inbox.answer(
+        _full_id(opened, id),
+        action,
+        message,
+        goal=goal,
+        criteria=criterion or None,
+        by=by or login_name(),
+        remember=remember,
+        fix=fix,
+        file=file,
+    )
     if as_json:
         say_json(request.model_dump(mode="json"))
     else:

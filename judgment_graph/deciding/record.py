@@ -104,6 +104,8 @@ class Judgment(TypedDict):
     question: Question | None
     answer: dict[str, Any] | None
     patterns_learned: list[str]
+    context: dict[str, Any] | None
+    """The lessons' `injection_hash` and `omitted`, and their `text` while the goal is open."""
     run: Run
 
 

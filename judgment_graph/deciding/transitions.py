@@ -58,6 +58,7 @@ def started(*, id: str, number: int, name: str, domain: str, goal: str, criteria
         question=None,
         answer=None,
         patterns_learned=[],
+        context=None,
         run=Run(
             id=id,
             number=number,
@@ -140,7 +141,10 @@ def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
     best = judgment["best"]
     if best and status in ("satisfied", "accepted") and best["attempt"] == judgment["attempts"]:
         best = {**best, "accepted": True}
-    return changed(judgment, status=status, reason=reason, best=best, question=None, run={"snapshots": {}})
+    context = judgment["context"] and {key: value for key, value in judgment["context"].items() if key != "text"}
+    return changed(
+        judgment, status=status, reason=reason, best=best, question=None, context=context, run={"snapshots": {}}
+    )
 
 
 def decided(

@@ -18,6 +18,7 @@ from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.messages import to_messages
 from judgment_graph.nodes.agent import Agent, agent_node
 from judgment_graph.nodes.decide import route
+from judgment_graph.nodes.goal import Domain
 from judgment_graph.nodes.parts import Parts
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
@@ -75,7 +76,7 @@ def goal_loop(
     policy: Policy | None = None,
     *,
     workspace: Workspace | None = None,
-    domain: str | None = None,
+    domain: Domain = None,
     checkpointer: Checkpointer = None,
     name: str | None = None,
     spot_blockers: bool = False,
@@ -90,7 +91,8 @@ def goal_loop(
         agent: A compiled graph, a Runnable or a function, with `{"messages": [...]}` in and out.
         checks: Run first. A failed required check settles the attempt with no model call.
         judge: An `LLMJudge`, or a function of a `Case`. There must be a judge or a required check.
-        workspace: Where questions are filed, so that any process can answer them.
+        workspace: Where lessons come from, and where questions are filed so that any process can answer them.
+        domain: Whose lessons. A `domain` in the run's context replaces it; a function of the context decides alone.
         checkpointer: Needed to ask a person. Invoke with `durability="sync"`.
         name: Tells this loop's questions from those of other loops in the same workspace.
         spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
@@ -114,7 +116,9 @@ def goal_loop(
     graph.add_node("decide", parts.decide)
     graph.add_node("ask", parts.ask)
     graph.add_edge(START, "goal")
-    graph.add_edge("goal", "agent")
+    if parts.context:
+        graph.add_node("context", parts.context).add_edge("goal", "context")
+    graph.add_edge("context" if parts.context else "goal", "agent")
     graph.add_edge("agent", "judge")
     graph.add_edge("judge", "decide")
     graph.add_conditional_edges("decide", route, {"continue": "agent", "ask": "ask", "end": END})

@@ -9,6 +9,7 @@ from langgraph.pregel import Pregel
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.approval import ApprovalNode
 from judgment_graph.nodes.goal import GoalNode
+from judgment_graph.nodes.learning import LearningNode
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -38,6 +39,9 @@ def asked_by(graph: Graph, request: Request, name: str | None = None) -> bool:
             # A function or a tool may call any graph. The checkpointer has the last word.
             return not isinstance(current.nodes[step].bound, Pregel)
         current = inner
-    if isinstance(current.nodes[request.path[-1]].bound, ApprovalNode):
+    gate = current.nodes[request.path[-1]].bound
+    if isinstance(gate, LearningNode):
+        return request.loop == gate.loop
+    if isinstance(gate, ApprovalNode):
         return request.loop in (_loop_names(graph) or {request.loop})
     return True

@@ -53,11 +53,12 @@ def _the_question(runner: Continuations, thread_id: str, state: StateSnapshot, r
 def _resume(
     opening: Steps[Continuations], thread: object, given: object, request_id: str | None, name: str | None
 ) -> Steps[Any]:
-    thread_id, answer = thread_name(thread), read_answer(given)
+    thread_id = thread_name(thread)
     runner = yield from opening
     # The question is fixed before any waiting, or a slow second answer would settle the next question.
     state = yield from runner.state(thread_id)
     request = yield from effects.offload(_the_question, runner, thread_id, state, request_id)
+    answer = read_answer(given, request.kind)
     if not asked_by(runner.graph, request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
     while (release := (yield from runner.try_lock(thread_id))) is None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from textwrap import indent
+from typing import Any
 
 from judgment_graph.inbox.request import Request
 from judgment_graph.text import one_line, printable
@@ -14,9 +15,25 @@ def _quoted(text: str) -> str:
     return indent(printable(text).strip(), "  | ", lambda _: True)
 
 
+def fix_as_text(fix: Mapping[str, Any]) -> str:
+    kind = " ".join(filter(None, (fix.get("fix_action_type"), fix.get("capability_subtype"))))
+    facts = {"Cause": "diagnosed_cause", "Reach": "blast_radius_estimate", "To undo": "rollback_plan"}
+    lines = [f"{label}: {one_line(str(fix[key]), 500)}" for label, key in facts.items() if fix.get(key)]
+    lines += [f"Fix ({one_line(kind, 100)}):\n{_quoted(str(fix.get('fix')))}"]
+    lines += [one_line(f"Pattern {id}: {fate}", 300) for id, fate in (fix.get("reassessment") or {}).items()]
+    if fix.get("diff"):
+        lines += [f"Edit:\n{_quoted(str(fix['diff']))}"]
+    elif fix.get("draft_recipe_yaml"):
+        lines += ["No file is chosen yet. Name one with an edit, or it cannot be applied."]
+    return "\n".join(lines)
+
+
 def _lines(request: Request) -> Iterator[str]:
     yield f"Why we ask: {one_line(request.reason, 2000)}"
     yield f"Urgency: {request.urgency}"
+    if request.recommendation is not None:
+        yield fix_as_text(request.recommendation)
+        return
     yield f"Goal:\n{_quoted(request.goal)}"
     verdict = request.verdict or {}
     answers = {item.get("criterion"): item.get("met") for item in verdict.get("criteria", [])}

@@ -36,11 +36,14 @@ class Inbox:
         goal: str | None = None,
         criteria: Sequence[str] | None = None,
         by: str | None = None,
+        remember: bool = True,
+        fix: str | None = None,
+        file: str | None = None,
     ) -> Request:
         """Store the answer durably. `resume_answered` then continues the thread.
 
+        The message of a `retry` becomes a lesson, unless `remember` is false. `fix` and `file` edit an approval.
         Raises `AlreadyAnswered` if someone was first. A refused answer leaves the question open.
         """
-        self._questions.store.require()
-        answer = read_answer({"action": action, "message": message, "goal": goal, "criteria": criteria, "by": by})
-        return self._questions.answer(id, answer)
+        given = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix, "file": file}
+        return self._questions.answer(id, read_answer(given | {"by": by, "remember": remember}, self.get(id).kind))

@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import Request, thread_prefix
+from judgment_graph.redaction import Redactor, redact, redacted
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.typed import read_record
 
 # Settled questions live apart, so that their number does not slow the listing of open ones.
 OPEN, CLOSED = "inbox/open", "inbox/closed"
+_PROSE = {
+    *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
+    *("message", "fix"),
+}
+_log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
 
 
 class Questions:
-    def __init__(self, store: FolderStore, clock: Callable[[], datetime]) -> None:
-        self.store, self.clock = store, clock
+    """`on_answer` is told of each answer, perhaps more than once. Its failure loses nothing."""
+
+    def __init__(
+        self,
+        store: FolderStore,
+        clock: Callable[[], datetime],
+        redactor: Redactor,
+        on_answer: Callable[[Request], None],
+    ) -> None:
+        self.store, self.clock, self._redactor, self._on_answer = store, clock, redactor, on_answer
+
+    def _announced(self, request: Request) -> Request:
+        try:
+            self._on_answer(request)
+        except Exception as error:
+            _log.warning("The answer to question %s is stored, but was not kept as a lesson: %s", request.id, error)
+        return request
 
     def require_writable(self) -> None:
         self.store.require_writable(OPEN)
@@ -61,7 +85,7 @@ class Questions:
             return request.with_answer(answer, self.clock())
 
         self.get(request_id)
-        return self._change(request_id, change)
+        return self._announced(self._change(request_id, change))
 
     def take(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
         """The answer that a gate must act on: the first one, or else the one that it was resumed with.
@@ -75,7 +99,34 @@ class Questions:
                 return request
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
-        return self._change(request_id, change).answer or offered
+        first = self._announced(self._change(request_id, change)).answer
+        # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
+        return offered if first is None or first.to_json() == self._without_secrets(offered.to_json()) else first
+
+    def erase_message(self, request_id: str) -> None:
+        """A message that a thread still needs stays until then, and is not remembered again."""
+
+        def change(request: Request) -> Request:
+            said = request.answer
+            kept = said and replace(said, message=None if request.closed else said.message, remember=False)
+            return request.model_copy(update={"answer": kept})
+
+        if self.find(request_id):
+            self._change(request_id, change)
+
+    def erase_about(self, recommendation_id: str) -> None:
+        for collection in (OPEN, CLOSED):
+            for request in self._list(collection, "", lambda *_: None):
+                if (request.recommendation or {}).get("id") == recommendation_id:
+                    self.store.delete(collection, request.id)
+
+    def _without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
+        prose = {key: value for key, value in fields.items() if key in _PROSE}
+        try:
+            return fields | dict(redacted(prose, self._redactor))
+        except Exception as error:  # A question or an answer matters more, and the inbox is not committed.
+            _log.warning("The redactor failed, so only common key formats are removed: %s", type(error).__name__)
+            return fields | dict(redacted(prose, redact))
 
     def claim(self, request_id: str) -> bool:
         """Mark an answered question as being continued. The caller holds the thread's lock."""
@@ -109,7 +160,10 @@ class Questions:
 
     def _save(self, request: Request) -> None:
         # A kill between these leaves one file, whose status says that it is closed.
-        self.store.write(OPEN, request.id, request.model_dump(mode="json"))
+        record = self._without_secrets(request.model_dump(mode="json"))
+        self.store.write(
+            OPEN, request.id, record | {"answer": record["answer"] and self._without_secrets(record["answer"])}
+        )
         if request.closed:
             self.store.move(OPEN, CLOSED, request.id)
 

@@ -36,7 +36,7 @@ class Request(BaseModel):
 
     format: int = FORMAT
     id: str
-    kind: str
+    kind: Literal["escalation", "approval"]
     status: Literal["pending", "answered", "claimed", "done", "withdrawn"] = "pending"
     created: AwareDatetime
     thread_id: str
@@ -54,6 +54,8 @@ class Request(BaseModel):
     verdict: dict[str, Any] | None = None
     best: dict[str, Any] | None = None
     last_reply: str = ""
+    recommendation: dict[str, Any] | None = None
+    """For an approval: the fix, with its diff. `goal` then holds the fix's text."""
     answer: Answer | None = None
     answered_at: AwareDatetime | None = None
     path: list[str]
@@ -64,7 +66,7 @@ class Request(BaseModel):
     @model_validator(mode="after")
     def _answer_fits_status(self) -> Self:
         if self.answer is not None:
-            read_answer(self.answer.to_json())
+            read_answer(self.answer.to_json(), self.kind)
         if self.status != "withdrawn" and (self.answer is None) != (self.status == "pending"):
             raise ValueError(f"status is {self.status}, but there is {'no' if self.answer is None else 'an'} answer")
         return self

@@ -22,7 +22,7 @@ from judgment_graph.judging.evidence import (
 )
 from judgment_graph.judging.inspection import Inspection, checked_tools
 from judgment_graph.judging.judge import Judge
-from judgment_graph.judging.models import DEFAULT_TIMEOUT, Endpoints, ModelLike, endpoints
+from judgment_graph.judging.models import DEFAULT_TIMEOUT, Endpoints, ModelLike, endpoints, object_schema
 from judgment_graph.judging.parsing import MODEL_STATUSES
 from judgment_graph.judging.quotes import check_quotes
 from judgment_graph.judging.verdict import Verdict
@@ -32,20 +32,16 @@ from judgment_graph.validation import duration, flag, nonblank, whole_number
 DEFAULT_ROLE = "goal_judge"
 
 
-def _object(**properties: object) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
 def reply_schema() -> dict[str, Any]:
     """The order of the keys makes a model write the case against, the case for, and then its verdict."""
     text = {"type": "string"}
     points = {"type": "array", "items": text, "maxItems": 5}
     met = {"anyOf": [{"type": "boolean"}, {"type": "null"}]}
-    return {"title": "Verdict", "description": "Your verdict."} | _object(
+    return {"title": "Verdict", "description": "Your verdict."} | object_schema(
         issue=text,
         deny_evidence=points,
         affirm_evidence=points,
-        criteria={"type": "array", "items": _object(number={"type": "integer"}, reason=text, met=met)},
+        criteria={"type": "array", "items": object_schema(number={"type": "integer"}, reason=text, met=met)},
         reason=text,
         status={"type": "string", "enum": list(MODEL_STATUSES)},
     )

@@ -74,6 +74,10 @@ def _missing_timeout(model: object) -> float | None:
     return DEFAULT_TIMEOUT if is_remote and not any(limits) else None
 
 
+def object_schema(**properties: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
 def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
     profile = getattr(model, "profile", None) or {}
     if profile.get("structured_output") is False and profile.get("tool_calling") is False:

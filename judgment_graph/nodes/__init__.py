@@ -2,6 +2,7 @@
 
 from judgment_graph.nodes.agent import agent_node
 from judgment_graph.nodes.approval import approval_node
+from judgment_graph.nodes.context import context_node
 from judgment_graph.nodes.decide import decide_node, route
 from judgment_graph.nodes.goal import goal_node
 from judgment_graph.nodes.judge import judge_node, vote_node
@@ -11,6 +12,7 @@ __all__ = [
     "JudgmentState",
     "agent_node",
     "approval_node",
+    "context_node",
     "decide_node",
     "goal_node",
     "judge_node",

@@ -5,34 +5,29 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
-from langgraph.errors import GraphInterrupt
-from langgraph.types import Interrupt, interrupt
-from pydantic import ValidationError
 
 from judgment_graph import effects
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.record import Judgment, Question, changed, read_judgment
 from judgment_graph.effects import Steps
 from judgment_graph.errors import StorageError
-from judgment_graph.inbox.answers import ACTIONS, Answer, read_answer
+from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
 from judgment_graph.judging.labels import GOLD_BY_ACTION, keep_label
 from judgment_graph.nodes import running
 from judgment_graph.nodes.decide import REPLY_CHARS
+from judgment_graph.nodes.gate import put_question
 from judgment_graph.nodes.node import Node, Update
-from judgment_graph.nodes.payload import EscalationAnswer, interrupt_value
-from judgment_graph.nodes.stale_answers import forget_bare_answer
 from judgment_graph.nodes.state import last_reply, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.text import clip, encodable
-from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
+from judgment_graph.workspace import Workspace, checked_workspace
 
 _log = logging.getLogger("judgment_graph")
 
@@ -51,7 +46,7 @@ def _request(judgment: Judgment, question: Question, messages: Sequence[BaseMess
         reason=judgment["reason"],
         goal=judgment["goal"],
         criteria=judgment["criteria"],
-        actions=list(ACTIONS),
+        actions=list(ACTIONS["escalation"]),
         attempts=judgment["attempts"],
         failed_checks=[check for check in (verdict or {}).get("checks", []) if check["status"] != "passed"],
         history=[dict(entry) for entry in judgment["history"]],
@@ -63,16 +58,6 @@ def _request(judgment: Judgment, question: Question, messages: Sequence[BaseMess
     )
 
 
-def _file(workspace: Workspace, request: Request, claim: str | None) -> Questions | None:
-    questions = questions_if_active(workspace)
-    if questions and questions.file(request):
-        # A new question ends the continuation that led to it, and takes over the care of the thread.
-        questions.close_passed(request.thread_id, request.loop, request.checkpoint_id, None)
-        if claim and questions.find(claim):
-            questions.close(claim)
-    return questions
-
-
 def _keep_label(questions: Questions, request: Request, goal_id: str, answer: Answer) -> None:
     votes = {vote["name"]: vote["vote"] for vote in (request.verdict or {}).get("votes", [])}
     if answer.action not in GOLD_BY_ACTION or all(vote is None for vote in votes.values()):
@@ -82,23 +67,6 @@ def _keep_label(questions: Questions, request: Request, goal_id: str, answer: An
         keep_label(questions.store, fields | {"group": goal_id, "gold": GOLD_BY_ACTION[answer.action], "votes": votes})
     except StorageError as error:  # The answer matters more than the label.
         _log.warning("The label for question %s was not kept: %s", request.id, error)
-
-
-def _ask(request: Request, place: running.Place) -> Steps[Answer]:
-    value, nested = interrupt_value(request), len(request.path) > 1
-    if nested and (yield from forget_bare_answer(place, unless_meant_for=request.id)):
-        # This run has loaded the old answer already, and `interrupt()` would return it. So we pause as it would.
-        schema = EscalationAnswer.model_json_schema()
-        raise GraphInterrupt((Interrupt.from_ns(value, running.namespace(), response_schema=schema),))
-    try:
-        given = interrupt(value, response_schema=EscalationAnswer)
-    except (GraphInterrupt, ValidationError) as paused:
-        if nested or isinstance(paused, ValidationError):
-            yield from forget_bare_answer(place)
-        raise
-    if nested:
-        yield from forget_bare_answer(place)
-    return read_answer(given.model_dump())
 
 
 class ApprovalNode(Node):
@@ -117,20 +85,15 @@ class ApprovalNode(Node):
         if place is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
         request = _request(before, question, messages_of(state), place)
-        questions = None
-        if self._workspace:
-            questions = yield from effects.offload(_file, self._workspace, request, place.claim)
-
-        answer = offered = yield from _ask(request, place)
-        if questions:
-            answer = yield from effects.offload(questions.take, request.id, offered, place.claim)
-            yield from effects.offload(_keep_label, questions, request, before["run"]["id"], answer)
-        overruled = replace(answer, by=None) != replace(offered, by=None)
-        if overruled:
-            _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
+        reply = yield from put_question(request, place, self._workspace)
+        answer = reply.answer
+        if reply.questions:
+            yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
 
         judgment = transitions.answered(before, question, answer, time.time())
-        running.emit("answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=overruled)
+        running.emit(
+            "answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=reply.overruled
+        )
         if judgment["status"] != "active":
             return {"judgment": judgment}
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])

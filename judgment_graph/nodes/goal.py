@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -24,6 +24,8 @@ from judgment_graph.validation import criteria_list, goal_text, loop_name, nonbl
 from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
 
 DEFAULT_NAME = "agent"
+Domain = str | Callable[[Any], str] | None
+"""A name, which a `domain` in the run's context replaces, or a function of that context."""
 
 
 def consumed() -> Update:
@@ -52,7 +54,7 @@ class GoalNode(Node):
         self,
         checks: Sequence[Check] | None,
         workspace: Workspace | None,
-        domain: str | None,
+        domain: Domain,
         name: str | None,
         prompts: PromptSource,
         asks: bool = True,
@@ -60,7 +62,7 @@ class GoalNode(Node):
         super().__init__("goal")
         self._asks = asks
         self.loop = DEFAULT_NAME if name is None else loop_name(name)
-        self._domain = "default" if domain is None else nonblank("domain", domain)
+        self._domain = domain if callable(domain) else nonblank("domain", "default" if domain is None else domain)
         self._checks = checked_checks(checks)
         self._workspace = None if workspace is None else checked_workspace(workspace)
         self._prompts = Prompts(prompts)
@@ -71,12 +73,16 @@ class GoalNode(Node):
                 questions.require_writable()  # Better now than when the question comes, hours from now.
             questions.close_passed(place.thread_id, self.loop, place.checkpoint_id, place.claim)
 
+    def _domain_of_run(self) -> str:
+        given = self._domain(running.run_context()) if callable(self._domain) else running.context_domain()
+        return nonblank("The run's domain", self._domain if given is None and not callable(self._domain) else given)
+
     def fresh(self, state: Mapping[str, Any], earlier: Judgment | None, goal: str, criteria: list[str]) -> Judgment:
         judgment = transitions.started(
             id=uuid.uuid4().hex[-12:],
             number=(earlier["run"]["number"] if earlier else 0) + bool(goal),
             name=self.loop,
-            domain=self._domain,
+            domain=self._domain_of_run() if goal else earlier["domain"] if earlier else "default",
             goal=goal,
             criteria=criteria,
             now=time.time(),
@@ -108,7 +114,7 @@ def goal_node(
     *,
     checks: Sequence[Check] | None = None,
     workspace: Workspace | None = None,
-    domain: str | None = None,
+    domain: Domain = None,
     name: str | None = None,
     prompts: PromptSource = None,
 ) -> Runnable[Any, Update]:

@@ -9,8 +9,9 @@ from judgment_graph.judging.assessor import Assessor
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.nodes.approval import ApprovalNode
+from judgment_graph.nodes.context import ContextNode
 from judgment_graph.nodes.decide import DecideNode
-from judgment_graph.nodes.goal import GoalNode
+from judgment_graph.nodes.goal import Domain, GoalNode
 from judgment_graph.nodes.judge import JudgeNode
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
@@ -24,7 +25,7 @@ class Parts:
         judge: JudgeLike | None,
         policy: Policy | None,
         workspace: Workspace | None,
-        domain: str | None,
+        domain: Domain,
         name: str | None,
         spot_blockers: bool,
         prompts: PromptSource,
@@ -32,6 +33,7 @@ class Parts:
         self.policy = checked_policy(policy)
         assessor = Assessor(checks, judge, spot_blockers)
         self.goal = GoalNode(assessor.checks, workspace, domain, name, prompts, asks=self.policy.ask_human)
+        self.context = None if workspace is None else ContextNode(workspace, None, prompts)
         self.judge = JudgeNode(assessor)
         self.decide = DecideNode(self.policy, prompts)
         self.ask = ApprovalNode(workspace, prompts)

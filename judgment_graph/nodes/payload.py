@@ -1,72 +1,63 @@
 """The interrupt as clients see it: LangChain's review request, and the schema of an answer."""
 
 import re
-from typing import Any, Literal
+from types import GenericAlias
+from typing import Any, Literal, cast
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel, model_validator
+from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model, model_validator
 
-from judgment_graph.inbox.answers import DECISIONS, read_answer
+from judgment_graph.inbox.answers import ACTIONS, DECISIONS, EDITABLE, read_answer
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 
-ACTION_NAME = "review_goal"
+_ACTION_NAMES = {"escalation": "review_goal", "approval": "review_fix"}
+_GUIDES = {
+    "escalation": "Respond to retry with your message, edit the goal, approve to accept the work, or reject to abort.",
+    "approval": "Approve to apply this fix, edit it to be asked again, or reject it.",
+}
 _CHANGING_FIELDS = {"created", "status", "answer", "answered_at", "checkpoint_id"}
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+def _schema(kind: str) -> type[BaseModel]:
+    def model(title: str, /, **fields: Any) -> Any:
+        return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
+
+    text, one_of = (str | None, None), cast(Any, Literal).__getitem__
+    editable = {key: (list[str] | None, None) if key == "criteria" else text for key in EDITABLE[kind]}
+    action = model("Action", action=one_of(ACTIONS[kind]), message=text, **editable, by=text, remember=(bool, True))
+    edited = model("EditedAction", name=(str, _ACTION_NAMES[kind]), args=model("Args", **editable))
+    decision = model("Decision", type=one_of(tuple(DECISIONS[kind])), message=text, edited_action=(edited | None, None))
+    decisions = model("Decisions", decisions=(GenericAlias(list, decision), Field(min_length=1, max_length=1)))
+
+    class Answer(RootModel[action | decisions]):  # type: ignore[valid-type]
+        """An action, or one LangChain decision."""
+
+        @model_validator(mode="before")
+        @classmethod
+        def _every_rule(cls, value: object) -> object:
+            # LangGraph stores an answer that passes the schema, so a rule checked later would poison the thread.
+            return read_answer(value, kind).to_json()
+
+    return Answer
 
 
-class GoalArgs(_Strict):
-    goal: str | None = None
-    criteria: list[str] | None = None
-
-
-class Action(GoalArgs):
-    action: Literal["retry", "edit", "accept", "skip", "abort"]
-    message: str | None = None
-    by: str | None = None
-
-
-class EditedAction(_Strict):
-    name: str = ACTION_NAME
-    args: GoalArgs
-
-
-class Decision(_Strict):
-    type: Literal["respond", "edit", "approve", "reject"]
-    message: str | None = None
-    edited_action: EditedAction | None = None
-
-
-class Decisions(_Strict):
-    decisions: list[Decision] = Field(min_length=1, max_length=1)
-
-
-class EscalationAnswer(RootModel[Action | Decisions]):
-    """An action, or one LangChain decision."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _every_rule(cls, value: object) -> object:
-        # LangGraph stores an answer that passes the schema, so a rule checked later would poison the thread.
-        return read_answer(value).to_json()
+SCHEMAS = {kind: _schema(kind) for kind in ACTIONS}
 
 
 def interrupt_value(request: Request) -> dict[str, Any]:
     text = as_text(request)
     # Chat UIs draw the description as Markdown, and the agent wrote parts of it.
     ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    guide = "Respond to retry with your message, edit the goal, approve to accept the work, or reject to abort."
+    name, editable = _ACTION_NAMES[request.kind], request.recommendation or dict(request)
     return {
         "action_requests": [
             {
-                "name": ACTION_NAME,
-                "args": {"goal": request.goal, "criteria": request.criteria},
-                "description": f"{ticks}text\n{text}\n{ticks}\n\n{guide}",
+                "name": name,
+                "args": {key: editable[key] for key in EDITABLE[request.kind]},
+                "description": f"{ticks}text\n{text}\n{ticks}\n\n{_GUIDES[request.kind]}",
             }
         ],
-        "review_configs": [{"action_name": ACTION_NAME, "allowed_decisions": list(DECISIONS)}],
+        "review_configs": [{"action_name": name, "allowed_decisions": list(DECISIONS[request.kind])}],
         "question": request.model_dump(mode="json", exclude=_CHANGING_FIELDS),
     }
 

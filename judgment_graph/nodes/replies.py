@@ -16,11 +16,11 @@ BRIEF_ID = "judgment-brief"
 
 
 def brief(prompts: Prompts, judgment: Judgment, messages: Sequence[BaseMessage]) -> str | None:
-    """The goal as a system text, unless a message that the agent will see states it."""
-    stated_in = judgment["run"]["goal_message"]
-    if stated_in and any(message.id == stated_in for message in messages):
-        return None
-    return feedback.goal_statement(prompts, "brief", judgment)
+    """The system text: the lessons, and the goal unless a message that the agent will see states it."""
+    stated_in, lessons = judgment["run"]["goal_message"], (judgment["context"] or {}).get("text")
+    is_stated = stated_in and any(message.id == stated_in for message in messages)
+    goal = None if is_stated else feedback.goal_statement(prompts, "brief", judgment)
+    return "\n\n".join(filter(None, (lessons, goal))) or None
 
 
 def with_system(messages: Sequence[BaseMessage], system: BaseMessage) -> list[BaseMessage]:

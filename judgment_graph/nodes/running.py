@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config, get_stream_writer
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.runtime import get_runtime
 
 from judgment_graph.deciding.record import Judgment
 from judgment_graph.validation import thread_name
@@ -46,6 +48,15 @@ def node_path() -> list[str]:
 
 def recursion_limit() -> int | None:
     return _config().get("recursion_limit")
+
+
+def run_context() -> Any:
+    return get_runtime().context if namespace() else None
+
+
+def context_domain() -> Any:
+    context = run_context()
+    return context.get("domain") if isinstance(context, Mapping) else getattr(context, "domain", None)
 
 
 def in_deep_agent() -> bool:

@@ -10,13 +10,14 @@ from pathlib import Path
 from string import Template
 from typing import TypeAlias
 
+from judgment_graph.storage.files import decode_text
 from judgment_graph.validation import nonblank
 
 PromptSource: TypeAlias = Mapping[str, str | os.PathLike[str]] | str | os.PathLike[str] | None
 MAX_PROMPT_CHARS = 50_000
 
 # Without these, the agent would never see its goal.
-_REQUIRED = {name: {"goal", "criteria"} for name in ("goal", "brief", "edited")}
+_REQUIRED = {name: {"goal", "criteria"} for name in ("goal", "brief", "edited")} | {"lessons": {"lessons"}}
 
 
 @cache
@@ -30,9 +31,7 @@ def _built_in() -> dict[str, Template]:
 
 def _read(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return decode_text(path.read_bytes())[0].replace("\r\n", "\n").replace("\r", "\n")
     except (OSError, UnicodeError) as error:
         raise ValueError(f"Cannot read the prompt {path} as UTF-8 or UTF-16 text: {error}") from error
 

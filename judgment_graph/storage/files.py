@@ -20,6 +20,12 @@ def reporting(verb: str, path: Path) -> Iterator[None]:
         raise StorageError(f"Cannot {verb} {path}: {error.strerror or error}.{hint}") from error
 
 
+def decode_text(data: bytes) -> tuple[str, str]:
+    """The text of a file in UTF-8 or UTF-16, without its byte order mark, and its encoding."""
+    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be", b"\xef\xbb": "utf-8-sig"}.get(data[:2], "utf-8")
+    return data.decode(encoding).removeprefix("\ufeff"), encoding
+
+
 def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
@@ -30,13 +36,15 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _staged(path: Path, text: str) -> Iterator[Path]:
+def _staged(path: Path, text: str | bytes, mode: int | None = None) -> Iterator[Path]:
     staged = path.with_name(f".{uuid.uuid4().hex}.tmp")
     with reporting("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with staged.open("xb") as file:
-                file.write(text.encode("utf-8", "replace"))
+                if mode is not None:
+                    staged.chmod(mode)
+                file.write(text if isinstance(text, bytes) else text.encode("utf-8", "replace"))
                 file.flush()
                 os.fsync(file.fileno())
             yield staged
@@ -45,8 +53,8 @@ def _staged(path: Path, text: str) -> Iterator[Path]:
             staged.unlink(missing_ok=True)
 
 
-def replace_file(path: Path, text: str) -> None:
-    with _staged(path, text) as staged:
+def replace_file(path: Path, text: str | bytes, mode: int | None = None) -> None:
+    with _staged(path, text, mode) as staged:
         os.replace(staged, path)
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ _KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
 _RUN_TIME = ("inbox", "locks")
 _GITIGNORE = """\
 # Run-time files. Commit everything else in this folder.
+/cache/
 /inbox/
 /locks/
 *.sqlite
@@ -97,12 +98,22 @@ class FolderStore:
         stems = (name[:-5] for name in names if name.startswith(prefix) and name.endswith(".json"))
         return sorted(filter(_KEY.fullmatch, stems))
 
-    @contextmanager
-    def changing(self, key: str) -> Iterator[None]:
+    def delete(self, collection: str, key: str) -> None:
+        with reporting("delete", self.where(collection, key)):
+            self.where(collection, key).unlink(missing_ok=True)
+
+    def changing(self, key: str) -> AbstractContextManager[None]:
         """Exclude others during one short read and write. Keys share 256 lock files, so never nest these."""
-        release = self._acquire(_digest(key)[:2], _LOCK_TIMEOUT_SECONDS)
-        if release is None:
-            raise StorageError(f"Another process has held the lock on {key} for {_LOCK_TIMEOUT_SECONDS} seconds.")
+        return self._held(_digest(key)[:2], key, _LOCK_TIMEOUT_SECONDS)
+
+    def holding(self, name: str) -> AbstractContextManager[None]:
+        """Wait for a lock of its own, for longer work."""
+        return self._held(_digest(name)[:32], name, 10 * _LOCK_TIMEOUT_SECONDS)
+
+    @contextmanager
+    def _held(self, stem: str, name: str, timeout: float) -> Iterator[None]:
+        if (release := self._acquire(stem, timeout)) is None:
+            raise StorageError(f"Another process has held the lock on {name} for {timeout} seconds.")
         try:
             yield
         finally:

@@ -1,0 +1,63 @@
+"""`learning_graph`: from raw corrections to applied fixes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer
+from typing_extensions import TypedDict
+
+from judgment_graph.ledger.ledger import Root
+from judgment_graph.nodes.learning import Learner, LearningNode
+from judgment_graph.prompts import PromptSource
+from judgment_graph.validation import loop_name, nonblank, whole_number
+from judgment_graph.workspace import Workspace, checked_workspace
+
+
+class LearningInput(TypedDict, total=False):
+    domain: str | None
+
+
+class LearningState(LearningInput, total=False):
+    learning: dict[str, Any]
+
+
+def _after_recommend(state: LearningState) -> str:
+    return "ask" if state["learning"]["status"] == "awaiting_human" else "end"
+
+
+def learning_graph(
+    workspace: Workspace,
+    model: Runnable[Any, Any] | str | None = None,
+    *,
+    domain: str | None = None,
+    root: Root = None,
+    files: Sequence[str] | None = None,
+    checkpointer: Checkpointer = None,
+    name: str = "learning",
+    max_entries: int = 100,
+    prompts: PromptSource = None,
+) -> CompiledStateGraph[LearningState, Any, LearningInput, LearningState]:
+    """A graph that codifies, detects, recommends, asks a person, and applies. Its output is `learning`.
+
+    Args:
+        model: Drafts the five fields of raw entries, and redrafts a fix. With none, raw entries stay raw.
+        domain: Unless the input or the run's context has one. By default, every domain.
+        root: The folder that `files` are in. By default, the one that holds the workspace.
+        files: The files that a fix may edit, as names or globs. By default, the config's `editable_files`.
+        checkpointer: Needed to ask. With none, recommendations are left as drafts.
+        max_entries: How many raw entries, the newest, one run codifies.
+    """
+    loop, only = loop_name(name), None if domain is None else nonblank("domain", domain)
+    limit = whole_number("max_entries", max_entries)
+    learner = Learner(checked_workspace(workspace), model, loop, only, limit, root, files, prompts)
+    graph: StateGraph[LearningState, Any, LearningInput, LearningState]
+    graph = StateGraph(LearningState, input_schema=LearningInput)
+    for step in (learner.codify, learner.detect, learner.recommend, learner.ask, learner.apply):
+        graph.add_node(step.__name__, LearningNode(step, loop))
+    graph.add_edge(START, "codify").add_edge("codify", "detect").add_edge("detect", "recommend")
+    graph.add_conditional_edges("recommend", _after_recommend, {"ask": "ask", "end": END})
+    graph.add_edge("ask", "apply").add_edge("apply", "recommend")
+    return graph.compile(checkpointer=checkpointer, name=loop)

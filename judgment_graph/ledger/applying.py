@@ -1,0 +1,97 @@
+"""Carrying out an approved fix. Every step can be done again, so a kill at any point is cured by a second call."""
+
+from __future__ import annotations
+
+import re
+
+from judgment_graph.ledger import entries, recommendations
+from judgment_graph.ledger.detection import detect
+from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.recommendations import EDITS_A_FILE, Recommendation, read_recommendation
+from judgment_graph.ledger.values import as_fixed, as_mapping, digest, slug
+from judgment_graph.storage.edits import Editable, text_hash
+from judgment_graph.storage.yaml_files import dump_yaml, parse_yaml
+
+
+class NeedsNewDraft(ValueError):
+    """The file is not as it was when the person saw the diff."""
+
+
+def _keep_version(files: Files, name: str, text: str, fix: Recommendation) -> int:
+    """Keep the text that is about to be replaced, and return the number of the version that replaces it."""
+    prefix = f"{slug(name)}-{digest(name)[:8]}_v"
+    earlier = [data for data in files.each("versions") if data["id"].startswith(prefix)]
+    number = next((n for n, data in enumerate(earlier, 1) if data.get("replaced_by") == fix.id), len(earlier) + 1)
+    record = {"file": name, "version": number, "replaced": files.now, "replaced_by": fix.id, "text": files.clean(text)}
+    files.create("versions", f"{prefix}{number:04}", record)
+    return number + 1
+
+
+def _edit_file(files: Files, data: Document, fix: Recommendation, editable: Editable) -> Document:
+    if fix.file is None:
+        raise ValueError(f"{fix.id} needs a file to edit, and none was chosen. Name one.")
+    target, edit = editable.open(fix.file), data["edit"]
+    written = text_hash(target.text) == edit.get("after_sha256")
+    after = target.text if written else target.with_addition(fix.fix)
+    if text_hash(after) != edit.get("after_sha256"):
+        raise NeedsNewDraft(f"{fix.file} or the fix has changed since the diff was drafted, so nothing was written.")
+    version = _keep_version(files, fix.file, target.text, fix)
+    if not written:
+        target.write(after)
+    return {"file": fix.file, "version": version}
+
+
+def _follow_up(files: Files, fix: Recommendation) -> Document:
+    owner = files.settings().owners.get(fix.capability_subtype or "")
+    task = {"id": fix.id, "created": files.now, "status": "open", "domain": fix.domain, "owner": owner}
+    files.create("follow_ups", fix.id, task | {"subtype": fix.capability_subtype, "task": fix.fix})
+    return {"follow_up": fix.id, "owner": owner}
+
+
+def _reassess(files: Files, fix: Recommendation) -> Document:
+    id = files.baseline_id(fix.domain)
+    baseline = files.read("baselines", id) or {}
+    if baseline.get("reassessed_by") != fix.id:
+        _keep_version(files, f"baselines/{id}.yaml", dump_yaml(baseline), fix)
+        version, found = re.subn(r"\d+$", lambda last: str(int(last[0]) + 1), str(baseline.get("version", "0.1")))
+        raised = {"version": version if found else f"{version}.1", "updated": files.now, "reassessed_by": fix.id}
+        baseline = files.logged(baseline, f"reassessed: {fix.fix}") | raised
+        files.write("baselines", id, baseline)
+    for pattern_id, fate in fix.reassessment.items():
+        pattern = files.read("patterns", pattern_id) or {}
+        if pattern.get("domain") != fix.domain:
+            continue
+        scope = as_mapping(pattern.get("scope")) | {"baseline_version": baseline["version"]}
+        files.write(
+            "patterns",
+            pattern_id,
+            pattern | ({"status": "retired"} if as_fixed(fate) == "retire" else {"scope": scope}),
+        )
+    return {"baseline_version": baseline["version"]}
+
+
+def apply(files: Files, data: Document, editable: Editable) -> Recommendation:
+    fix = read_recommendation(data)
+    if fix.state == "applied":
+        return fix
+    if fix.state != "approved":
+        raise ValueError(f"Only an approved recommendation can be applied, and {fix.id} is {fix.state}.")
+    if "applied" not in data:
+        if fix.fix_action_type in EDITS_A_FILE:
+            done = _edit_file(files, data, fix, editable)
+        else:
+            done = _follow_up(files, fix) if fix.fix_action_type == "capability_addition" else _reassess(files, fix)
+        data = data | {"applied": {"at": files.now, **done}}
+        recommendations.save(files, data)
+    if fix.draft_recipe_yaml:
+        files.create("recipes", fix.id, as_mapping(parse_yaml(fix.draft_recipe_yaml, fix.id)))
+
+    detect(files, fix.domain)
+    with files.index.view() as view:
+        members = [entry for entry in view.entries(fix.domain) if entry.pattern_id == fix.source_pattern]
+    for member in members:
+        if member.state in ("codified", "paired"):
+            details = {"fix_applied": fix.fix, "resolved_by_recommendation_id": fix.id}
+            entries.resolve(files, member.id, "An approved fix was applied.", None, **details)
+    files.update("patterns", fix.source_pattern, status="addressed", lifecycle="addressed", updated=files.now)
+    return recommendations.save(files, data | {"state": "applied"})

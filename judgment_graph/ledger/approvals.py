@@ -1,0 +1,50 @@
+"""Keeping a recommendation and its question in step, for a graph that asks about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.records import Questions
+from judgment_graph.ledger import recommendations
+from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.ledger import Ledger
+from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
+
+
+def next_for(ledger: Ledger, questions: Questions, pattern_id: str, where: Mapping[str, Any]) -> Recommendation | None:
+    """What to ask about this pattern: nothing while another thread is asking, or after a "no" to the same evidence."""
+    members = {member for pattern in ledger.patterns() if pattern.id == pattern_id for member in pattern.members}
+    earlier = [fix for fix in ledger.recommendations() if fix.source_pattern == pattern_id]
+    for fix in earlier:
+        asked = questions.find(fix.question_id or "")
+        is_current = set(fix.members) >= members
+        if (asked and not asked.closed) or fix.state == "approved" or (fix.state == "rejected" and is_current):
+            return None
+    if drafts := [fix for fix in earlier if fix.state == "draft" and set(fix.members) >= members]:
+        return ledger.redraft(drafts[-1].id, **where)
+    return ledger.recommend(pattern_id, **where)
+
+
+def link(files: Files, questions: Questions, id: str, question_id: str) -> None:
+    with questions.store.holding("ledger"):
+        files.update(recommendations.FOLDER, id, question_id=question_id)
+
+
+def record(files: Files, questions: Questions, id: str, answer: Answer) -> Recommendation:
+    """Write the answer into the recommendation, unless a decision is there already."""
+    with questions.store.holding("ledger"):
+        data = recommendations.load(files, id)
+        if read_recommendation(data).state == "draft":
+            return recommendations.save(files, recommendations.decided(files, data, answer))
+        return read_recommendation(data)
+
+
+def refresh(ledger: Ledger, id: str, where: Mapping[str, Any]) -> bool:
+    """Draft it anew for the file as it is now, and say whether that worked."""
+    try:
+        ledger.redraft(id, **where)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,175 @@
+"""Finding the causes that recur, and keeping their pattern files true."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.merges import Causes
+from judgment_graph.ledger.pairs import corroborate
+from judgment_graph.ledger.records import Entry, Pattern
+from judgment_graph.ledger.settings import Settings
+from judgment_graph.ledger.values import ENGINE_VERSION, as_mapping, cause_key, digest, first_line, slug, stamp_of
+
+_COUNTED = ("codified", "paired", "resolved")
+# The statuses that detection sets and may take back. Any other is a person's, and stays.
+_OURS = ("active", "dissolved", "merged", "archived")
+_HASHED = (
+    *("id", "domain", "diagnosed_cause", "recommended_fix", "fix_action_type", "member_count"),
+    *("weighted_confidence", "depth_distribution", "freshness", "engine_version"),
+)
+_TOOL_NOTE = "net_pattern_delta is the patterns that the tool caused less those that it removed. Review it if positive."
+
+
+def commonest(values: Iterable[str | None]) -> str | None:
+    """Ties go to the first seen."""
+    return next((value for value, _ in Counter(filter(None, values)).most_common(1)), None)
+
+
+def field_of(members: Iterable[Entry], name: str) -> list[str | None]:
+    return [(member.codified or {}).get(name) for member in members]
+
+
+@dataclass(frozen=True)
+class _Group:
+    members: list[Entry]
+    known: Pattern | None
+    absorbed: list[Pattern]
+
+    @property
+    def blamed_tool(self) -> str | None:
+        tool = commonest(member.originated_from_tool for member in self.members)
+        return tool if 2 * sum(m.originated_from_tool == tool for m in self.members) > len(self.members) else None
+
+    @property
+    def fixing_tools(self) -> set[str]:
+        fixes = (m.resolution for m in self.members if m.resolution and m.resolution["held"] is not False)
+        return {fix["fixed_by_tool"] for fix in fixes if fix["fixed_by_tool"]}
+
+
+def _groups(entries: Sequence[Entry], patterns: Sequence[Pattern], causes: Causes) -> list[_Group]:
+    known: defaultdict[str, list[Pattern]] = defaultdict(list)
+    for pattern in sorted(patterns, key=lambda pattern: pattern.status in _OURS[1:]):
+        known[causes.root(pattern.cause_key)].append(pattern)
+    # An archived entry founds no pattern, but stays in one that it had joined.
+    joined = {member for pattern in patterns for member in pattern.members}
+    members: dict[str, list[Entry]] = {key: [] for key in known}
+    for entry in entries:
+        counts = entry.state in _COUNTED or (entry.state == "archived" and entry.id in joined)
+        if entry.cause and counts and entry.injection_status != "rejected":
+            members.setdefault(causes.of(entry.cause), []).append(entry)
+    return [_Group(group, next(iter(known[key]), None), known[key][1:]) for key, group in members.items()]
+
+
+def _new_id(files: Files, domain: str, cause: str) -> str:
+    """IVD's id where that loses nothing, and otherwise with a hash."""
+    line = first_line(cause)
+    safe = domain if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._ -]{0,59}", domain) else slug(domain)
+    plain = f"{safe}__{slug(line, 80)}"
+    lossless = safe == domain and slug(line, 80).replace("-", "") == re.sub(r"[\W_]", "", line.lower())
+    if lossless and not files.path("patterns", plain).exists():
+        return plain
+    return f"{plain}-{digest([domain, cause_key(cause)])[:8]}"
+
+
+def _status(group: _Group, threshold: int) -> Document:
+    known, live = group.known, [member for member in group.members if member.state != "archived"]
+    if known is None:
+        return {"status": "active"}
+    earlier = {member for pattern in (known, *group.absorbed) for member in pattern.members}
+    has_news = any(member.id not in earlier and member.state != "resolved" for member in live)
+    if known.status in ("addressed", "archived") and has_news:
+        return {"status": "active", "lifecycle": "re-emerged"}
+    if known.status not in _OURS:
+        return {}
+    still_open = any(member.state != "resolved" for member in live)
+    return {"status": "active" if len(live) >= threshold or (still_open and known.status != "archived") else "archived"}
+
+
+def _document(files: Files, group: _Group, settings: Settings, deltas: Counter[str], domain: str) -> Document:
+    members, known = group.members, group.known
+    cause = str(commonest(member.cause for member in members))
+    id = known.id if known else _new_id(files, domain, cause)
+    old = files.read("patterns", id) or {}
+    failed = {cause_key(fix) for member in members if (fix := member.failed_fix)}
+    fixes = field_of(members, "proposed_fix")
+    newest = max((member.last_active for member in members), key=stamp_of)
+    half_life = (known.half_life_days if known else None) or settings.half_life_days
+    agents, tool = {member.agent for member in members}, group.blamed_tool
+    tools = dict(Counter(filter(None, (member.originated_from_tool for member in members))))
+    written = [pattern for pattern in (known, *group.absorbed) if pattern]
+    scope = {
+        key: sorted(set(filter(None, (getattr(member, name) for member in members))))
+        for key, name in (("systems", "scope"), ("models", "model"))
+    }
+    data: Document = old | {
+        "id": id,
+        "created": old.get("created", files.now),
+        "updated": old.get("updated"),
+        "domain": domain,
+        "agent_class": agents.pop() if len(agents) == 1 else None,
+        "scope": scope | {"recipes": []} | as_mapping(old.get("scope")) | scope,
+        "diagnosed_cause": cause,
+        "recommended_fix": commonest(fix for fix in fixes if fix and cause_key(fix) not in failed) or commonest(fixes),
+        "never": list(dict.fromkeys(text for pattern in written for text in pattern.never)),
+        "related_files": list(dict.fromkeys(text for pattern in written for text in pattern.related_files)),
+        "fix_action_type": commonest(field_of(members, "fix_action_type")),
+        "members": [member.id for member in members],
+        "member_count": len(members),
+        "depth_distribution": dict(Counter(map(settings.depth_of, members))),
+        "weighted_confidence": settings.confidence(members),
+        "half_life_days": half_life,
+        "last_member_added": newest,
+        "freshness": settings.freshness(newest, half_life, files.clock()),
+        "tool_origin": {"originated_from_tool_counts": tools, "net_pattern_delta_note": _TOOL_NOTE},
+        "status": old.get("status"),
+        "engine_version": ENGINE_VERSION,
+        "detection_hash": None,
+        "originated_from_tools": [{"tool": tool, "member_count": tools[tool]}] if tool else [],
+        "net_pattern_delta": deltas[tool] if tool else None,
+        "baseline_half_life_days": settings.half_life_days,
+        "cause_key": known.cause_key if known else cause_key(cause),
+    }
+    if known and set(known.members) == set(data["members"]):  # A move to another state is no change.
+        data["members"] = known.members
+    data |= _status(group, settings.threshold)
+    data["detection_hash"] = digest({key: data[key] for key in _HASHED} | {"members": sorted(data["members"])})
+    return data if data == old else data | {"updated": files.now}
+
+
+def _set_membership(files: Files, members: Iterable[Entry], pattern_id: str | None) -> None:
+    for member in members:
+        if member.pattern_id != pattern_id:
+            membership = {"pattern_id": pattern_id, "joined": files.now} if pattern_id else None
+            files.update(f"ledger/{member.state}", member.id, pattern_membership=membership)
+
+
+def detect(files: Files, domain: str, min_members: int | None = None) -> None:
+    """Only files that change are rewritten. The caller holds the ledger's lock."""
+    with files.index.view() as view:
+        entries, patterns, damaged = view.entries(domain), view.patterns(domain), view.damaged()
+    unreadable = {path.rpartition("/")[2].removesuffix(".yaml") for path, _, _ in damaged}
+    settings, causes = files.settings(domain), Causes(files, domain)
+    corroborate(files, entries, causes.of)
+    groups = _groups(entries, patterns, causes)
+    threshold = min_members or settings.threshold
+    deltas = Counter(filter(None, (group.blamed_tool for group in groups if len(group.members) >= threshold)))
+    deltas.subtract(tool for group in groups if len(group.members) >= threshold for tool in group.fixing_tools)
+    for group in groups:
+        known = group.known
+        if not unreadable.isdisjoint([*(known.members if known else ()), *(m.pattern_id for m in group.members)]):
+            continue  # With a file unreadable, we cannot tell what this pattern should say.
+        keeps_its_place = known and known.status != "dissolved" and len(group.members) >= max(known.member_count, 1)
+        if len(group.members) >= threshold or keeps_its_place:
+            data = _document(files, group, settings, deltas, domain)
+            files.write("patterns", data["id"], data)
+            _set_membership(files, group.members, data["id"])
+            for other in group.absorbed:
+                files.update("patterns", other.id, status="merged")
+            continue
+        _set_membership(files, group.members, None)
+        if known and known.detected and known.status in _OURS:
+            files.update("patterns", known.id, status="dissolved")

@@ -1,0 +1,134 @@
+"""An entry's life: captured, codified, resolved, archived."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from judgment_graph.inbox.request import Request
+from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.records import Entry, read_entry
+from judgment_graph.ledger.values import (
+    DEPTHS,
+    FIVE_FIELDS,
+    FIX_TYPES,
+    SOURCES,
+    STATES,
+    SUBTYPES,
+    as_mapping,
+    choice,
+    days_since,
+    first_line,
+    slug,
+    stamp,
+)
+from judgment_graph.text import one_line
+from judgment_graph.validation import MAX_GOAL_CHARS, nonblank
+
+_FIELD_CHARS = 4_000
+
+
+def optional(name: str, value: object, limit: int = 200) -> str | None:
+    return None if value is None or value == "" else nonblank(name, value, limit)
+
+
+def add_entry(files: Files, state: str, title: str, kind: str, fields: Document, change: str) -> Entry:
+    """The random part keeps ids apart across processes and across git branches."""
+    while True:
+        id = f"{files.now[:10]}_{slug(first_line(title))}_{uuid.uuid4().hex[:8]}_{kind}"
+        if entry := _create(files, state, id, fields, change):
+            return entry
+
+
+def _create(files: Files, state: str, id: str, fields: Document, change: str) -> Entry | None:
+    # `created` has only seconds, and `serial` orders what came within one.
+    data = files.logged({"id": id, "created": files.now, "state": state, **fields}, change) | {"serial": time.time_ns()}
+    return read_entry(data, id, state) if files.create(f"ledger/{state}", id, data) else None
+
+
+def classification(files: Files, kind: str, source: str | None, domain: str, **about: str | None) -> Document:
+    named = {key: files.clean(optional(key, about.get(key))) for key in ("agent", "model", "scope")}
+    return {"type": files.clean(nonblank("The type", kind)), "source": source, "domain": domain, **named}
+
+
+def correction(
+    files: Files,
+    text: str,
+    domain: str,
+    source: str,
+    depth: str | None,
+    tool: str | None,
+    kind: str,
+    **about: str | None,
+) -> Document:
+    return {
+        "classification": classification(files, kind, choice("source", source, SOURCES), domain, **about),
+        "domain_depth": None if depth is None else choice("depth", depth, DEPTHS),
+        "originated_from_tool": files.clean(optional("originated_from_tool", tool)),
+        "raw_correction": files.clean(nonblank("The correction", text, MAX_GOAL_CHARS)),
+        "codified": None,
+        "pattern_membership": None,
+        "resolution": None,
+    }
+
+
+def remember(files: Files, request: Request) -> None:
+    """Keep the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
+    answer = request.answer
+    if not (answer and answer.action == "retry" and answer.message and answer.remember):
+        return
+    fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", agent=request.loop)
+    title = slug(first_line(fields["raw_correction"]))
+    id = f"{stamp(request.answered_at or request.created)[:10]}_{title}_{request.id[-12:]}_correction"
+    if not any(files.path(f"ledger/{state}", id).exists() for state in STATES):
+        files.add_baseline(request.domain)
+        about = {"goal": one_line(files.clean(request.goal), 300), "question_id": request.id}
+        _create(files, "raw", id, fields | about, "captured (raw)")
+
+
+def checked_fields(given: Mapping[str, Any]) -> Document:
+    if missing := [key for key in FIVE_FIELDS if given.get(key) is None or not str(given[key]).strip()]:
+        raise ValueError(f"All five fields must be filled, and these are not: {', '.join(missing)}.")
+    fields = {key: nonblank(key, given[key], _FIELD_CHARS) for key in FIVE_FIELDS}
+    fields["fix_action_type"] = choice("fix_action_type", fields["fix_action_type"], FIX_TYPES)
+    if fields["fix_action_type"] == "capability_addition":
+        fields["capability_subtype"] = choice("capability_subtype", given.get("capability_subtype"), SUBTYPES)
+    extra = {key: value for key, value in given.items() if key != "capability_subtype" and value is not None}
+    return fields | {key: value for key, value in extra.items() if key not in fields}
+
+
+def codify(files: Files, id: str, given: Mapping[str, Any], depth: str | None) -> Entry:
+    fields = files.clean(checked_fields(given))
+    entry, data = files.find(id, ("raw", "paired"))
+    if entry.state not in ("raw", "paired"):
+        raise ValueError(f"The entry {id} is {entry.state} already. To change its fields, edit its file.")
+    data = data | {"codified": as_mapping(data.get("codified")) | fields}
+    if depth is not None:
+        data["domain_depth"] = choice("depth", depth, DEPTHS)
+    return files.move(entry, data, "codified" if entry.state == "raw" else "paired", "codified")
+
+
+def resolve(files: Files, id: str, outcome: str, held: bool | None, **details: str | None) -> Entry:
+    """A resolved entry can be resolved again only to say whether its fix held, which shows later."""
+    if held is not None and not isinstance(held, bool):
+        raise ValueError(f"held must be True, False or None, got {held!r}.")
+    given = {key: optional(key, value, _FIELD_CHARS) for key, value in details.items()} | {"held": held}
+    resolution = {"outcome": nonblank("outcome", outcome, _FIELD_CHARS), "resolved_at": files.now}
+    entry, data = files.find(id, ("codified", "paired"))
+    if entry.state not in ("codified", "paired") and not (entry.state == "resolved" and held is not None):
+        raise ValueError(f"Only a codified or paired entry can be resolved, and {id} is {entry.state}.")
+    resolution |= files.clean({key: value for key, value in given.items() if value is not None})
+    return files.move(
+        entry, data | {"resolution": as_mapping(data.get("resolution")) | resolution}, "resolved", "resolved"
+    )
+
+
+def due_for_archive(files: Files, entries: list[Entry]) -> list[Entry]:
+    days, now = files.settings().archive_after_days, files.clock()
+    return [
+        entry
+        for entry in entries
+        if entry.state == "resolved" and days_since((entry.resolution or {}).get("resolved_at"), now) >= days
+    ]

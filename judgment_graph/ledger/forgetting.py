@@ -1,0 +1,41 @@
+"""Erasing an entry, and what was derived from it."""
+
+from __future__ import annotations
+
+from judgment_graph.inbox.records import Questions
+from judgment_graph.ledger.detection import detect
+from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.merges import merges_in
+from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
+from judgment_graph.ledger.values import as_texts, cause_key
+
+
+def forget(files: Files, questions: Questions, id: str) -> list[str]:
+    """Returns the paths erased. The entry goes last, so that a killed call can be made again."""
+    entry, _ = files.find(id)
+    with files.index.view() as view:
+        others = [other for other in view.entries(entry.domain) if (other.id, other.state) != (id, entry.state)]
+        patterns = [pattern for pattern in view.patterns(entry.domain) if id in pattern.members]
+    key = cause_key(entry.cause or "")
+    last_of_its_cause = bool(key) and all(cause_key(other.cause or "") != key for other in others)
+    threshold = files.settings().threshold
+    # Any other pattern is worked out again from its remaining members.
+    lost = [p for p in patterns if p.member_count <= threshold or (last_of_its_cause and p.cause_key == key)]
+
+    doomed = [("patterns", pattern.id) for pattern in lost]
+    for fix in map(read_recommendation, files.each(FOLDER)):
+        if id in fix.members or (not fix.members and fix.source_pattern in {pattern.id for pattern in patterns}):
+            questions.erase_about(fix.id)
+            doomed += [(folder, fix.id) for folder in ("recipes", "follow_ups", FOLDER)]
+    if last_of_its_cause:
+        merges = merges_in(files, entry.domain)
+        doomed += [("merges", m["id"]) for m in merges if key in map(cause_key, as_texts(m.get("causes")))]
+    if entry.question_id:
+        questions.erase_message(entry.question_id)
+
+    doomed = [place for place in (*doomed, (f"ledger/{entry.state}", id)) if files.path(*place).exists()]
+    for place in doomed:
+        files.delete(*place)
+    detect(files, entry.domain)
+    files.index.discard()  # SQLite keeps deleted rows in its free pages.
+    return [f"{folder}/{name}.yaml" for folder, name in doomed]

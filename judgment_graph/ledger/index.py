@@ -1,0 +1,190 @@
+"""A disposable SQLite index of the entries and patterns. The YAML is the truth, and every read checks it for edits."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import marshal
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from judgment_graph.errors import StorageError
+from judgment_graph.ledger.records import Entry, Pattern, read_entry, read_pattern
+from judgment_graph.ledger.values import STATES, as_text
+from judgment_graph.storage.files import create_file, reporting
+from judgment_graph.storage.yaml_files import Damaged, read_mapping
+from judgment_graph.text import encodable
+
+Progress = Callable[[Sequence[str]], Iterable[str]]
+FOLDERS = (*(f"ledger/{state}" for state in STATES), "patterns")
+_log = logging.getLogger("judgment_graph")
+# Raise the number in the name whenever the schema or the reading of a file changes.
+_FILE = "index-1.sqlite"
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS folders (folder TEXT PRIMARY KEY, digest TEXT);
+CREATE TABLE IF NOT EXISTS files (
+    folder TEXT, name TEXT, stamp TEXT, problem TEXT, line INTEGER,
+    role TEXT, domain TEXT, agent TEXT, rank TEXT, resolved_at TEXT, note INTEGER, data TEXT,
+    PRIMARY KEY (folder, name)
+);
+CREATE INDEX IF NOT EXISTS by_role ON files (domain, role, rank, agent, resolved_at);
+CREATE INDEX IF NOT EXISTS notes ON files (domain) WHERE note;
+CREATE INDEX IF NOT EXISTS problems ON files (folder) WHERE problem IS NOT NULL;
+"""
+_Stamp = tuple[int, int, int, int]
+
+
+def _stamps(folder: Path) -> dict[str, _Stamp]:
+    """The change time is among them, and no editor can put that back."""
+    stamps = {}
+    with reporting("list", folder), suppress(FileNotFoundError):
+        descriptor = os.open(folder, os.O_RDONLY) if os.stat in os.supports_dir_fd else None
+        try:
+            for name in os.listdir(folder):
+                if name.endswith(".yaml") and name[0] != ".":
+                    try:
+                        info = os.lstat(folder / name if descriptor is None else name, dir_fd=descriptor)
+                    except FileNotFoundError:
+                        continue
+                    stamps[name] = (info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_ino)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+    return stamps
+
+
+def _too_new(stamp: _Stamp, now_ns: int) -> bool:
+    """A second edit within one tick of the file system's clock would leave the same stamp."""
+    tick = 50_000_000 if stamp[0] % 1_000_000_000 else 2_000_000_000
+    return abs(now_ns - stamp[0]) < tick
+
+
+def _columns(path: Path, folder: str) -> tuple[Any, ...] | None:
+    try:
+        if (data := read_mapping(path)) is None:
+            return None
+        if encodable(path.name) != path.name:
+            raise ValueError("its name is not UTF-8")
+        if folder == "patterns":
+            pattern = read_pattern(data, path.stem)
+            role = "pattern" if pattern.status == "active" else "hidden"
+            return None, 0, role, pattern.domain, pattern.agent_class, path.stem, "", False, json.dumps(vars(pattern))
+        entry = read_entry(data, path.stem, path.parent.name)
+    except (StorageError, ValueError) as error:
+        line, problem = (error.line, error.problem) if isinstance(error, Damaged) else (1, str(error))
+        _log.warning("Skipping %s, line %d: %s", path, line, problem)
+        return encodable(problem), line, *[None] * 7
+    is_note = entry.state != "archived" and bool(entry.failed_fix or entry.injection_status not in (None, "plausible"))
+    resolved_at = (entry.resolution or {}).get("resolved_at", "") if entry.state == "resolved" else ""
+    role, rank = "lesson" if entry.is_lesson else "entry", f"{entry.created} {as_text(data.get('serial'))} {entry.id}"
+    return None, 0, role, entry.domain, entry.agent, rank, resolved_at, is_note, json.dumps(vars(entry))
+
+
+class View:
+    """The ledger as it stood when it was opened."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def entries(self, domain: str | None = None) -> list[Entry]:
+        """In IVD's order: by state, and then by file name."""
+        rows = self._sql(
+            "SELECT data FROM files WHERE role IN ('lesson', 'entry') AND (?1 IS NULL OR domain = ?1)", (domain,)
+        )
+        return sorted((Entry(**json.loads(data)) for (data,) in rows), key=lambda e: (STATES.index(e.state), e.id))
+
+    def patterns(self, domain: str | None = None) -> list[Pattern]:
+        rows = self._sql(
+            "SELECT data FROM files WHERE folder = 'patterns' AND problem IS NULL AND (?1 IS NULL OR domain = ?1)",
+            (domain,),
+        )
+        return sorted((Pattern(**json.loads(data)) for (data,) in rows), key=lambda pattern: pattern.id)
+
+    def for_agent(self, domain: str, agent: str | None, since: str, limit: int) -> tuple[list[Entry], list[Entry]]:
+        """The latest lessons, and the entries that rule something out or in. What was resolved before `since` is out."""
+        wanted = "domain = ?1 AND coalesce(agent = ?2, true) AND (resolved_at = '' OR resolved_at > ?3)"
+        values = (domain, agent, since)
+        latest = self._sql(
+            f"SELECT data FROM files WHERE role = 'lesson' AND {wanted} ORDER BY rank DESC LIMIT ?4", (*values, limit)
+        ).fetchall()
+        notes = self._sql(f"SELECT data, rank FROM files INDEXED BY notes WHERE note AND {wanted}", values).fetchall()
+        notes.sort(key=lambda row: row[1], reverse=True)
+        return [Entry(**json.loads(row[0])) for row in latest], [Entry(**json.loads(row[0])) for row in notes]
+
+    def domains(self) -> list[str]:
+        return sorted(domain for (domain,) in self._sql("SELECT DISTINCT domain FROM files WHERE domain IS NOT NULL"))
+
+    def damaged(self) -> list[tuple[str, int, str]]:
+        rows = self._sql("SELECT folder || '/' || name, line, problem FROM files WHERE problem IS NOT NULL")
+        return sorted(rows)
+
+
+class Index:
+    def __init__(self, root: Path) -> None:
+        self._root, self._path = root, root / "cache" / _FILE
+        self.progress: Progress = iter
+
+    def discard(self) -> None:
+        for file in self._path.parent.glob("index-*"):
+            file.unlink(missing_ok=True)
+
+    def _refresh(self, connection: sqlite3.Connection) -> None:
+        known = dict(connection.execute("SELECT folder, digest FROM folders"))
+        for folder in FOLDERS:
+            now, stamps = time.time_ns(), _stamps(self._root / folder)
+            digest = hashlib.sha256(marshal.dumps(stamps, 2)).hexdigest()
+            if digest == known.get(folder):
+                continue
+            stored = dict(connection.execute("SELECT name, stamp FROM files WHERE folder = ?", (folder,)))
+            gone = stored.keys() - map(encodable, stamps)
+            connection.executemany("DELETE FROM files WHERE folder = ? AND name = ?", ((folder, n) for n in gone))
+            for name in self.progress([name for name, stamp in stamps.items() if stored.get(name) != str(stamp)]):
+                columns = _columns(self._root / folder / name, folder)
+                unsure = columns is None or _too_new(stamps[name], now)
+                digest = "" if unsure else digest
+                row = (folder, encodable(name), "" if unsure else str(stamps[name]), *(columns or [None] * 9))
+                connection.execute(f"INSERT OR REPLACE INTO files VALUES ({', '.join('?' * 12)})", row)
+            connection.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (folder, digest))
+
+    def _open(self, target: Path | str) -> sqlite3.Connection:
+        connection = sqlite3.connect(target, timeout=60, isolation_level=None)
+        try:
+            connection.executescript(f"{_SCHEMA} BEGIN IMMEDIATE;")
+            self._refresh(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _connect(self) -> sqlite3.Connection:
+        """A damaged index is built anew, and one that cannot be written is built in memory."""
+        for _ in range(2):
+            try:
+                create_file(self._path.parent / ".gitignore", "*\n")
+                if self._path.is_symlink() or self._path.parent.is_symlink():
+                    break
+                return self._open(self._path)
+            except (sqlite3.DatabaseError, StorageError) as error:
+                if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
+                    break
+                with suppress(OSError):
+                    self.discard()
+        return self._open(":memory:")
+
+    @contextmanager
+    def view(self) -> Iterator[View]:
+        with closing(self._connect()) as connection:
+            try:
+                yield View(connection)
+            except sqlite3.DatabaseError as error:
+                self.discard()
+                raise StorageError(f"The index {self._path} was damaged, and is now discarded. Try again.") from error
+            finally:
+                with suppress(sqlite3.DatabaseError):
+                    connection.commit()

@@ -1,0 +1,128 @@
+"""The block of lessons that an agent is given."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.records import Entry, Pattern
+from judgment_graph.ledger.similarity import relevance
+from judgment_graph.ledger.values import ENGINE_VERSION, cause_key, digest, stamp
+from judgment_graph.prompts import Prompts
+from judgment_graph.text import fence, one_line
+
+CORRECTIONS = 5
+CANDIDATES = 200
+"""How many items of a layer, the latest or the strongest, are ranked against the goal."""
+_TEXT_CHARS = 600
+
+
+@dataclass(frozen=True)
+class Block:
+    text: str
+    """Empty when there is nothing to say."""
+    omitted: int
+    """How many items did not fit the budget."""
+    injection_hash: str
+    ids: list[str]
+    """The patterns and entries that are in it."""
+    approx_tokens: int
+    engine_version: str = ENGINE_VERSION
+
+
+@dataclass(frozen=True)
+class _Item:
+    id: str
+    tag: str
+    text: str
+    about: str = ""
+
+
+def estimate_tokens(text: str) -> int:
+    """Four ASCII characters to a token, and one for any other character."""
+    plain = len(text.encode("ascii", "ignore"))
+    return math.ceil(plain / 4) + len(text) - plain
+
+
+def _said(*parts: tuple[str, str | None]) -> str:
+    return "\n".join(f"{label}{one_line(text, _TEXT_CHARS)}" for label, text in parts if text)
+
+
+def _unless_failed(fix: str | None, failed: set[str]) -> str | None:
+    return None if fix and failed and cause_key(fix) in failed else fix
+
+
+def _pattern(pattern: Pattern, failed: set[str]) -> _Item:
+    text = _said(
+        (f"Seen {pattern.member_count} times: ", pattern.diagnosed_cause),
+        ("Fix: ", _unless_failed(pattern.recommended_fix, failed)),
+        ("Never: ", "; ".join(pattern.never)),
+        ("Related files: ", ", ".join(pattern.related_files)),
+    )
+    return _Item(pattern.id, "pattern", text)
+
+
+def _correction(entry: Entry, failed: set[str]) -> _Item:
+    fields = {} if entry.state == "raw" else entry.codified or {}
+    text = _said(
+        ("", entry.raw_correction if entry.from_a_person else None),
+        ("Expected: ", fields.get("expected_result")),
+        ("Cause: ", fields.get("diagnosed_cause")),
+        ("Fix: ", _unless_failed(fields.get("proposed_fix"), failed)),
+    )
+    return _Item(entry.id, "correction", text, entry.goal or "")
+
+
+def _hypotheses(notes: Sequence[Entry], status: str, tag: str) -> list[_Item]:
+    pairs = (e for e in notes if e.injection_status == status and (e.cause or e.source != "runtime"))
+    return [_Item(pair.id, tag, _said(("", text))) for pair in pairs for text in pair.hypotheses]
+
+
+def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
+    """Without repeats. Equally relevant items keep their order."""
+    distinct: dict[str, _Item] = {}
+    for item in items[:CANDIDATES]:
+        distinct.setdefault(item.text, item)
+    kept = list(distinct.values())
+    scores = relevance(query, [f"{item.text} {item.about}" for item in kept]) if query else [0.0] * len(kept)
+    return [item for _, item in sorted(zip(scores, kept, strict=True), key=lambda pair: -pair[0])]
+
+
+def build_block(
+    files: Files, prompts: Prompts, domain: str, agent: str | None, query: str | None, token_budget: int | None
+) -> Block:
+    settings, now = files.settings(domain), files.clock()
+    since = stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
+    with files.index.view() as view:
+        known = view.patterns(domain)
+        latest, notes = view.for_agent(domain, agent, since, CANDIDATES if query else 4 * CORRECTIONS)
+    mine = (p for p in known if p.status == "active" and (agent is None or p.agent_class in (None, agent)))
+    current = [p for p in (settings.as_of(p, now) for p in mine) if p.freshness in ("fresh", "aging")]
+    current.sort(key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
+    failed = {cause_key(fix) for entry in notes if (fix := entry.failed_fix)}
+    ruled_out = [
+        *_hypotheses(notes, "rejected", "ruled_out"),
+        *(_Item(e.id, "ruled_out", _said(("This fix did not hold: ", e.failed_fix))) for e in notes if e.failed_fix),
+    ]
+    works = _hypotheses(notes, "corroborated", "what_works") if settings.include_what_works else []
+    items = [
+        *_ranked([_pattern(pattern, failed) for pattern in current[:CANDIDATES]], query),
+        *_ranked([_correction(entry, failed) for entry in latest], query)[:CORRECTIONS],
+        *_ranked(ruled_out, query),
+        *_ranked(works, query),
+    ]
+    left = (token_budget or settings.token_budget) - estimate_tokens(prompts.render("lessons", lessons=""))
+    lines, ids = [], []
+    for item in items:
+        line = fence(item.tag, item.text)
+        if (cost := estimate_tokens(f"{line}\n")) <= left:
+            left -= cost
+            lines.append(line)
+            ids.append(item.id)
+    text = prompts.render("lessons", lessons="\n".join(lines)) if lines else ""
+    omitted = len(items) - len(lines) + max(len(current) - CANDIDATES, 0)
+    hashed = digest({"domain_filter": domain, "context": text, "engine_version": ENGINE_VERSION})
+    return Block(text, omitted, hashed, list(dict.fromkeys(ids)), estimate_tokens(text))

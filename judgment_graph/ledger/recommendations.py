@@ -1,0 +1,175 @@
+"""Drafting a pattern's fix, and recording what a person decides about it."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from judgment_graph.errors import AlreadyAnswered
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.ledger.detection import commonest, field_of
+from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.records import Pattern
+from judgment_graph.ledger.values import ENGINE_VERSION, as_fixed, as_mapping, as_text, as_texts, cause_key
+from judgment_graph.storage.edits import Editable, text_hash
+from judgment_graph.storage.yaml_files import dump_yaml
+from judgment_graph.text import count
+
+FOLDER = "recommendations"
+EDITS_A_FILE = ("prompt_patch", "intent_revision")
+_ROLLBACK = {
+    "capability_addition": "Delete the follow-up. No file of the agent's is changed.",
+    "domain_reassessment": "Restore the baseline from versions/, and set the retired patterns back to active.",
+}
+_NEXT_ACTIONS = ["Approve, edit or reject it.", "Apply it once it is approved.", "Later, record whether the fix held."]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    id: str
+    state: str
+    """`draft`, `approved`, `rejected` or `applied`."""
+    source_pattern: str
+    domain: str
+    diagnosed_cause: str
+    fix: str
+    fix_action_type: str
+    capability_subtype: str | None
+    members: list[str]
+    blast_radius_estimate: str | None
+    rollback_plan: str | None
+    draft_recipe_yaml: str | None
+    approval: dict[str, Any]
+    file: str | None
+    diff: str | None
+    reassessment: dict[str, Any]
+    question_id: str | None
+
+
+def read_recommendation(data: Document) -> Recommendation:
+    summary, edit = as_mapping(data.get("pattern_summary")), as_mapping(data.get("edit"))
+    return Recommendation(
+        id=data["id"],
+        state=as_fixed(data.get("state")) or "draft",
+        source_pattern=as_text(data.get("source_pattern")) or "",
+        domain=as_text(summary.get("domain")) or "unknown",
+        diagnosed_cause=as_text(summary.get("diagnosed_cause")) or "",
+        fix=as_text(summary.get("recommended_fix")) or "",
+        fix_action_type=as_fixed(data.get("fix_action_type")) or "prompt_patch",
+        capability_subtype=as_fixed(data.get("capability_subtype")),
+        members=as_texts(data.get("members")),
+        blast_radius_estimate=as_text(data.get("blast_radius_estimate")),
+        rollback_plan=as_text(data.get("rollback_plan")),
+        draft_recipe_yaml=as_text(data.get("draft_recipe_yaml")),
+        approval=as_mapping(data.get("approval")),
+        file=as_text(edit.get("file")),
+        diff=edit.get("diff"),
+        reassessment=as_mapping(data.get("reassessment")),
+        question_id=as_text(data.get("question_id")),
+    )
+
+
+def load(files: Files, id: str) -> Document:
+    if (data := files.read(FOLDER, id)) is None:
+        raise ValueError(f"There is no recommendation with the id {id!r}.")
+    return data | {"id": id}
+
+
+def save(files: Files, data: Document) -> Recommendation:
+    files.write(FOLDER, data["id"], data)
+    return read_recommendation(data)
+
+
+def _recipe(files: Files, draft: Recommendation) -> str:
+    head = {"name": f"fix-{draft.source_pattern}", "version": "0.1", "category": "judgment"}
+    return dump_yaml(
+        {
+            "recipe": head | {"created": files.now[:10], "author": "judgment_graph"},
+            "description": f"A fix for a cause that recurred in {draft.domain}.",
+            "trigger": draft.diagnosed_cause,
+            "pattern": {"fix_action_type": draft.fix_action_type, "fix": draft.fix},
+            "verification": ["Run the corrected cases again.", "See that the pattern gains no new member."],
+            "source_pattern": draft.source_pattern,
+        }
+    )
+
+
+def with_fix(files: Files, data: Document, editable: Editable, fix: str | None, file: str | None) -> Document:
+    """Bring the recipe and the diff in line with the fix, and with the file as it is now."""
+    if fix is not None:
+        data = data | {
+            "pattern_summary": as_mapping(data.get("pattern_summary")) | {"recommended_fix": files.clean(fix)}
+        }
+    draft = read_recommendation(data)
+    if draft.fix_action_type not in EDITS_A_FILE:
+        return data
+    data = data | {"draft_recipe_yaml": _recipe(files, draft)}
+    if (name := file or draft.file) is None:
+        return data
+    target = editable.open(name)
+    after = target.with_addition(draft.fix)
+    hashes = {"before_sha256": text_hash(target.text), "after_sha256": text_hash(after)}
+    return data | {"edit": {"file": name, "diff": files.clean(target.diff(after)), **hashes}}
+
+
+def _obvious_file(pattern: Pattern, editable: Editable) -> str | None:
+    only = editable.files if len(editable.files) == 1 else ()
+    return next(filter(editable.allows, (*pattern.related_files, *only)), None)
+
+
+def draft(files: Files, pattern: Pattern, editable: Editable, fix: str | None, file: str | None) -> Document:
+    if pattern.freshness == "expired":
+        raise ValueError(f"The pattern {pattern.id} has expired, so its fix is not recommended.")
+    with files.index.view() as view:
+        entries, others = view.entries(pattern.domain), view.patterns(pattern.domain)
+    wanted = set(pattern.members)
+    members = [entry for entry in entries if entry.id in wanted]
+    failed = {cause_key(text) for member in members if (text := member.failed_fix)}
+    if fix is None and (not pattern.recommended_fix or cause_key(pattern.recommended_fix) in failed):
+        raise ValueError(f"The pattern {pattern.id} has no fix that is not ruled out. Give one.")
+    kind, settings = pattern.fix_action_type or "prompt_patch", files.settings(pattern.domain)
+    who = (
+        "every agent"
+        if kind == "domain_reassessment" or not pattern.agent_class
+        else f"the agent {pattern.agent_class}"
+    )
+    summary = ("domain", "diagnosed_cause", "recommended_fix", "member_count", "weighted_confidence", "freshness")
+    subtype = commonest(field_of(members, "capability_subtype")) if kind == "capability_addition" else None
+    data: Document = {
+        "id": f"{files.now[:10]}_recommendation_{pattern.id[:160]}_{uuid.uuid4().hex[:6]}",
+        "created": files.now,
+        "state": "draft",
+        "source_pattern": pattern.id,
+        "pattern_summary": {key: getattr(pattern, key) for key in summary},
+        "fix_action_type": kind,
+        "capability_subtype": subtype,
+        "draft_recipe_yaml": None,
+        "approval": {"status": "pending_user", "approved_by": None, "approved_at": None},
+        "notes": None,
+        "next_actions": _NEXT_ACTIONS,
+        "engine_version": ENGINE_VERSION,
+        "members": pattern.members,
+        "blast_radius_estimate": f"All later runs of {who} in {pattern.domain}. The cause is behind "
+        f"{len(members)} of its {count(len(entries), 'record')}.",
+        "rollback_plan": _ROLLBACK.get(kind, "Take the added lines out again. The earlier text is in versions/."),
+    }
+    if kind == "domain_reassessment":
+        current = (settings.as_of(p, files.clock()) for p in others if p.id != pattern.id and p.status == "active")
+        data["reassessment"] = {p.id: "retire" if p.freshness in ("stale", "expired") else "rescope" for p in current}
+    return with_fix(files, data, editable, fix, file or _obvious_file(pattern, editable))
+
+
+def refuse_second_decision(data: Document) -> None:
+    known = read_recommendation(data)
+    if known.state != "draft":
+        said, action = known.approval, "reject" if known.state == "rejected" else "approve"
+        by, at = said.get("approved_by") or said.get("rejected_by"), said.get("approved_at") or said.get("rejected_at")
+        raise AlreadyAnswered(known.id, action, said.get("message"), by, str(at))
+
+
+def decided(files: Files, data: Document, answer: Answer) -> Document:
+    state = "approved" if answer.action == "approve" else "rejected"
+    said = files.clean({f"{state}_by": answer.by, **({"message": answer.message} if answer.message else {})})
+    approval = as_mapping(data.get("approval")) | {"status": state, **said, f"{state}_at": files.now}
+    return data | {"state": state, "approval": approval}

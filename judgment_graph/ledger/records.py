@@ -1,0 +1,206 @@
+"""Entries and patterns as we read them, whether a tool wrote the file or a person followed IVD's templates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from judgment_graph.ledger.values import (
+    DEPTHS,
+    FIVE_FIELDS,
+    as_fixed,
+    as_flag,
+    as_list,
+    as_mapping,
+    as_positive,
+    as_text,
+    as_texts,
+    cause_key,
+    digest,
+    stamp_of,
+)
+
+_FROM_A_PERSON = ("author_intuition", "audience", "peer_review")
+_LATER_EVENTS = ("resolved", "archived", "rejected")
+_OPEN_STATUSES = (None, "active", "open", "recommendation_pending", "re_emerged")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A correction, or a comparison pair."""
+
+    id: str
+    state: str
+    kind: str
+    created: str
+    domain: str
+    source: str | None
+    agent: str | None
+    model: str | None
+    scope: str | None
+    depth: str | None
+    originated_from_tool: str | None
+    raw_correction: str | None
+    goal: str | None
+    codified: dict[str, str] | None
+    pattern_id: str | None
+    resolution: dict[str, Any] | None
+    last_active: str
+    """When it was last captured or codified, as the file has it. Resolving makes no cause fresher."""
+    question_id: str | None
+    runs: list[str]
+    hypotheses: list[str]
+    injection_status: str | None
+    supported_by: list[str]
+
+    @property
+    def cause(self) -> str | None:
+        return (self.codified or {}).get("diagnosed_cause")
+
+    @property
+    def from_a_person(self) -> bool:
+        return self.source in _FROM_A_PERSON
+
+    @property
+    def is_lesson(self) -> bool:
+        """What an agent, a tool or a judge wrote is no lesson until it is codified."""
+        if self.state == "raw":
+            return self.from_a_person and bool(self.raw_correction)
+        return self.kind == "correction" and self.state != "archived" and bool(self.cause)
+
+    @property
+    def failed_fix(self) -> str | None:
+        resolution = self.resolution or {}
+        if resolution.get("held") is not False:
+            return None
+        applied: str | None = None if resolution.get("source") == "runtime" else resolution.get("fix_applied")
+        return applied or (self.codified or {}).get("proposed_fix")
+
+
+def is_pair(data: dict[str, Any]) -> bool:
+    return as_fixed(data.get("kind") or data.get("entry_type")) == "comparison_pair"
+
+
+def _codified(data: dict[str, Any]) -> dict[str, str] | None:
+    given = as_mapping(data.get("codified")) or data
+    fields = {key: as_text(given.get(key)) for key in (*FIVE_FIELDS, "by")}
+    fields |= {key: as_fixed(given.get(key)) for key in ("fix_action_type", "capability_subtype")}
+    return {key: value for key, value in fields.items() if value} or None
+
+
+def _resolution(given: dict[str, Any]) -> dict[str, Any] | None:
+    if not given:
+        return None
+    texts = {key: as_text(given.get(key)) for key in ("outcome", "fix_applied", "fixed_by_tool", "source")}
+    return texts | {"held": as_flag(given.get("held")), "resolved_at": stamp_of(given.get("resolved_at"))}
+
+
+def run_identity(run: object) -> str:
+    given = as_mapping(run)
+    return as_text(given.get("ref")) or as_text(run) or digest(sorted(map(repr, given.items())))
+
+
+def read_entry(data: dict[str, Any], id: str, state: str) -> Entry:
+    pair, kind = is_pair(data), as_mapping(data.get("classification"))
+    if not kind and "domain" not in data:
+        raise ValueError("it has no classification")
+
+    def classified(*keys: str) -> str | None:
+        return next((text for key in keys for part in (kind, data) if (text := as_text(part.get(key)))), None)
+
+    rows = [as_mapping(row) for row in as_list(data.get("changelog"))]
+    times = [r.get("date") or r.get("timestamp") for r in rows if not str(r.get("change")).startswith(_LATER_EVENTS)]
+    source = as_fixed(classified("source")) or (None if pair else "author_intuition")
+    depth = as_fixed(data.get("domain_depth") or data.get("leo_domain_depth"))
+    status = as_fixed(data.get("injection_status")) or "plausible"
+    hypotheses = (as_mapping(item).get("hypothesis", item) for item in as_list(data.get("diagnostic_hypotheses")))
+    return Entry(
+        id=id,
+        state=state,
+        kind="comparison_pair" if pair else "correction",
+        created=stamp_of(data.get("created")),
+        domain=classified("domain") or "unknown",
+        source="author_intuition" if source == "leo_intuition" else source,
+        agent=classified("agent", "agent_class"),
+        model=classified("model"),
+        scope=classified("scope", "system_scope"),
+        depth=depth if depth in DEPTHS else None,
+        originated_from_tool=as_text(data.get("originated_from_tool")),
+        raw_correction=as_text(data.get("raw_correction")),
+        goal=as_text(data.get("goal")),
+        codified=_codified(data),
+        pattern_id=as_text(as_mapping(data.get("pattern_membership")).get("pattern_id")),
+        resolution=_resolution(as_mapping(data.get("resolution"))),
+        last_active=next((str(time) for time in (*reversed(times), data.get("created")) if stamp_of(time)), ""),
+        question_id=as_text(data.get("question_id")),
+        runs=[run_identity(data.get(side)) for side in ("run_a", "run_b")] if pair else [],
+        hypotheses=as_texts(list(hypotheses)),
+        injection_status=("rejected" if status == "refuted" else status) if pair else None,
+        supported_by=as_texts(as_mapping(data.get("corroboration")).get("detected_pair_ids")),
+    )
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A cause that recurs. `freshness` and `weighted_confidence` are worked out when it is read."""
+
+    id: str
+    domain: str
+    agent_class: str | None
+    diagnosed_cause: str
+    recommended_fix: str | None
+    fix_action_type: str | None
+    never: list[str]
+    related_files: list[str]
+    members: list[str]
+    member_count: int
+    weighted_confidence: float
+    half_life_days: float | None
+    """Only if a person has set one for this pattern."""
+    last_member_added: str
+    freshness: str
+    status: str
+    lifecycle: str | None
+    originated_from_tools: list[str]
+    net_pattern_delta: int | None
+    cause_key: str
+    detected: bool
+    depth_distribution: dict[str, float] | None
+    """Set for a file from IVD, whose stored confidence is a mean and not our sum."""
+
+
+def read_pattern(data: dict[str, Any], id: str) -> Pattern:
+    domain, cause = as_text(data.get("domain")), as_text(data.get("diagnosed_cause"))
+    if not domain or not cause:
+        raise ValueError("a pattern needs a domain and a diagnosed_cause")
+    members = as_texts([as_mapping(item).get("entry_id", item) for item in as_list(data.get("members"))])
+    half_life, status = as_positive(data.get("half_life_days")), as_fixed(data.get("status"))
+    depths = {str(as_fixed(key)): as_positive(n) or 0 for key, n in as_mapping(data.get("depth_distribution")).items()}
+    delta = data.get("net_pattern_delta")
+    return Pattern(
+        id=id,
+        domain=domain,
+        agent_class=as_text(data.get("agent_class")),
+        diagnosed_cause=cause,
+        recommended_fix=as_text(data.get("recommended_fix")),
+        fix_action_type=as_fixed(data.get("fix_action_type")),
+        never=as_texts(data.get("never")),
+        related_files=as_texts(data.get("related_files")),
+        members=members,
+        member_count=int(as_positive(data.get("member_count")) or len(members)),
+        weighted_confidence=min(as_positive(data.get("weighted_confidence")) or 0.0, 1.0),
+        half_life_days=None if half_life == as_positive(data.get("baseline_half_life_days")) else half_life,
+        last_member_added=next(
+            filter(None, (stamp_of(data.get(key)) for key in ("last_member_added", "last_updated", "created"))), ""
+        ),
+        freshness="fresh",
+        status="active" if status in _OPEN_STATUSES else str(status),
+        lifecycle="re-emerged" if "re_emerged" in (status, as_fixed(data.get("lifecycle"))) else None,
+        originated_from_tools=as_texts(
+            [as_mapping(t).get("tool", t) for t in as_list(data.get("originated_from_tools"))]
+        ),
+        net_pattern_delta=delta if type(delta) is int else None,
+        cause_key=as_text(data.get("cause_key")) or cause_key(cause),
+        detected="detection_hash" in data,
+        depth_distribution=depths if depths and "cause_key" not in data else None,
+    )

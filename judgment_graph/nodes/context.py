@@ -1,0 +1,50 @@
+"""Putting a domain's lessons before the agent."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import Runnable
+
+from judgment_graph import effects
+from judgment_graph.deciding.record import changed, read_judgment
+from judgment_graph.effects import Steps
+from judgment_graph.errors import NotInitialized, StorageError
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.validation import whole_number
+from judgment_graph.workspace import Workspace, checked_workspace
+
+_log = logging.getLogger("judgment_graph")
+
+
+class ContextNode(Node):
+    def __init__(self, workspace: Workspace, token_budget: int | None, prompts: PromptSource) -> None:
+        super().__init__("context")
+        self._ledger, self._prompts = checked_workspace(workspace).ledger, prompts
+        self._budget = None if token_budget is None else whole_number("token_budget", token_budget)
+        Prompts(prompts)
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        judgment = read_judgment(state.get("judgment"))
+        if judgment["status"] != "active" or judgment["context"] is not None:  # Chosen once, so caches keep working.
+            return {}
+        about = judgment["domain"], judgment["name"], " ".join([judgment["goal"], *judgment["criteria"]]), self._budget
+        try:
+            block = yield from effects.offload(self._ledger.context, *about, prompts=self._prompts)
+        except NotInitialized:
+            return {}
+        except StorageError as error:
+            _log.warning("The goal starts with no lessons: %s", error)
+            return {}
+        context = {"injection_hash": block.injection_hash, "omitted": block.omitted, "text": block.text}
+        return {"judgment": changed(judgment, context=context)}
+
+
+def context_node(
+    workspace: Workspace, *, token_budget: int | None = None, prompts: PromptSource = None
+) -> Runnable[Any, Update]:
+    """Follows `goal_node`. It chooses the lessons for this goal, and `agent_node` shows them at every attempt."""
+    return ContextNode(workspace, token_budget, prompts)

@@ -1,0 +1,208 @@
+"""The steps of `learning_graph`. One fix is drafted, asked about and applied at a time, so each diff is current."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.errors import StorageError
+from judgment_graph.inbox.answers import ACTIONS, Answer
+from judgment_graph.inbox.request import Request, new_request_id
+from judgment_graph.judging.drafting import NoDraft, draft
+from judgment_graph.judging.models import Endpoints, endpoints, object_schema
+from judgment_graph.ledger import approvals
+from judgment_graph.ledger.applying import NeedsNewDraft
+from judgment_graph.ledger.entries import checked_fields
+from judgment_graph.ledger.ledger import Root
+from judgment_graph.ledger.recommendations import Recommendation
+from judgment_graph.ledger.values import FIVE_FIELDS, FIX_TYPES, SUBTYPES, digest
+from judgment_graph.nodes import running
+from judgment_graph.nodes.gate import put_question
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.text import fence, one_line
+from judgment_graph.validation import nonblank
+from judgment_graph.workspace import Workspace, ledger_files, questions_if_active
+
+FORMAT = 1
+Learning = dict[str, Any]
+_TEXT = {"type": "string"}
+
+
+def _codify_schema() -> dict[str, Any]:
+    subtype = {"anyOf": [{"type": "string", "enum": list(SUBTYPES)}, {"type": "null"}]}
+    fields = dict.fromkeys(FIVE_FIELDS, _TEXT) | {"fix_action_type": {"type": "string", "enum": list(FIX_TYPES)}}
+    return {"title": "Codified", "description": "The five fields."} | object_schema(
+        **fields, capability_subtype=subtype
+    )
+
+
+def _drafted_fields(reply: dict[str, Any]) -> dict[str, Any]:
+    return checked_fields({key: reply.get(key) for key in (*FIVE_FIELDS, "capability_subtype")})
+
+
+def _content(fix: Recommendation | None) -> str:
+    return digest(fix and [fix.fix, fix.fix_action_type, fix.file, fix.diff, fix.reassessment])
+
+
+def read_learning(state: Mapping[str, Any]) -> Learning:
+    learning: Learning = json.loads(json.dumps(state["learning"]))
+    if learning["format"] > FORMAT:
+        raise StorageError(f"This thread has format {learning['format']}, and this release reads up to {FORMAT}.")
+    return learning
+
+
+class LearningNode(Node):
+    """One step, which changes a copy of `learning` in place."""
+
+    def __init__(self, step: Callable[[Learning], Steps[None]], loop: str) -> None:
+        super().__init__(step.__name__)
+        self._step, self.loop = step, loop
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        learning = read_learning(state) if self.name != "codify" else {"domain": state.get("domain") or None}
+        yield from self._step(learning)
+        return {"learning": learning, "domain": None}
+
+
+class Learner:
+    def __init__(
+        self,
+        workspace: Workspace,
+        model: object,
+        name: str,
+        domain: str | None,
+        max_entries: int,
+        root: Root,
+        files: Sequence[str] | None,
+        prompts: PromptSource,
+    ) -> None:
+        self._workspace, self._ledger, self._name = workspace, workspace.ledger, name
+        self._domain, self._max_entries = domain, max_entries
+        self._where: dict[str, Any] = {"root": root, "files": files}
+        self._prompt_source, self._prompts = prompts, Prompts(prompts)
+        schemas = _codify_schema(), {"title": "Fix", "description": "The new fix."} | object_schema(fix=_TEXT)
+        self._models: list[Endpoints] = [] if model is None else [endpoints(model, {}, s, None, ()) for s in schemas]
+
+    def codify(self, learning: Learning) -> Steps[None]:
+        domain = learning["domain"] or running.context_domain() or self._domain
+        learning |= {"format": FORMAT, "status": "active", "domain": domain and nonblank("domain", domain)}
+        learning |= {key: [] for key in ("codified", "patterns", "queue", "drafted", "applied", "rejected")}
+        learning |= {"problems": {}, "recommendation": None, "question": None, "answer": None, "note": None}
+        if (questions := (yield from effects.offload(questions_if_active, self._workspace))) is None:
+            learning["status"] = "dormant"
+            return
+        if place := running.place():
+            yield from effects.offload(
+                questions.close_passed, place.thread_id, self._name, place.checkpoint_id, place.claim
+            )
+        known = (yield from effects.offload(self._ledger.entries, learning["domain"], "raw")) if self._models else []
+        for entry in known[-self._max_entries :]:
+            try:
+                prompt = yield from effects.offload(self._ledger.codify_prompt, entry.id, prompts=self._prompt_source)
+                fields = yield from draft(self._models[0], self._prompts, prompt, _drafted_fields, "codify")
+                yield from effects.offload(self._ledger.codify, entry.id, by="model", **fields)
+                learning["codified"].append(entry.id)
+            except ValueError as error:
+                learning["problems"][entry.id] = one_line(str(error), 500)
+                if isinstance(error, NoDraft) and error.unreachable:
+                    break
+
+    def detect(self, learning: Learning) -> Steps[None]:
+        if learning["status"] != "dormant":
+            patterns = yield from effects.offload(self._ledger.detect, learning["domain"])
+            learning["patterns"] = [pattern.id for pattern in patterns]
+            learning["queue"] = [p.id for p in patterns if p.status == "active" and p.freshness != "expired"]
+
+    def _next_draft(self, learning: Learning, thread_id: str | None) -> None:
+        files, questions = ledger_files(self._workspace)
+        while learning["queue"] and not learning["recommendation"]:
+            pattern_id = learning["queue"].pop(0)
+            try:
+                fix = approvals.next_for(self._ledger, questions, pattern_id, self._where)
+            except ValueError as error:
+                learning["problems"][pattern_id] = one_line(str(error), 500)
+                continue
+            if fix is not None:
+                learning["drafted"].append(fix.id)
+                learning["recommendation"] = fix.id if thread_id else None
+        if learning["recommendation"] and thread_id:
+            learning["question"], learning["shown"] = new_request_id(thread_id), _content(self._current(learning))
+            approvals.link(files, questions, learning["recommendation"], learning["question"])
+
+    def recommend(self, learning: Learning) -> Steps[None]:
+        if learning["status"] != "dormant":
+            place = running.place()
+            yield from effects.offload(self._next_draft, learning, place and place.thread_id)
+            learning["status"] = "awaiting_human" if learning["recommendation"] else "done"
+
+    def _current(self, learning: Learning) -> Recommendation | None:
+        return next((fix for fix in self._ledger.recommendations() if fix.id == learning["recommendation"]), None)
+
+    def ask(self, learning: Learning) -> Steps[None]:
+        fix, place = (yield from effects.offload(self._current, learning)), running.place()
+        if fix is None or place is None:  # It was forgotten in the meantime.
+            return
+        request = Request(
+            id=learning["question"],
+            kind="approval",
+            created=datetime.now(UTC),
+            thread_id=place.thread_id,
+            loop=self._name,
+            domain=fix.domain,
+            cause="approval",
+            urgency="low",
+            reason=f"{learning['note'] or ''} A cause has recurred: {fix.diagnosed_cause}".strip(),
+            goal=fix.fix,
+            actions=list(ACTIONS["approval"]),
+            recommendation=asdict(fix),
+            path=running.node_path(),
+            checkpoint_id=place.checkpoint_id,
+        )
+        learning["answer"] = (yield from put_question(request, place, self._workspace)).answer.to_json()
+
+    def _redraft(self, fix: Recommendation, answer: Answer) -> Steps[Any]:
+        text = answer.fix
+        if answer.message and text in (None, fix.fix):
+            text = answer.message
+            if self._models:
+                parts = {"cause": fix.diagnosed_cause, "fix": fix.fix, "request": answer.message}
+                prompt = self._prompts.render("redraft", **{tag: fence(tag, said) for tag, said in parts.items()})
+                text = yield from draft(
+                    self._models[1],
+                    self._prompts,
+                    prompt,
+                    lambda reply: nonblank("fix", reply.get("fix"), 4000),
+                    "redraft",
+                )
+        yield from effects.offload(self._ledger.redraft, fix.id, fix=text, file=answer.file, **self._where)
+
+    def apply(self, learning: Learning) -> Steps[None]:
+        fix, given = (yield from effects.offload(self._current, learning)), learning["answer"]
+        learning |= {"status": "active", "question": None, "answer": None, "note": None}
+        if fix is None or given is None:
+            learning["recommendation"] = None
+            return
+        answer = Answer(**given)
+        try:
+            if answer.action == "edit" and fix.state == "draft":
+                yield from self._redraft(fix, answer)
+                return
+            if answer.action == "approve" and fix.state == "draft" and _content(fix) != learning["shown"]:
+                raise NeedsNewDraft("The recommendation was changed after the question was asked.")
+            fix = yield from effects.offload(approvals.record, *ledger_files(self._workspace), fix.id, answer)
+            if fix.state != "rejected":
+                fix = yield from effects.offload(self._ledger.apply, fix.id, **self._where)
+            learning[fix.state].append(fix.id)
+        except ValueError as error:
+            if isinstance(error, NeedsNewDraft) or answer.action == "edit":
+                learning["note"] = one_line(str(error), 500)
+                if (yield from effects.offload(approvals.refresh, self._ledger, fix.id, self._where)):
+                    return
+            learning["problems"][fix.id] = one_line(str(error), 500)
+        learning["recommendation"] = None

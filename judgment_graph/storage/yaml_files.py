@@ -1,0 +1,112 @@
+"""YAML files that people edit by hand: read tolerantly and within limits, and written for small diffs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from judgment_graph.errors import StorageError
+from judgment_graph.storage.files import decode_text, reporting
+
+MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_NODES = 1_000_000, 32, 100, 200_000
+
+
+class Damaged(StorageError):
+    def __init__(self, path: object, line: int, problem: str) -> None:
+        super().__init__(path, line, problem)
+        self.path, self.line, self.problem = path, line, problem
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line}: {self.problem}"
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+# An unquoted date stays the text that was typed, and is quoted when it is written again.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Dumper.add_representer(
+    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+)
+
+
+def _check_shape(text: str, path: object) -> None:
+    """From the events alone, before anything is built: an alias counts as all that it stands for."""
+    sizes: dict[str, int] = {}
+    open_nodes: list[tuple[str | None, int, list[str | None] | None]] = []
+    nodes = aliases = 0
+    for event in yaml.parse(text, _Loader):
+        problem = None
+        if isinstance(event, yaml.CollectionEndEvent):
+            anchor, start, _ = open_nodes.pop()
+            sizes[anchor or ""] = nodes - start
+        elif isinstance(event, yaml.NodeEvent):
+            if open_nodes and (items := open_nodes[-1][2]) is not None:
+                key = event.value if len(items) % 2 == 0 and isinstance(event, yaml.ScalarEvent) else None
+                problem = f"the key {key!r} stands twice" if key and len(items) < 2000 and key in items else None
+                items.append(key)
+            if isinstance(event, yaml.AliasEvent):
+                nodes, aliases = nodes + sizes.get(event.anchor or "", MAX_NODES), aliases + 1
+            elif isinstance(event, yaml.CollectionStartEvent):
+                open_nodes.append((event.anchor, nodes, [] if isinstance(event, yaml.MappingStartEvent) else None))
+            else:
+                sizes[event.anchor or ""] = 1
+            nodes += 1
+        if len(open_nodes) > MAX_DEPTH:
+            problem = f"it is nested more than {MAX_DEPTH} deep"
+        if aliases > MAX_ALIASES or nodes > MAX_NODES:
+            problem = (
+                f"it is over the limit of {MAX_ALIASES} aliases, or of {MAX_NODES:,} values once they are expanded"
+            )
+        if problem:
+            raise Damaged(path, event.start_mark.line + 1 if event.start_mark else 1, problem)
+
+
+def parse_yaml(text: str, path: object) -> Any:
+    try:
+        _check_shape(text, path)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise Damaged(path, error.problem_mark.line + 1 if error.problem_mark else 1, str(error.problem)) from error
+    except (yaml.YAMLError, ValueError) as error:
+        line = text.encode()[: getattr(error, "position", 0)].count(b"\n") + 1
+        raise Damaged(path, line, str(error).splitlines()[0]) from error
+
+
+def read_text(path: Path) -> str | None:
+    """`None` if there is no such file."""
+    with reporting("read", path):
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise Damaged(path, 1, "it is a link or a folder, and not a plain file")
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except FileNotFoundError:
+            return None
+    if len(data) > MAX_BYTES:
+        raise Damaged(path, 1, f"it is over the limit of {MAX_BYTES:,} bytes")
+    try:
+        return decode_text(data)[0]
+    except UnicodeDecodeError as error:
+        raise Damaged(path, data.count(b"\n", 0, error.start) + 1, "it is not UTF-8 or UTF-16") from error
+
+
+def read_mapping(path: Path) -> dict[str, Any] | None:
+    if (text := read_text(path)) is None:
+        return None
+    data = parse_yaml(text, path)
+    if not isinstance(data, dict):
+        raise Damaged(path, 1, "it is empty" if data is None else "it should be a mapping of keys to values")
+    return data
+
+
+def dump_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
