@@ -53,7 +53,7 @@ def with_own(redactor: Redactor | None) -> Redactor:
 def redacted(value: Any, redactor: Redactor) -> Any:
     """A copy of JSON-like data, with every text in it redacted."""
     if isinstance(value, Mapping):
-        return {key: redacted(item, redactor) for key, item in value.items()}
+        return {redact(key) if isinstance(key, str) else key: redacted(item, redactor) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redacted(item, redactor) for item in value]
     return redactor(value) if isinstance(value, str) else value

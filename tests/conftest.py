@@ -23,6 +23,11 @@ def workspace(tmp_path):
     return Workspace.init(tmp_path / ".judgment")
 
 
+@pytest.fixture
+def ledger(workspace):
+    return workspace.ledger
+
+
 @pytest.fixture(params=["sync", "async"])
 def mode(request):
     return request.param

@@ -64,7 +64,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["", ".nodes", ".middleware", ".testing"])
+@pytest.mark.parametrize("name", ["", ".nodes", ".middleware", ".testing", ".tools"])
 def test_every_public_name_exists_and_is_documented(name):
     module, manual = import_module(f"judgment_graph{name}"), "".join(page.read_text("utf-8") for page in PAGES)
     assert [name for name in module.__all__ if not hasattr(module, name) or name not in manual] == []
@@ -91,3 +91,13 @@ def test_the_refitting_example(monkeypatch):
     result = CliRunner().invoke(app, ["calibrate", "--loop", "equal", "--json"])
     assert json.loads(result.stdout)["panel"]["weights"] == ran["fitted"].weights
     assert "biased sample" in result.stderr
+
+
+def test_the_showcase(tmp_path, server, monkeypatch):
+    server.replies = [Reply("No."), Reply("Yes.")]
+    monkeypatch.setattr(sys, "argv", ["showcase.py", "openai:gpt-4o-mini"])
+    example("showcase.py")
+    written = {path.name: path.read_text() for path in (tmp_path / "showcase").iterdir()}
+    assert "+<pattern>Seen 3 times" in written["prompt.diff"]
+    assert (written["reply_before.txt"], written["reply_after.txt"]) == ("No.\n", "Yes.\n")
+    assert server.requests[1]["messages"][0]["content"] + "\n" == written["prompt_after.txt"]

@@ -104,12 +104,11 @@ class Questions:
         return offered if first is None or first.to_json() == self._without_secrets(offered.to_json()) else first
 
     def erase_message(self, request_id: str) -> None:
-        """A message that a thread still needs stays until then, and is not remembered again."""
+        """A message that its thread still needs stays until then, and is not remembered again."""
 
         def change(request: Request) -> Request:
-            said = request.answer
-            kept = said and replace(said, message=None if request.closed else said.message, remember=False)
-            return request.model_copy(update={"answer": kept})
+            answer = request.answer and replace(request.answer, remember=False)
+            return request.model_copy(update={"answer": answer, "forgotten": True})
 
         if self.find(request_id):
             self._change(request_id, change)
@@ -159,6 +158,8 @@ class Questions:
             return after
 
     def _save(self, request: Request) -> None:
+        if request.closed and request.forgotten and request.answer:
+            request = request.model_copy(update={"answer": replace(request.answer, message=None)})
         # A kill between these leaves one file, whose status says that it is closed.
         record = self._without_secrets(request.model_dump(mode="json"))
         self.store.write(

@@ -58,6 +58,8 @@ class Request(BaseModel):
     """For an approval: the fix, with its diff. `goal` then holds the fix's text."""
     answer: Answer | None = None
     answered_at: AwareDatetime | None = None
+    forgotten: bool = False
+    """The answer's message is dropped once the question is closed."""
     path: list[str]
     """The nodes from the root graph down to the gate."""
     checkpoint_id: str

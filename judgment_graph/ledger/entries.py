@@ -115,7 +115,7 @@ def resolve(files: Files, id: str, outcome: str, held: bool | None, **details: s
     if held is not None and not isinstance(held, bool):
         raise ValueError(f"held must be True, False or None, got {held!r}.")
     given = {key: optional(key, value, _FIELD_CHARS) for key, value in details.items()} | {"held": held}
-    resolution = {"outcome": nonblank("outcome", outcome, _FIELD_CHARS), "resolved_at": files.now}
+    resolution = {"outcome": files.clean(nonblank("outcome", outcome, _FIELD_CHARS)), "resolved_at": files.now}
     entry, data = files.find(id, ("codified", "paired"))
     if entry.state not in ("codified", "paired") and not (entry.state == "resolved" and held is not None):
         raise ValueError(f"Only a codified or paired entry can be resolved, and {id} is {entry.state}.")

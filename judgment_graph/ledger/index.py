@@ -107,7 +107,7 @@ class View:
         return sorted((Pattern(**json.loads(data)) for (data,) in rows), key=lambda pattern: pattern.id)
 
     def for_agent(self, domain: str, agent: str | None, since: str, limit: int) -> tuple[list[Entry], list[Entry]]:
-        """The latest lessons, and the entries that rule something out or in. What was resolved before `since` is out."""
+        """The latest lessons, and the entries that rule something out or in, unless resolved before `since`."""
         wanted = "domain = ?1 AND coalesce(agent = ?2, true) AND (resolved_at = '' OR resolved_at > ?3)"
         values = (domain, agent, since)
         latest = self._sql(

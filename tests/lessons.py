@@ -1,0 +1,58 @@
+"""Helpers for the ledger's tests."""
+
+from datetime import UTC, datetime, timedelta
+
+import yaml
+
+FIELDS = {
+    "expected_result": "Today's policy is quoted",
+    "detected_via": "user_review",
+    "diagnosed_cause": "The policy in the prompt is old",
+    "proposed_fix": "Look the policy up.",
+    "fix_action_type": "prompt_patch",
+}
+KEY = "sk-" + "Ab1" * 10
+
+
+class Clock:
+    def __init__(self):
+        self.now = datetime(2026, 1, 5, tzinfo=UTC)
+
+    def __call__(self):
+        return self.now
+
+    def skip(self, days):
+        self.now += timedelta(days=days)
+
+
+def codified(ledger, cause=FIELDS["diagnosed_cause"], count=1, fields=(), **capture):
+    fields = FIELDS | {"diagnosed_cause": cause} | dict(fields)
+    return [ledger.codify(ledger.capture(f"Mistake {n}.", **capture).id, **fields) for n in range(count)]
+
+
+def pattern_of(ledger, cause=FIELDS["diagnosed_cause"], **options):
+    [first, *_] = codified(ledger, cause, 3, **options)
+    return next(pattern for pattern in ledger.detect() if first.id in pattern.members)
+
+
+def file_of(workspace, id):
+    [path] = workspace.path.rglob(f"{id}.yaml")
+    return path
+
+
+def load(path):
+    return yaml.safe_load(path.read_bytes())
+
+
+def edit(path, **changes):
+    path.write_text(yaml.safe_dump(load(path) | changes, sort_keys=False, allow_unicode=True), "utf-8")
+
+
+def configure(workspace, **settings):
+    path = workspace.path / "config.yaml"
+    edit(path, judgment_phase=load(path)["judgment_phase"] | settings)
+
+
+def everything_in(folder):
+    """Names and contents, the index's too."""
+    return b"\n".join(bytes(path) + path.read_bytes() for path in folder.rglob("*") if path.is_file()).lower()
