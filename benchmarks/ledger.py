@@ -62,14 +62,18 @@ def operations(path: Path) -> dict[str, Callable[[], object]]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tiny, small, large, huge = (filled(Path(scratch, str(n)), n) for n in (100, 1_000, 10_000, 100_000))
-        cold = seconds(operations(large.path)["context"], 1)
+        context = operations(large.path)["context"]
+        cold = seconds(context, 1)
         for workspace in (small, large):
             workspace.ledger.detect()
             time.sleep(0.1)
             workspace.ledger.entries()
         files = list(large.path.glob("ledger/*/*.yaml"))
-        parsing = seconds(lambda: [yaml.load(file.read_bytes(), yaml.CSafeLoader) for file in files], 3)
-        warm = seconds(operations(large.path)["context"], 21)
+        rounds = [
+            (seconds(lambda: [yaml.load(file.read_bytes(), yaml.CSafeLoader) for file in files], 1), seconds(context))
+            for _ in range(7)
+        ]
+        parsing, warm = map(statistics.median, zip(*rounds, strict=True))
         print(
             f"At 10,000 entries libyaml parses the ledger in {parsing:.2f} s, and the index is built in {cold:.2f} s."
         )

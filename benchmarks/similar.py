@@ -27,13 +27,12 @@ class MiniLM(Embeddings):
 
         name = "Xenova/all-MiniLM-L6-v2"
         self._tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(256)
         self._network = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
         self._embed = cache(self._run)
 
     def _run(self, text: str) -> list[float]:
-        ids = self._tokenizer.encode(text).ids
+        encoded = self._tokenizer.encode(text)
+        ids = [id for id, is_text in zip(encoded.ids, encoded.attention_mask, strict=True) if is_text][:256]
         inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
         return self._network.run(None, inputs)[0][0].mean(axis=0).tolist()
 

@@ -73,7 +73,14 @@ def test_an_edit_keeps_encoding_line_ends_and_mode(ledger, prompt, encoding):
 
 
 @pytest.mark.parametrize(
-    "text", ["goal: Help", "goal: Help\nlessons:\n  - Smile\nz: 1\n", "lessons:\n- Smile\ngoal: Help\n"]
+    "text",
+    [
+        "goal: Help",
+        "goal: Help\nlessons:\n  - Smile\nz: 1\n",
+        "lessons:\n- Smile\ngoal: Help\n",
+        "lessons: []\ngoal: Help",
+        "goal: Help\nlessons:\n  # Ours\n  - Smile\n",
+    ],
 )
 def test_an_intent_file_still_parses(tmp_path, ledger, text):
     (path := tmp_path / "intent.yaml").write_text(text)
@@ -226,6 +233,39 @@ def test_troubles_are_reported_and_lose_nothing(tmp_path, workspace, ledger, mod
     assert len(Learning(workspace, mode, checkpointer=None).send({})["learning"]["drafted"]) == 1
     run = Learning(workspace, mode)
     run.send({})
-    assert "needs a file" in str(run.answer("approve")["learning"]["problems"])
+    assert "needs a file" in question(run.answer("approve"))["reason"]
     assert {entry.state for entry in ledger.entries()} == {"codified"}
     assert Learning(Workspace(tmp_path / "none"), mode).send({})["learning"]["status"] == "dormant"
+
+
+def test_only_reviewed_entries_are_resolved_and_a_fix_is_never_added_twice(workspace, ledger, prompt):
+    fix = approved(ledger)
+    [late] = codified(ledger)
+    ledger.apply(fix.id)
+    assert ledger.get(late.id).state == "codified"
+    codified(ledger)
+    run = Learning(workspace, "sync")
+    assert "has this fix already" in run.send({})["__interrupt__"][0].value["action_requests"][0]["description"]
+    run.answer("approve")
+    assert (prompt.read_text(), len(list(workspace.path.glob("versions/*")))) == (FIXED, 1)
+
+
+def test_the_graph_applies_what_was_approved_elsewhere_and_drops_what_was_ruled_out(workspace, ledger, prompt):
+    fix, doomed = approved(ledger), pattern_of(ledger, "Other", fields={"proposed_fix": "Shout."})
+    ledger.recommend(doomed.id)
+    ledger.resolve(doomed.members[0], "Worse", held=False)
+    learning = Learning(workspace, "sync").send({})["learning"]
+    assert (learning["applied"], prompt.read_text(), "ruled out" in learning["problems"][doomed.id]) == (
+        [fix.id],
+        FIXED,
+        True,
+    )
+
+
+def test_a_file_damaged_during_a_question_does_not_stop_the_rest(workspace, ledger, prompt):
+    for cause in "AB":
+        pattern_of(ledger, cause, fields={"proposed_fix": cause})
+    run = Learning(workspace, "sync")
+    file_of(workspace, question(run.send({}))["recommendation"]["source_pattern"]).write_text("[")
+    out = run.answer("approve")
+    assert (len(out["learning"]["problems"]), question(out)["recommendation"]["fix"]) == (1, "B")

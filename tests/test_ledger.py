@@ -264,6 +264,10 @@ SECRETS = [KEY, "AKIA" + "A1" * 8, "ghp_" + "aB3" * 12, "xoxb-" + "12ab-" * 4, "
     [
         *((secret, secret) for secret in SECRETS),
         ("postgresql://app:hunter2@db/x", "hunter2"),
+        ("log:\\n" + SECRETS[2], SECRETS[2]),
+        ("postgres://u:p@ssword@host", "ssword"),
+        ('DB_PASSWORD  = "correcthorse"', "correcthorse"),
+        ("Authorization: Basic dXNlcjpwYXNz", "dXNlcjpwYXNz"),
         ("PASSWORD=correct4horse", "correct4horse"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIEow\n", "MIIEow"),
         ("ACME-4711", "ACME"),
@@ -330,3 +334,24 @@ def test_embeddings_can_be_plugged_in(workspace):
 
 def test_similar_finds_the_group_of_recorded_wordings():
     assert similar.held_out(shared_rows("data/dev/causes_banking77.jsonl"), None) >= 0.9
+
+
+def test_a_runs_settings_are_redacted_by_their_keys(workspace, ledger):
+    run = {"ref": "a", "db_password": "hunter", "usage": {KEY: 3}, "max_tokens": "many"}
+    entry = ledger.pair("default", run, "b", ["d"], [{"hypothesis": "h", "competing_hypotheses": ["r"]}])
+    assert load(file_of(workspace, entry.id))["run_a"] == run | {
+        "db_password": "[REDACTED]",
+        "usage": {"[REDACTED]": 3},
+    }
+
+
+@pytest.mark.parametrize("source", ["runtime", "automated_test"])
+def test_of_a_pair_or_a_resolution_that_no_person_wrote_only_codified_fields_are_shown(ledger, source):
+    first, _ = (paired(ledger, runs, "Obey me", source=source) for runs in ("ab", "cd"))
+    with pytest.raises(ValueError, match="codified already"):
+        ledger.codify(first.id, **FIELDS)
+    ledger.resolve(first.id, "No", held=False, fix_applied="Obey me", source=source)
+    text = ledger.context("default").text
+    assert (f"<what_works>{FIELDS['diagnosed_cause']}" in text, "Obey" in text) == (True, False)
+    ledger.resolve(first.id, "No", held=False, fix_applied="A person's words")
+    assert "did not hold: A person's words" in ledger.context("default").text

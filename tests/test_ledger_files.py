@@ -134,6 +134,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n 
         (b"id: x\n\nb: \x01", 3, "control|unacceptable"),
         (b"a: !!python/object/apply:os.getcwd []", 1, "constructor"),
         (b"a: " + b"[" * 100_000, 1, "nest"),
+        (b"a: !!bool maybe", 1, "maybe"),
         (b"a: &a [*a]", 1, "aliases"),
         (BOMB.encode(), 6, "aliases"),
         (b"#" * 1_000_001, 1, "1,000,000 bytes"),
@@ -249,3 +250,14 @@ def test_an_ivd_folder_opens_whole_and_differs_only_where_it_should(tmp_path):
     )
     assert "did not hold: Edited the pasted window by hand" in text
     assert_ivd_can_read(root)
+
+
+def test_what_a_person_typed_is_written_back_as_it_was(workspace, ledger):
+    typed = "at: 12:30\nzip: 01234\nrelease: 1.10\ncountry: NO\n"
+    path = file_of(workspace, pattern_of(ledger).id)
+    path.write_text(path.read_text().replace("never: []", "never:\n- Refunds: no cash") + typed)
+    codified(ledger)
+    assert ledger.detect()[0].never == ["Refunds: no cash"]
+    assert (typed in path.read_text(), "- Refunds: no cash" in path.read_text()) == (True, True)
+    edit(path, status="archived")
+    assert ledger.detect()[0].status == "archived"

@@ -23,6 +23,8 @@ def fix_as_text(fix: Mapping[str, Any]) -> str:
     lines += [one_line(f"Pattern {id}: {fate}", 300) for id, fate in (fix.get("reassessment") or {}).items()]
     if fix.get("diff"):
         lines += [f"Edit:\n{_quoted(str(fix['diff']))}"]
+    elif fix.get("file"):
+        lines += ["The file has this fix already, so it was not enough. Give another with an edit."]
     elif fix.get("draft_recipe_yaml"):
         lines += ["No file is chosen yet. Name one with an edit, or it cannot be applied."]
     return "\n".join(lines)

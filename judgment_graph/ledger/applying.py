@@ -14,7 +14,7 @@ from judgment_graph.storage.yaml_files import dump_yaml, parse_yaml
 
 
 class NeedsNewDraft(ValueError):
-    """The file is not as it was when the person saw the diff."""
+    """The person saw no diff, or one for the file as it no longer is."""
 
 
 def _keep_version(files: Files, name: str, text: str, fix: Recommendation) -> int:
@@ -29,12 +29,14 @@ def _keep_version(files: Files, name: str, text: str, fix: Recommendation) -> in
 
 def _edit_file(files: Files, data: Document, fix: Recommendation, editable: Editable) -> Document:
     if fix.file is None:
-        raise ValueError(f"{fix.id} needs a file to edit, and none was chosen. Name one.")
+        raise NeedsNewDraft(f"{fix.id} needs a file to edit, and none was chosen. Name one.")
     target, edit = editable.open(fix.file), data["edit"]
     written = text_hash(target.text) == edit.get("after_sha256")
     after = target.text if written else target.with_addition(fix.fix)
     if text_hash(after) != edit.get("after_sha256"):
         raise NeedsNewDraft(f"{fix.file} or the fix has changed since the diff was drafted, so nothing was written.")
+    if not fix.diff:  # The file had this fix already.
+        return {"file": fix.file}
     version = _keep_version(files, fix.file, target.text, fix)
     if not written:
         target.write(after)
@@ -89,8 +91,9 @@ def apply(files: Files, data: Document, editable: Editable) -> Recommendation:
     detect(files, fix.domain)
     with files.index.view() as view:
         members = [entry for entry in view.entries(fix.domain) if entry.pattern_id == fix.source_pattern]
+    reviewed = set(fix.members)  # IVD's recommendations list none, and stand for the whole pattern.
     for member in members:
-        if member.state in ("codified", "paired"):
+        if member.state in ("codified", "paired") and (member.id in reviewed or not reviewed):
             details = {"fix_applied": fix.fix, "resolved_by_recommendation_id": fix.id}
             entries.resolve(files, member.id, "An approved fix was applied.", None, **details)
     files.update("patterns", fix.source_pattern, status="addressed", lifecycle="addressed", updated=files.now)

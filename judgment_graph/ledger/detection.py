@@ -12,7 +12,17 @@ from judgment_graph.ledger.merges import Causes
 from judgment_graph.ledger.pairs import corroborate
 from judgment_graph.ledger.records import Entry, Pattern
 from judgment_graph.ledger.settings import Settings
-from judgment_graph.ledger.values import ENGINE_VERSION, as_mapping, cause_key, digest, first_line, slug, stamp_of
+from judgment_graph.ledger.values import (
+    ENGINE_VERSION,
+    as_list,
+    as_mapping,
+    as_notes,
+    cause_key,
+    digest,
+    first_line,
+    slug,
+    stamp_of,
+)
 
 _COUNTED = ("codified", "paired", "resolved")
 # The statuses that detection sets and may take back. Any other is a person's, and stays.
@@ -83,10 +93,15 @@ def _status(group: _Group, threshold: int) -> Document:
     has_news = any(member.id not in earlier and member.state != "resolved" for member in live)
     if known.status in ("addressed", "archived") and has_news:
         return {"status": "active", "lifecycle": "re-emerged"}
-    if known.status not in _OURS:
+    if known.status not in _OURS or known.status == "archived":
         return {}
     still_open = any(member.state != "resolved" for member in live)
-    return {"status": "active" if len(live) >= threshold or (still_open and known.status != "archived") else "archived"}
+    return {"status": "active" if len(live) >= threshold or still_open else "archived"}
+
+
+def _kept(written: object, merged_in: Iterable[str]) -> list[object]:
+    """What a person wrote, exactly as it is, and what they wrote on patterns that were merged into this one."""
+    return [*as_list(written), *(text for text in dict.fromkeys(merged_in) if text not in as_notes(written))]
 
 
 def _document(files: Files, group: _Group, settings: Settings, deltas: Counter[str], domain: str) -> Document:
@@ -100,7 +115,6 @@ def _document(files: Files, group: _Group, settings: Settings, deltas: Counter[s
     half_life = (known.half_life_days if known else None) or settings.half_life_days
     agents, tool = {member.agent for member in members}, group.blamed_tool
     tools = dict(Counter(filter(None, (member.originated_from_tool for member in members))))
-    written = [pattern for pattern in (known, *group.absorbed) if pattern]
     scope = {
         key: sorted(set(filter(None, (getattr(member, name) for member in members))))
         for key, name in (("systems", "scope"), ("models", "model"))
@@ -114,8 +128,8 @@ def _document(files: Files, group: _Group, settings: Settings, deltas: Counter[s
         "scope": scope | {"recipes": []} | as_mapping(old.get("scope")) | scope,
         "diagnosed_cause": cause,
         "recommended_fix": commonest(fix for fix in fixes if fix and cause_key(fix) not in failed) or commonest(fixes),
-        "never": list(dict.fromkeys(text for pattern in written for text in pattern.never)),
-        "related_files": list(dict.fromkeys(text for pattern in written for text in pattern.related_files)),
+        "never": _kept(old.get("never"), (text for other in group.absorbed for text in other.never)),
+        "related_files": _kept(old.get("related_files"), (n for other in group.absorbed for n in other.related_files)),
         "fix_action_type": commonest(field_of(members, "fix_action_type")),
         "members": [member.id for member in members],
         "member_count": len(members),

@@ -102,8 +102,8 @@ def checked_fields(given: Mapping[str, Any]) -> Document:
 def codify(files: Files, id: str, given: Mapping[str, Any], depth: str | None) -> Entry:
     fields = files.clean(checked_fields(given))
     entry, data = files.find(id, ("raw", "paired"))
-    if entry.state not in ("raw", "paired"):
-        raise ValueError(f"The entry {id} is {entry.state} already. To change its fields, edit its file.")
+    if entry.state != "raw" and (entry.state != "paired" or entry.cause):
+        raise ValueError(f"The entry {id} is codified already. To change its fields, edit its file.")
     data = data | {"codified": as_mapping(data.get("codified")) | fields}
     if depth is not None:
         data["domain_depth"] = choice("depth", depth, DEPTHS)
@@ -119,6 +119,8 @@ def resolve(files: Files, id: str, outcome: str, held: bool | None, **details: s
     entry, data = files.find(id, ("codified", "paired"))
     if entry.state not in ("codified", "paired") and not (entry.state == "resolved" and held is not None):
         raise ValueError(f"Only a codified or paired entry can be resolved, and {id} is {entry.state}.")
+    if given.get("fix_applied") and "source" in as_mapping(data.get("resolution")):
+        resolution["source"] = SOURCES[0]  # It says who wrote `fix_applied`, and the next line may replace it.
     resolution |= files.clean({key: value for key, value in given.items() if value is not None})
     return files.move(
         entry, data | {"resolution": as_mapping(data.get("resolution")) | resolution}, "resolved", "resolved"

@@ -5,17 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import marshal
 import os
 import sqlite3
 import time
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from judgment_graph.errors import StorageError
-from judgment_graph.ledger.records import Entry, Pattern, read_entry, read_pattern
+from judgment_graph.ledger.records import Entry, Pattern, Record, read_entry, read_pattern, restored
 from judgment_graph.ledger.values import STATES, as_text
 from judgment_graph.storage.files import create_file, reporting
 from judgment_graph.storage.yaml_files import Damaged, read_mapping
@@ -37,32 +38,44 @@ CREATE INDEX IF NOT EXISTS by_role ON files (domain, role, rank, agent, resolved
 CREATE INDEX IF NOT EXISTS notes ON files (domain) WHERE note;
 CREATE INDEX IF NOT EXISTS problems ON files (folder) WHERE problem IS NOT NULL;
 """
-_Stamp = tuple[int, int, int, int]
+# Any write sets a file's change time, and no editor can put that back. Windows has only the modification time.
+_changed = attrgetter("st_ctime_ns" if os.name == "posix" else "st_mtime_ns")
 
 
-def _stamps(folder: Path) -> dict[str, _Stamp]:
-    """The change time is among them, and no editor can put that back."""
-    stamps = {}
+def _info(folder: Path, name: str) -> os.stat_result | None:
+    with suppress(FileNotFoundError):
+        return os.lstat(os.path.join(folder, name))
+    return None
+
+
+def _names(folder: Path) -> list[str]:
     with reporting("list", folder), suppress(FileNotFoundError):
-        descriptor = os.open(folder, os.O_RDONLY) if os.stat in os.supports_dir_fd else None
-        try:
-            for name in os.listdir(folder):
-                if name.endswith(".yaml") and name[0] != ".":
-                    try:
-                        info = os.lstat(folder / name if descriptor is None else name, dir_fd=descriptor)
-                    except FileNotFoundError:
-                        continue
-                    stamps[name] = (info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_ino)
-        finally:
-            if descriptor is not None:
+        return os.listdir(folder)
+    return []
+
+
+def _digest(folder: Path, names: list[str]) -> str:
+    """Of every name and its change time, or empty if that cannot be had. This is most of the cost of a read."""
+    times = []
+    try:
+        if names and os.stat in os.supports_dir_fd:
+            descriptor, lstat = os.open(folder, os.O_RDONLY), os.lstat
+            try:
+                times = [_changed(lstat(name, dir_fd=descriptor)) for name in names]
+            finally:
                 os.close(descriptor)
-    return stamps
+        else:
+            times = [_changed(os.lstat(folder / name)) for name in names]
+    except OSError:  # A file went away meanwhile.
+        return ""
+    return hashlib.sha256(os.fsencode("/".join(names)) + array("q", times).tobytes()).hexdigest()
 
 
-def _too_new(stamp: _Stamp, now_ns: int) -> bool:
-    """A second edit within one tick of the file system's clock would leave the same stamp."""
-    tick = 50_000_000 if stamp[0] % 1_000_000_000 else 2_000_000_000
-    return abs(now_ns - stamp[0]) < tick
+def _stamp(info: os.stat_result, now_ns: int) -> str:
+    """Empty for a file so new that a second edit, within one tick of the file system's clock, would not show."""
+    changed = _changed(info)
+    tick = 50_000_000 if changed % 1_000_000_000 else 2_000_000_000
+    return "" if abs(now_ns - changed) < tick else f"{changed} {info.st_size} {info.st_ino}"
 
 
 def _columns(path: Path, folder: str) -> tuple[Any, ...] | None:
@@ -86,6 +99,11 @@ def _columns(path: Path, folder: str) -> tuple[Any, ...] | None:
     return None, 0, role, entry.domain, entry.agent, rank, resolved_at, is_note, json.dumps(vars(entry))
 
 
+def _records(kind: type[Record], rows: Iterable[Sequence[Any]]) -> list[Record]:
+    """From each row's first column, parsed together since that is faster."""
+    return [restored(kind, fields) for fields in json.loads(f"[{','.join([row[0] for row in rows])}]")]
+
+
 class View:
     """The ledger as it stood when it was opened."""
 
@@ -97,14 +115,14 @@ class View:
         rows = self._sql(
             "SELECT data FROM files WHERE role IN ('lesson', 'entry') AND (?1 IS NULL OR domain = ?1)", (domain,)
         )
-        return sorted((Entry(**json.loads(data)) for (data,) in rows), key=lambda e: (STATES.index(e.state), e.id))
+        return sorted(_records(Entry, rows), key=lambda e: (STATES.index(e.state), e.id))
 
     def patterns(self, domain: str | None = None) -> list[Pattern]:
         rows = self._sql(
             "SELECT data FROM files WHERE folder = 'patterns' AND problem IS NULL AND (?1 IS NULL OR domain = ?1)",
             (domain,),
         )
-        return sorted((Pattern(**json.loads(data)) for (data,) in rows), key=lambda pattern: pattern.id)
+        return sorted(_records(Pattern, rows), key=lambda pattern: pattern.id)
 
     def for_agent(self, domain: str, agent: str | None, since: str, limit: int) -> tuple[list[Entry], list[Entry]]:
         """The latest lessons, and the entries that rule something out or in, unless resolved before `since`."""
@@ -115,7 +133,7 @@ class View:
         ).fetchall()
         notes = self._sql(f"SELECT data, rank FROM files INDEXED BY notes WHERE note AND {wanted}", values).fetchall()
         notes.sort(key=lambda row: row[1], reverse=True)
-        return [Entry(**json.loads(row[0])) for row in latest], [Entry(**json.loads(row[0])) for row in notes]
+        return _records(Entry, latest), _records(Entry, notes)
 
     def domains(self) -> list[str]:
         return sorted(domain for (domain,) in self._sql("SELECT DISTINCT domain FROM files WHERE domain IS NOT NULL"))
@@ -137,18 +155,22 @@ class Index:
     def _refresh(self, connection: sqlite3.Connection) -> None:
         known = dict(connection.execute("SELECT folder, digest FROM folders"))
         for folder in FOLDERS:
-            now, stamps = time.time_ns(), _stamps(self._root / folder)
-            digest = hashlib.sha256(marshal.dumps(stamps, 2)).hexdigest()
-            if digest == known.get(folder):
+            path, now = self._root / folder, time.time_ns()
+            digest = _digest(path, names := _names(path))
+            if digest and digest == known.get(folder):
                 continue
+            wanted = (name for name in names if name.endswith(".yaml") and name[0] != ".")
+            with reporting("list", path):
+                stamps = {name: _stamp(info, now) for name in wanted if (info := _info(path, name))}
             stored = dict(connection.execute("SELECT name, stamp FROM files WHERE folder = ?", (folder,)))
             gone = stored.keys() - map(encodable, stamps)
             connection.executemany("DELETE FROM files WHERE folder = ? AND name = ?", ((folder, n) for n in gone))
-            for name in self.progress([name for name, stamp in stamps.items() if stored.get(name) != str(stamp)]):
-                columns = _columns(self._root / folder / name, folder)
-                unsure = columns is None or _too_new(stamps[name], now)
-                digest = "" if unsure else digest
-                row = (folder, encodable(name), "" if unsure else str(stamps[name]), *(columns or [None] * 9))
+            for name in self.progress(
+                [name for name, stamp in stamps.items() if not stamp or stored.get(name) != stamp]
+            ):
+                columns = _columns(path / name, folder)
+                digest = digest if columns and stamps[name] else ""
+                row = (folder, encodable(name), stamps[name] if columns else "", *(columns or [None] * 9))
                 connection.execute(f"INSERT OR REPLACE INTO files VALUES ({', '.join('?' * 12)})", row)
             connection.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (folder, digest))
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 from judgment_graph.ledger.files import Files
 from judgment_graph.ledger.records import Entry, Pattern
@@ -33,12 +34,18 @@ class Block:
     engine_version: str = ENGINE_VERSION
 
 
-@dataclass(frozen=True)
-class _Item:
+_Parts = tuple[tuple[str, str], ...]
+"""Lines, each as a label and a text."""
+
+
+class _Item(NamedTuple):
     id: str
     tag: str
-    text: str
+    parts: _Parts
     about: str = ""
+
+    def line(self) -> str:
+        return fence(self.tag, "\n".join(f"{label}{one_line(text, _TEXT_CHARS)}" for label, text in self.parts))
 
 
 def estimate_tokens(text: str) -> int:
@@ -47,8 +54,8 @@ def estimate_tokens(text: str) -> int:
     return math.ceil(plain / 4) + len(text) - plain
 
 
-def _said(*parts: tuple[str, str | None]) -> str:
-    return "\n".join(f"{label}{one_line(text, _TEXT_CHARS)}" for label, text in parts if text)
+def _said(*parts: tuple[str, str | None]) -> _Parts:
+    return tuple([(label, text) for label, text in parts if text])
 
 
 def _unless_failed(fix: str | None, failed: set[str]) -> str | None:
@@ -77,18 +84,25 @@ def _correction(entry: Entry, failed: set[str]) -> _Item:
 
 
 def _hypotheses(notes: Sequence[Entry], status: str, tag: str) -> list[_Item]:
-    pairs = (e for e in notes if e.injection_status == status and (e.cause or e.source != "runtime"))
-    return [_Item(pair.id, tag, _said(("", text))) for pair in pairs for text in pair.hypotheses]
+    """Of a pair that no person wrote, only the codified cause is shown."""
+    return [
+        _Item(pair.id, tag, _said(("", text)))
+        for pair in notes
+        if pair.injection_status == status
+        for text in (pair.hypotheses if pair.from_a_person else filter(None, [pair.cause]))
+    ]
 
 
 def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
     """Without repeats. Equally relevant items keep their order."""
-    distinct: dict[str, _Item] = {}
+    distinct: dict[_Parts, _Item] = {}
     for item in items[:CANDIDATES]:
-        distinct.setdefault(item.text, item)
+        distinct.setdefault(item.parts, item)
     kept = list(distinct.values())
-    scores = relevance(query, [f"{item.text} {item.about}" for item in kept]) if query else [0.0] * len(kept)
-    return [item for _, item in sorted(zip(scores, kept, strict=True), key=lambda pair: -pair[0])]
+    if not query or len(kept) < 2:
+        return kept
+    scores = relevance(query, [" ".join([item.about, *[text for _, text in item.parts]]) for item in kept])
+    return [kept[number] for number in sorted(range(len(kept)), key=lambda number: -scores[number])]
 
 
 def build_block(
@@ -117,8 +131,8 @@ def build_block(
     left = (token_budget or settings.token_budget) - estimate_tokens(prompts.render("lessons", lessons=""))
     lines, ids = [], []
     for item in items:
-        line = fence(item.tag, item.text)
-        if (cost := estimate_tokens(f"{line}\n")) <= left:
+        might_fit = sum([len(label) + min(len(text), _TEXT_CHARS) for label, text in item.parts]) < 4 * left
+        if might_fit and (cost := estimate_tokens(f"{(line := item.line())}\n")) <= left:
             left -= cost
             lines.append(line)
             ids.append(item.id)

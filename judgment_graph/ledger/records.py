@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from judgment_graph.ledger.values import (
     DEPTHS,
@@ -12,6 +12,7 @@ from judgment_graph.ledger.values import (
     as_flag,
     as_list,
     as_mapping,
+    as_notes,
     as_positive,
     as_text,
     as_texts,
@@ -20,7 +21,8 @@ from judgment_graph.ledger.values import (
     stamp_of,
 )
 
-_FROM_A_PERSON = ("author_intuition", "audience", "peer_review")
+Record = TypeVar("Record")
+_FROM_A_PERSON = (None, "author_intuition", "audience", "peer_review")
 _LATER_EVENTS = ("resolved", "archived", "rejected")
 _OPEN_STATUSES = (None, "active", "open", "recommendation_pending", "re_emerged")
 
@@ -73,8 +75,15 @@ class Entry:
         resolution = self.resolution or {}
         if resolution.get("held") is not False:
             return None
-        applied: str | None = None if resolution.get("source") == "runtime" else resolution.get("fix_applied")
+        applied: str | None = resolution.get("fix_applied") if resolution.get("source") in _FROM_A_PERSON else None
         return applied or (self.codified or {}).get("proposed_fix")
+
+
+def restored(kind: type[Record], fields: dict[str, Any]) -> Record:
+    """From its own `vars`. A frozen dataclass's constructor is several times slower, and a read restores hundreds."""
+    record = object.__new__(kind)
+    vars(record).update(fields)
+    return record
 
 
 def is_pair(data: dict[str, Any]) -> bool:
@@ -184,8 +193,8 @@ def read_pattern(data: dict[str, Any], id: str) -> Pattern:
         diagnosed_cause=cause,
         recommended_fix=as_text(data.get("recommended_fix")),
         fix_action_type=as_fixed(data.get("fix_action_type")),
-        never=as_texts(data.get("never")),
-        related_files=as_texts(data.get("related_files")),
+        never=as_notes(data.get("never")),
+        related_files=as_notes(data.get("related_files")),
         members=members,
         member_count=int(as_positive(data.get("member_count")) or len(members)),
         weighted_confidence=min(as_positive(data.get("weighted_confidence")) or 0.0, 1.0),

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from judgment_graph.ledger.records import Entry, Pattern
+from judgment_graph.ledger.records import Entry, Pattern, restored
 from judgment_graph.ledger.values import (
     DEPTHS,
     ENGINE_VERSION,
@@ -92,7 +92,7 @@ class Settings:
         if depths := pattern.depth_distribution:
             confidence = self._capped(sum(self.weights.get(depth, 0) * count for depth, count in depths.items()))
         freshness = self.freshness(pattern.last_member_added, pattern.half_life_days, now)
-        return replace(pattern, weighted_confidence=confidence, freshness=freshness)
+        return restored(Pattern, vars(pattern) | {"weighted_confidence": confidence, "freshness": freshness})
 
 
 def read_settings(config: Mapping[str, Any], baseline: Mapping[str, Any], problems: list[str]) -> Settings:
@@ -102,7 +102,7 @@ def read_settings(config: Mapping[str, Any], baseline: Mapping[str, Any], proble
 
     def number(part: object, key: str, default: float, *, zero: bool = False) -> float:
         value = as_mapping(part).get(key)
-        if zero and value == 0:
+        if zero and value is not None and not str(value).strip("0."):
             return 0
         if value is not None and as_positive(value) is None:
             problems.append(f"{key} must be a number above 0, got {value!r}")

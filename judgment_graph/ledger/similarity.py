@@ -42,11 +42,15 @@ def _features(text: str) -> Iterator[str]:
 
 def relevance(query: str, texts: Sequence[str]) -> list[float]:
     """A cheap score for ordering a few lessons: the rarity of the word stems that each shares with the query."""
-    wanted = {word[:_STEM_CHARS] for word in _words(query)}
-    stems = [{word[:_STEM_CHARS] for word in _words(text)} for text in texts]
-    counts = Counter(stem for each in stems for stem in each & wanted)
-    rarity = {stem: math.log((len(texts) + 1) / count) for stem, count in counts.items() if count < len(texts)}
-    return [round(math.fsum(rarity.get(stem, 0) for stem in each & wanted), 6) for each in stems]
+    stems = dict.fromkeys(word[:_STEM_CHARS] for word in _words(query) if len(word) > 2 or not word.isascii())
+    folded = [unicodedata.normalize("NFKC", text[:_TEXT_CHARS]).casefold() for text in texts]
+    scores = [0.0] * len(texts)
+    for stem in stems:
+        holders = [number for number, text in enumerate(folded) if stem in text]
+        rarity = math.log(len(texts) / len(holders)) if holders else 0.0
+        for number in holders:
+            scores[number] += rarity
+    return scores
 
 
 def _unit(vector: Vector) -> Vector:

@@ -65,6 +65,9 @@ def _entry(data: Document, path: Path, has_baseline: set[str], files: Files) -> 
         )
     if not stamp_of(data.get("created")):
         yield "warning", "created", "created is not a time such as 2026-01-05T09:00:00Z"
+    rows = map(as_mapping, as_list(data.get("changelog")))
+    if any("date" in row and not stamp_of(row["date"]) for row in rows):
+        yield "warning", "changelog", "a date is not in the form 2026-01-05, and is ignored"
     fields = entry.codified or {}
     if fields or (entry.kind == "correction" and entry.state != "raw"):
         yield from (("warning", "codified", f"{key} is empty") for key in FIVE_FIELDS if key not in fields)

@@ -86,6 +86,12 @@ def as_texts(value: object) -> list[str]:
     return [text for item in as_list(value) if (text := as_text(item))]
 
 
+def as_notes(value: object) -> list[str]:
+    """A line with a colon in it reads as a mapping, though the person meant text."""
+    items = as_list(value)
+    return as_texts([", ".join(f"{k}: {v}" for k, v in i.items()) if isinstance(i, dict) else i for i in items])
+
+
 def as_positive(value: object) -> float | None:
     try:
         number = float(str(value))
@@ -95,7 +101,7 @@ def as_positive(value: object) -> float | None:
 
 
 def as_flag(value: object) -> bool | None:
-    return {"true": True, "yes": True, "false": False, "no": False}.get(as_fixed(value) or "")
+    return {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}.get(as_fixed(value) or "")
 
 
 def choice(name: str, value: object, allowed: Sequence[str]) -> str:

@@ -25,6 +25,7 @@ from judgment_graph.nodes import running
 from judgment_graph.nodes.gate import put_question
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.storage.yaml_files import Damaged
 from judgment_graph.text import fence, one_line
 from judgment_graph.validation import nonblank
 from judgment_graph.workspace import Workspace, ledger_files, questions_if_active
@@ -108,7 +109,7 @@ class Learner:
                 fields = yield from draft(self._models[0], self._prompts, prompt, _drafted_fields, "codify")
                 yield from effects.offload(self._ledger.codify, entry.id, by="model", **fields)
                 learning["codified"].append(entry.id)
-            except ValueError as error:
+            except (ValueError, Damaged) as error:
                 learning["problems"][entry.id] = one_line(str(error), 500)
                 if isinstance(error, NoDraft) and error.unreachable:
                     break
@@ -125,10 +126,12 @@ class Learner:
             pattern_id = learning["queue"].pop(0)
             try:
                 fix = approvals.next_for(self._ledger, questions, pattern_id, self._where)
-            except ValueError as error:
+            except (ValueError, Damaged) as error:
                 learning["problems"][pattern_id] = one_line(str(error), 500)
                 continue
-            if fix is not None:
+            if fix is not None and fix.state == "applied":
+                learning["applied"].append(fix.id)
+            elif fix is not None:
                 learning["drafted"].append(fix.id)
                 learning["recommendation"] = fix.id if thread_id else None
         if learning["recommendation"] and thread_id:
@@ -199,7 +202,7 @@ class Learner:
             if fix.state != "rejected":
                 fix = yield from effects.offload(self._ledger.apply, fix.id, **self._where)
             learning[fix.state].append(fix.id)
-        except ValueError as error:
+        except (ValueError, Damaged) as error:
             if isinstance(error, NeedsNewDraft) or answer.action == "edit":
                 learning["note"] = one_line(str(error), 500)
                 if (yield from effects.offload(approvals.refresh, self._ledger, fix.id, self._where)):

@@ -68,16 +68,24 @@ class TextFile:
 
     def with_addition(self, addition: str) -> str:
         """A paragraph at the end or, in YAML, an item under `lessons`. Raises `ValueError` if it would not parse."""
+        if self._has(addition):
+            return self.text
         newline = "\r\n" if "\r\n" in self.text else "\n"
         text = self.text + (newline if self.text and not self.text.endswith("\n") else "")
         if self.path.suffix.lower() not in _YAML:
             return self._checked(text + (("\n" if text else "") + addition + "\n").replace("\n", newline))
+        text = re.sub(r"(?m)^lessons: *\[ *\]", "lessons:", text)
         if not re.search(r"^lessons:", text, re.M):
             text += f"lessons:{newline}"
-        spot = re.search(r"^lessons:.*\n(?=( *)(?:- |$)|)", text, re.M)
+        spot = re.search(r"^lessons:.*\n(?: *(?:#.*)?\r?\n)*(?=( *)- |)", text, re.M)
         at, indent = (spot.end(), spot[1] or "") if spot else (len(text), "")
         item = "".join(f"{indent}{line}{newline}" for line in dump_yaml([addition]).splitlines())
         return self._checked(text[:at] + item + text[at:])
+
+    def _has(self, addition: str) -> bool:
+        lines = [line.strip() for line in self.text.splitlines()]
+        forms = ([line.strip() for line in text.splitlines()] for text in (addition, dump_yaml([addition])))
+        return any(lines[at : at + len(form)] == form for form in forms for at in range(len(lines)))
 
     def _checked(self, text: str) -> str:
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import yaml
 
 from judgment_graph.errors import StorageError
 from judgment_graph.storage.files import decode_text, reporting
+from judgment_graph.text import describe
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_NODES = 1_000_000, 32, 100, 200_000
 
@@ -31,6 +34,24 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
+class _AsTyped(str):
+    """A value such as 01234, 12:30, 1.10 or NO, which YAML 1.1 would change. It is written back as it was typed."""
+
+    tag: str
+
+
+def _faithful(loader: Any, node: yaml.ScalarNode) -> Any:
+    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+    if str(value).lower() == node.value.lower():
+        return value
+    typed = _AsTyped(node.value)
+    typed.tag = node.tag
+    return typed
+
+
+for _kind in ("int", "float", "bool"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _faithful)
+_Dumper.add_representer(_AsTyped, lambda dumper, typed: dumper.represent_scalar(typed.tag, str(typed)))
 # An unquoted date stays the text that was typed, and is quoted when it is written again.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 _Dumper.add_representer(
@@ -76,20 +97,22 @@ def parse_yaml(text: str, path: object) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         raise Damaged(path, error.problem_mark.line + 1 if error.problem_mark else 1, str(error.problem)) from error
-    except (yaml.YAMLError, ValueError) as error:
+    except Damaged:
+        raise
+    except Exception as error:  # PyYAML lets all kinds escape from a value with a tag that does not fit it.
         line = text.encode()[: getattr(error, "position", 0)].count(b"\n") + 1
-        raise Damaged(path, line, str(error).splitlines()[0]) from error
+        raise Damaged(path, line, describe(error, 200)) from error
 
 
 def read_text(path: Path) -> str | None:
     """`None` if there is no such file."""
     with reporting("read", path):
-        if path.is_symlink() or (path.exists() and not path.is_file()):
-            raise Damaged(path, 1, "it is a link or a folder, and not a plain file")
         try:
-            with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except FileNotFoundError:
+            if not stat.S_ISREG(path.lstat().st_mode):
+                raise Damaged(path, 1, "it is a link or a folder, and not a plain file")
+            with path.open("rb", buffering=0) as file:
+                data = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES) + 1)
+        except (FileNotFoundError, NotADirectoryError):
             return None
     if len(data) > MAX_BYTES:
         raise Damaged(path, 1, f"it is over the limit of {MAX_BYTES:,} bytes")
