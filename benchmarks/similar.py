@@ -1,6 +1,6 @@
 """How often `similar` finds the right cause: `python -m benchmarks.similar`.
 
-The column for all-MiniLM-L6-v2 needs `pip install onnxruntime tokenizers huggingface_hub`, and downloads that model.
+The column for all-MiniLM-L6-v2 needs `pip install onnxruntime 'tokenizers>=1' huggingface_hub`, and downloads it.
 """
 
 import tempfile
@@ -26,13 +26,14 @@ class MiniLM(Embeddings):
         from tokenizers import Tokenizer
 
         name = "Xenova/all-MiniLM-L6-v2"
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+        tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+        tokenizer.padding = None
+        self._tokenizer = tokenizer.compile()
         self._network = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
         self._embed = cache(self._run)
 
     def _run(self, text: str) -> list[float]:
-        encoded = self._tokenizer.encode(text)
-        ids = [id for id, is_text in zip(encoded.ids, encoded.attention_mask, strict=True) if is_text][:256]
+        ids = list(self._tokenizer.encode(text).ids)[:256]
         inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
         return self._network.run(None, inputs)[0][0].mean(axis=0).tolist()
 

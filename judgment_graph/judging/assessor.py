@@ -44,6 +44,8 @@ class Assessor:
             raise ValueError("There is no required check and no judge, so nothing could verify a goal.")
 
     def assess(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
+        if self.judge and not self.checks and not case.checks:
+            return (yield from self.judge.steps(case))
         results = []
         with metering() as meter:
             for check in self.checks:

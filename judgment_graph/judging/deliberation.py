@@ -32,6 +32,7 @@ class Deliberation:
     model: Endpoints
     inspection: Inspection
     prompts: Prompts
+    system: SystemMessage
     config: RunnableConfig
     request_for: Callable[[Case, int], str]
     """The request, with its evidence halved so many times."""
@@ -61,11 +62,12 @@ class Deliberation:
             return replace(outcome, usage=usage.total([*self._spent, *self.inspection.usage]))
 
     def _prompt(self) -> tuple[Endpoint, list[BaseMessage]]:
-        system, inspection = self.prompts.render("judge"), self.inspection
+        inspection = self.inspection
         if self.model.with_tools and inspection.steps_left:
-            system += "\n\n" + self.prompts.render("inspect", steps=inspection.steps_left)
-            return self.model.with_tools, [SystemMessage(system), HumanMessage(self._request), *inspection.messages]
-        prompt = [SystemMessage(system), HumanMessage(self._request + inspection.findings), *self._repair]
+            offer = self.prompts.render("inspect", steps=inspection.steps_left)
+            system = SystemMessage(f"{self.system.text}\n\n{offer}")
+            return self.model.with_tools, [system, HumanMessage(self._request), *inspection.messages]
+        prompt = [self.system, HumanMessage(self._request + inspection.findings), *self._repair]
         return self._native or self.model.text, prompt
 
     def _ask(self) -> Steps[tuple[Verdict | Mishap | None, AIMessage]]:

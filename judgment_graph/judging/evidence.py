@@ -66,8 +66,6 @@ def _rare_tools_first(exhibits: Sequence[Exhibit], calls: Sequence[int]) -> list
 
 
 def _choose(exhibits: Sequence[Exhibit], message_count: int, budget: int) -> list[int]:
-    if sum(exhibit.size(budget) for exhibit in exhibits) <= budget:
-        return [budget] * len(exhibits)
     newest_first = range(len(exhibits) - 1, -1, -1)
 
     def tagged(*tags: str) -> list[int]:
@@ -120,6 +118,10 @@ def _exhibits(case: Case) -> list[Exhibit]:
 def budgeted_evidence(case: Case, budget: int) -> str:
     """At most `budget` characters, in the transcript's order, with the check results last."""
     exhibits = _exhibits(case)
+    if sum([len(exhibit.text) for exhibit in exhibits]) <= budget:
+        whole = "".join([f"{exhibit.opening}{exhibit.text}</{exhibit.tag}>\n" for exhibit in exhibits])
+        if len(whole) <= budget:
+            return whole
     return _render(exhibits, _choose(exhibits, len(case.messages), budget))
 
 

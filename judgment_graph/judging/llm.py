@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from langchain_core.messages import SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
@@ -105,6 +106,7 @@ class LLMJudge(Judge):
         self._require_evidence = flag("require_evidence", require_evidence)
         self._tools, self._tool_steps = checked_tools(tools), whole_number("max_tool_steps", max_tool_steps)
         self._prompts = Prompts(prompts)
+        self._system = SystemMessage(self._prompts.render("judge"))
         is_router = callable(model) and not isinstance(model, Runnable)
         self._model: Any = model if is_router else self._endpoints(model)
 
@@ -140,6 +142,7 @@ class LLMJudge(Judge):
             model=model,
             inspection=inspection,
             prompts=self._prompts,
+            system=self._system,
             config=self._call_config(config),
             request_for=self._request,
             backoff_seconds=self._backoff,

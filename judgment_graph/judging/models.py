@@ -142,7 +142,8 @@ def as_reply(output: object) -> AIMessage:
 def reply_text(reply: AIMessage) -> str:
     """The text and the arguments of every tool call, so that two answers that conflict are both seen."""
     calls = [json.dumps(call["args"], ensure_ascii=False) for call in reply.tool_calls]
-    return "\n".join([reply.text, *calls, *(call["args"] or "" for call in reply.invalid_tool_calls)]).strip()
+    text = reply.content if isinstance(reply.content, str) else reply.text
+    return "\n".join([text, *calls, *(call["args"] or "" for call in reply.invalid_tool_calls)]).strip()
 
 
 def _finish_reasons(reply: AIMessage) -> set[str]:
@@ -155,7 +156,8 @@ def hit_token_cap(reply: AIMessage) -> bool:
 
 
 def refusal_in(reply: AIMessage) -> str | None:
-    blocks = [block for block in reply.content if isinstance(block, dict) and block.get("type") == "refusal"]
+    content = [] if isinstance(reply.content, str) else reply.content
+    blocks = [block for block in content if isinstance(block, dict) and block.get("type") == "refusal"]
     said = reply.additional_kwargs.get("refusal") or (blocks[0].get("refusal") if blocks else None)
     if said or blocks or _finish_reasons(reply) & {"refusal", "content_filter"}:
         return str(said or reply.text or "it gave no reason")

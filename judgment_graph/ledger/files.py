@@ -123,13 +123,16 @@ class Files:
             sync_folder(target.parent)
         return read_entry(data, id, state)
 
-    def baseline_id(self, domain: str) -> str:
+    def _baseline(self, domain: str) -> tuple[str, Document]:
         """Domains can share a slug: all those with no ASCII letter or digit do. The later ones add a hash."""
         plain, marked = f"{slug(domain)}_baseline", f"{slug(domain)}-{digest(domain)[:8]}_baseline"
-        if self.path("baselines", marked).exists():
-            return marked
-        owner = as_text(self._lenient(self.path("baselines", plain)).get("domain"))
-        return plain if owner in (None, domain) else marked
+        if (path := self.path("baselines", marked)).exists():
+            return marked, self._lenient(path)
+        data = self._lenient(self.path("baselines", plain))
+        return (plain, data) if as_text(data.get("domain")) in (None, domain) else (marked, {})
+
+    def baseline_id(self, domain: str) -> str:
+        return self._baseline(domain)[0]
 
     def has_baseline(self, domain: str) -> bool:
         return self.path("baselines", self.baseline_id(domain)).exists()
@@ -149,7 +152,7 @@ class Files:
         return [str(data.get("domain") or data.get("domain_id") or data["id"]) for data in self.each("baselines")]
 
     def settings(self, domain: str | None = None, problems: list[str] | None = None) -> Settings:
-        baseline = {} if domain is None else self._lenient(self.path("baselines", self.baseline_id(domain)))
+        baseline = {} if domain is None else self._baseline(domain)[1]
         return read_settings(self.config(), baseline, [] if problems is None else problems)
 
     def scaffold(self, domains: Iterable[str]) -> None:

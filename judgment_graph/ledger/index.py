@@ -48,13 +48,13 @@ def _info(folder: Path, name: str) -> os.stat_result | None:
     return None
 
 
-def _names(folder: Path) -> list[str]:
+def _names(folder: Path) -> list[bytes]:
     with reporting("list", folder), suppress(FileNotFoundError):
-        return os.listdir(folder)
+        return os.listdir(os.fsencode(folder))
     return []
 
 
-def _digest(folder: Path, names: list[str]) -> str:
+def _digest(folder: Path, names: list[bytes]) -> str:
     """Of every name and its change time, or empty if that cannot be had. This is most of the cost of a read."""
     times = []
     try:
@@ -65,10 +65,10 @@ def _digest(folder: Path, names: list[str]) -> str:
             finally:
                 os.close(descriptor)
         else:
-            times = [_changed(os.lstat(folder / name)) for name in names]
+            times = [_changed(os.lstat(folder / os.fsdecode(name))) for name in names]
     except OSError:  # A file went away meanwhile.
         return ""
-    return hashlib.sha256(os.fsencode("/".join(names)) + array("q", times).tobytes()).hexdigest()
+    return hashlib.sha256(b"/".join(names) + array("q", times).tobytes()).hexdigest()
 
 
 def _stamp(info: os.stat_result, now_ns: int) -> str:
@@ -159,7 +159,7 @@ class Index:
             digest = _digest(path, names := _names(path))
             if digest and digest == known.get(folder):
                 continue
-            wanted = (name for name in names if name.endswith(".yaml") and name[0] != ".")
+            wanted = (name for name in map(os.fsdecode, names) if name.endswith(".yaml") and name[0] != ".")
             with reporting("list", path):
                 stamps = {name: _stamp(info, now) for name in wanted if (info := _info(path, name))}
             stored = dict(connection.execute("SELECT name, stamp FROM files WHERE folder = ?", (folder,)))

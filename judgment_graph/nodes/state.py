@@ -46,7 +46,7 @@ def last_id(messages: Sequence[BaseMessage]) -> str | None:
 
 
 def last_reply(messages: Sequence[BaseMessage]) -> AIMessage | None:
-    return next((m for m in reversed(messages) if isinstance(m, AIMessage) and m.text.strip()), None)
+    return next((m for m in reversed(messages) if isinstance(m, AIMessage) and m.content and m.text.strip()), None)
 
 
 def start_of_new(messages: Sequence[BaseMessage], cursor: str | None) -> int:
