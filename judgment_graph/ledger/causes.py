@@ -36,7 +36,7 @@ class CauseFinder:
 
     def wordings(self, domain: str) -> Counter[str]:
         with self._files.index.view() as view:
-            lines = [first_line(entry.cause) for entry in view.entries(domain) if entry.cause and entry.state != "raw"]
+            lines = list(map(first_line, view.causes(domain)))
         first: dict[str, str] = {}
         spelled = {line: first.setdefault(cause_key(line), line) for line in dict.fromkeys(lines)}
         return Counter(spelled[line] for line in lines)

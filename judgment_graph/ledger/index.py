@@ -135,6 +135,15 @@ class View:
         notes.sort(key=lambda row: row[1], reverse=True)
         return _records(Entry, latest), _records(Entry, notes)
 
+    def causes(self, domain: str) -> list[str]:
+        """Each codified entry's cause, without the cost of restoring the entry."""
+        rows = self._sql(
+            "SELECT json_extract(data, '$.codified.diagnosed_cause') FROM files "
+            "WHERE domain = ? AND role IN ('lesson', 'entry') AND folder != 'ledger/raw' ORDER BY rank",
+            (domain,),
+        )
+        return [cause for (cause,) in rows if cause]
+
     def domains(self) -> list[str]:
         return sorted(domain for (domain,) in self._sql("SELECT DISTINCT domain FROM files WHERE domain IS NOT NULL"))
 
