@@ -31,6 +31,7 @@ _STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
 # The ridge part of the net, for each example. Judges agree closely, and without it the pick among them is luck.
 _RIDGE = 0.3
 _DIGITS = 4
+_TAKES_ALPHA = "alpha" in LogisticRegression().get_params()  # It replaces C from scikit-learn 1.10.
 
 
 def _pick(votes: Array, gold: Array, size: int) -> Array:
@@ -48,7 +49,8 @@ def _weigh(votes: Array, gold: Array, picked: Array, strength: float) -> tuple[A
     weights = np.zeros(votes.shape[1])
     if gold.all() or not gold.any():
         return weights, 0.0
-    model = LogisticRegression(C=strength, max_iter=1000).fit(votes[:, picked], gold)
+    penalty = {"alpha": 1 / (strength * len(gold))} if _TAKES_ALPHA else {"C": strength}
+    model = LogisticRegression(**penalty, max_iter=1000).fit(votes[:, picked], gold)
     weights[picked] = model.coef_[0]
     return weights.round(_DIGITS), round(float(model.intercept_[0]), _DIGITS)
 
