@@ -49,7 +49,7 @@ def _weigh(votes: Array, gold: Array, picked: Array, strength: float) -> tuple[A
     weights = np.zeros(votes.shape[1])
     if gold.all() or not gold.any():
         return weights, 0.0
-    penalty = {"alpha": 1 / (strength * len(gold))} if _TAKES_ALPHA else {"C": strength}
+    penalty = {"alpha": 1 / strength} if _TAKES_ALPHA else {"C": strength}
     model = LogisticRegression(**penalty, max_iter=1000).fit(votes[:, picked], gold)
     weights[picked] = model.coef_[0]
     return weights.round(_DIGITS), round(float(model.intercept_[0]), _DIGITS)
