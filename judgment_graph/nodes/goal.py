@@ -74,8 +74,10 @@ class GoalNode(Node):
             questions.close_passed(place.thread_id, self.loop, place.checkpoint_id, place.claim)
 
     def _domain_of_run(self) -> str:
-        given = self._domain(running.run_context()) if callable(self._domain) else running.context_domain()
-        return nonblank("The run's domain", self._domain if given is None and not callable(self._domain) else given)
+        if callable(self._domain):
+            return nonblank("The run's domain", self._domain(running.run_context()))
+        given = running.context_domain()
+        return self._domain if given is None else nonblank("The run's domain", given)
 
     def fresh(self, state: Mapping[str, Any], earlier: Judgment | None, goal: str, criteria: list[str]) -> Judgment:
         judgment = transitions.started(
