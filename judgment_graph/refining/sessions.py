@@ -1,0 +1,176 @@
+"""Conversations to collect from, and the window that chooses among them."""
+
+from __future__ import annotations
+
+import hashlib
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from judgment_graph.judging.messages import to_messages
+from judgment_graph.ledger.values import moment_of
+from judgment_graph.refining.faults import Fault, goal_faults
+from judgment_graph.validation import flag, whole_number
+
+_ID_KEYS = ("id", "session_id", "thread_id")
+_TIME_KEYS = ("at", "updated_at", "created_at", "timestamp")
+_LAST_EPOCH_SECOND = 1e11  # In the year 5138. A larger number counts milliseconds.
+_UNDATED = datetime.max.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Window:
+    """From `since` up to, but not including, `until`: windows that meet count everything once."""
+
+    since: datetime | None = None
+    last_sessions: int | None = None
+    until: datetime | None = None
+    exclude: tuple[str, ...] = ()
+    """Prefixes of session ids."""
+
+    @property
+    def limit(self) -> int | None:
+        return None if self.since else self.last_sessions
+
+    def follows(self, at: datetime | None) -> bool:
+        return at is not None and self.since is not None and at < self.since
+
+    def precedes(self, at: datetime | None) -> bool:
+        return at is not None and self.until is not None and at >= self.until
+
+    def holds(self, at: datetime | None) -> bool:
+        return not self.follows(at) and not self.precedes(at)
+
+    def excludes(self, id: str) -> bool:
+        return id.startswith(tuple(self.exclude))
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    messages: Sequence[BaseMessage]
+    at: datetime | None = None
+    """When it was last active."""
+    old: int = 0
+    """How many leading messages are from before the window. They are context, and are not counted."""
+    faults: Sequence[Fault] = ()
+    times: Sequence[datetime] = ()
+    """One for each message, or none."""
+
+
+def newest_first(sessions: Sequence[Session]) -> list[Session]:
+    """Each id once. Undated sessions count as newest, and among equals a later one is newer."""
+    newest: dict[str, Session] = {}
+    for session in reversed(sorted(sessions, key=lambda session: session.at or _UNDATED)):  # noqa: C413
+        newest.setdefault(session.id, session)
+    return list(newest.values())
+
+
+def read_window(since: object, last_sessions: object) -> Window | None:
+    """A caller's own choice of window, if there is one. ISO text with no offset is in UTC."""
+    limit = None if last_sessions is None else whole_number("last_sessions", last_sessions)
+    if since is None:
+        return None if limit is None else Window(last_sessions=limit)
+    readable = isinstance(since, str) or (isinstance(since, datetime) and since.utcoffset() is not None)
+    if not readable or (moment := moment_of(since)) is None:
+        raise ValueError(f"since must be an ISO 8601 time, or a datetime with a time zone, got {since!r}.")
+    return Window(since=moment)
+
+
+def _first(fields: Mapping[str, Any], keys: Iterable[str]) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) not in (None, "")), None)
+
+
+def _time(fields: Mapping[str, Any]) -> datetime | None:
+    if (value := _first(fields, _TIME_KEYS)) is None:
+        return None
+    if moment := moment_of(value) if isinstance(value, str | datetime) else None:
+        return moment
+    try:
+        epoch = float(str(value))
+        return datetime.fromtimestamp(epoch / 1000 if epoch > _LAST_EPOCH_SECOND else epoch, UTC)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f"The time {reprlib.repr(value)} is neither ISO 8601 nor seconds since 1970.") from None
+
+
+def _extras(item: object, message: BaseMessage) -> Mapping[str, Any]:
+    """What was saved beside a message's content, some of which conversion drops."""
+    if not isinstance(item, Mapping):
+        return message.additional_kwargs
+    nested = item.get("additional_kwargs")
+    return {**item, **(nested if isinstance(nested, Mapping) else {}), **message.additional_kwargs}
+
+
+def _read_messages(items: object) -> tuple[list[BaseMessage], list[datetime]]:
+    if not isinstance(items, list | tuple):
+        raise ValueError(f"messages must be a list, got {reprlib.repr(items)}.")
+    messages, stated = [], []
+    for item, message in zip(items, to_messages(items), strict=True):
+        extras = _extras(item, message)
+        if "origin" in extras and "origin" not in message.additional_kwargs:
+            message.additional_kwargs = {**message.additional_kwargs, "origin": extras["origin"]}
+        messages.append(message)
+        stated.append(_time(extras))
+    if (latest := next(filter(None, stated), None)) is None:
+        return messages, []
+    return messages, [latest := max(latest, at or latest) for at in stated]
+
+
+def _faults(fields: Mapping[str, Any]) -> list[Fault]:
+    """Several fields may tell of one failure, so only the one that says most is read."""
+    failed = fields.get("success") is not None and not flag("success", fields["success"])
+    if (judgment := fields.get("judgment")) is not None:
+        try:
+            if faults := goal_faults(judgment):
+                return faults
+        except (AttributeError, KeyError, TypeError):
+            raise ValueError(f"judgment must be what goal_loop returns, got {reprlib.repr(judgment)}.") from None
+    if error := fields.get("error"):
+        said = error.get("message") or error if isinstance(error, Mapping) else error
+        return [Fault(f"{type(said).__name__}: {said}" if isinstance(said, BaseException) else str(said))]
+    task = _first(fields, ["task"])
+    return [Fault("marked unsuccessful" if task is None else f"task {task}", named=True)] if failed else []
+
+
+def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
+    content = [(m.type, m.id, m.content, getattr(m, "tool_calls", None)) for m in messages]
+    return "transcript-" + hashlib.sha256(ascii([content, rest]).encode()).hexdigest()[:12]
+
+
+def _read_transcript(value: object) -> Session:
+    fields = {"messages": value} if isinstance(value, list | tuple) else value
+    if not isinstance(fields, Mapping) or "messages" not in fields:
+        raise ValueError(f"It must be a list of messages, or a mapping with `messages`, got {reprlib.repr(value)}.")
+    messages, times = _read_messages(fields["messages"])
+    at = max(filter(None, (_time(fields), *times[-1:])), default=None)
+    faults, id = _faults(fields), _first(fields, _ID_KEYS)
+    return Session(_id_from_content(messages, at, faults) if id is None else str(id), messages, at, 0, faults, times)
+
+
+def _is_message(item: object) -> bool:
+    if isinstance(item, Mapping):
+        return "messages" not in item and any(key in item for key in ("role", "type", "lc"))
+    if isinstance(item, list | tuple):
+        return len(item) == 2 and item[0] in ("user", "human", "assistant", "ai", "system", "developer")
+    return isinstance(item, BaseMessage)
+
+
+def read_transcripts(value: object) -> list[Session]:
+    """Oldest first. Raises `ValueError` naming the first transcript that cannot be read."""
+    if isinstance(value, Mapping):
+        value = [value]
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"transcripts must be a list, got {reprlib.repr(value)}.")
+    sessions = []
+    for number, item in enumerate([value] if value and _is_message(value[0]) else value, 1):
+        try:
+            sessions.append(_read_transcript(item))
+        except ValueError as error:
+            id = _first(item, _ID_KEYS) if isinstance(item, Mapping) else None
+            name = f"Transcript {number}" + ("" if id is None else f" ({reprlib.repr(id)})")
+            raise ValueError(f"{name} cannot be read. {error}") from error
+    return newest_first(sessions)[::-1]
