@@ -85,7 +85,8 @@ def _of_patterns(patterns: Sequence[Pattern], redactor: Redactor) -> Iterator[Fi
             cause = excerpt(pattern.diagnosed_cause, TITLE_CHARS, redactor)
             fix = excerpt(pattern.recommended_fix or "", DETAIL_CHARS, redactor) or None
             symptom = Symptom("pattern", f"pattern:{pattern.id}", cause, fix)
-            yield _finding(symptom, max(pattern.member_count, 1), pattern.members[::-1][:MAX_SESSIONS])
+            newest = sorted(pattern.members, reverse=True)[:MAX_SESSIONS]  # An entry's id opens with its date.
+            yield _finding(symptom, max(pattern.member_count, 1), newest)
 
 
 def collect(

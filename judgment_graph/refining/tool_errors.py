@@ -80,11 +80,12 @@ def telling_line(output: str) -> str:
 
 def gist(error: str) -> str:
     """An error's own words, without a traceback or an echo of the call."""
-    return ("Traceback (most recent call last)" in error and telling_line(error)) or _without_echoes(error)
+    text = ("Traceback (most recent call last)" in error and telling_line(error)) or _without_echoes(error)
+    return text[max(text.find("Command timed out"), 0) :]  # Each harness has a preamble of its own.
 
 
-def _labelled(label: str, text: str) -> str:
-    return f"{label}: {text}" if text else label
+def _exited(code: int, said: str) -> str:
+    return f"exit code {code}: {said}" if said else f"exit code {code}, with no error message"
 
 
 def _whole(fields: Mapping[str, Any], keys: tuple[str, ...]) -> int | None:
@@ -102,11 +103,12 @@ def _said(fields: Mapping[str, Any]) -> str:
 def _of_fields(fields: Mapping[str, Any], raw: str, flagged: bool) -> str | None:
     if code := _whole(fields, _EXIT_KEYS):
         outputs = (fields[key] for key in _OUTPUT_KEYS if isinstance(fields.get(key), str))
-        return _labelled(f"exit code {code}", _said(fields) or next(filter(None, map(telling_line, outputs)), ""))
+        last_complaint = str(fields.get("stderr") or "").strip().rpartition("\n")[2]
+        return _exited(code, _said(fields) or next(filter(None, map(telling_line, outputs)), last_complaint))
     error = fields.get("error")
     status = _whole(fields, _HTTP_KEYS) or (_whole(error, (*_HTTP_KEYS, "code")) if isinstance(error, dict) else None)
     if status and 400 <= status < 600:
-        return _labelled(f"HTTP {status}", _said(fields))
+        return f"HTTP {status}: {_said(fields)}".removesuffix(": ")
     refused = fields.get("ok") is False or fields.get("success") is False or fields.get("status") == "error"
     return _said(fields) or raw if flagged or error or refused or fields.get("isError") is True else None
 
@@ -117,7 +119,7 @@ def _of_text(text: str, flagged: bool) -> str | None:
         if found := _EXIT_LINE.fullmatch(lines[at].strip()):
             if code := int(found[1]):
                 del lines[at]
-                return _labelled(f"exit code {code}", telling_line("\n".join(lines)))
+                return _exited(code, telling_line("\n".join(lines)))
             return gist(text) if flagged else None
     return gist(text) if flagged or _OPENS_AS_ERROR.match(text) else None
 
