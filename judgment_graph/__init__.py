@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         AlreadyAnswered,
         JudgmentError,
         NoSuchQuestion,
+        NoSuchRun,
         NotInitialized,
         ResumeFailed,
         StorageError,
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     )
     from judgment_graph.graphs.learning import learning_graph
     from judgment_graph.graphs.loop import goal_loop
+    from judgment_graph.graphs.refinement import refinement_graph
+    from judgment_graph.graphs.replay import agent_replay
     from judgment_graph.graphs.resuming import aresume, aresume_answered, resume, resume_answered
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.checks import Check
@@ -41,6 +44,7 @@ __all__ = [
     "LLMJudge",
     "LocalJudgmentClient",
     "NoSuchQuestion",
+    "NoSuchRun",
     "NotInitialized",
     "Panel",
     "Policy",
@@ -50,11 +54,13 @@ __all__ = [
     "VerdictParseError",
     "Voter",
     "Workspace",
+    "agent_replay",
     "aresume",
     "aresume_answered",
     "goal_loop",
     "learning_graph",
     "parse_verdict",
+    "refinement_graph",
     "resolve_pass",
     "resume",
     "resume_answered",
@@ -66,9 +72,12 @@ _MODULES = {
     "deciding.policy": "Policy",
     "deciding.protocol": "JudgmentQuery JudgmentResponse",
     "deciding.remote_client": "JudgmentClient",
-    "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NotInitialized ResumeFailed StorageError VerdictParseError",
+    "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NoSuchRun NotInitialized ResumeFailed StorageError "
+    "VerdictParseError",
     "graphs.learning": "learning_graph",
     "graphs.loop": "goal_loop",
+    "graphs.refinement": "refinement_graph",
+    "graphs.replay": "agent_replay",
     "graphs.resuming": "aresume aresume_answered resume resume_answered",
     "judging.case": "Case",
     "judging.checks": "Check",

@@ -41,6 +41,19 @@ class AlreadyAnswered(JudgmentError):
         )
 
 
+class AlreadyDecided(AlreadyAnswered, ValueError):
+    """A refinement run has its decision, so its status allows no other."""
+
+    def __str__(self) -> str:
+        note = f" ({self.message!r})" if self.message else ""
+        status = "applied" if self.action == "approve" else "rejected"
+        return f"Run {self.request_id} is {status} already{note}, by {self.by} at {self.at}."
+
+
+class NoSuchRun(JudgmentError, LookupError):
+    """There is no refinement run with that id."""
+
+
 class ResumeFailed(ExceptionGroup[Exception], JudgmentError):
     """Some answered threads could not be continued; the others were.
 

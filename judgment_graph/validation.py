@@ -59,6 +59,12 @@ def nonblank(name: str, value: object, limit: int = MAX_NAME_CHARS) -> str:
     return encodable(trimmed)
 
 
+def texts(name: str, value: object, limit: int = MAX_NAME_CHARS) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"{name} must be a list of texts, got {reprlib.repr(value)}.")
+    return tuple(nonblank(f"An item of {name}", item, limit) for item in value)
+
+
 def goal_text(value: object) -> str:
     return nonblank("The goal", value, MAX_GOAL_CHARS)
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from judgment_graph.ledger.files import Files
     from judgment_graph.ledger.ledger import Ledger
     from judgment_graph.ledger.similarity import Embeddings
+    from judgment_graph.refining.decisions import Decisions
+    from judgment_graph.refining.store import Refinements
 
 FOLDER_NAME = ".judgment"
 
@@ -53,7 +55,7 @@ class Workspace:
         self.path = Path(location).expanduser().absolute()
         self._clock, self._redactor, self._embeddings = clock, with_own(redactor), embeddings
         self._store = FolderStore(self.path)
-        self._questions = Questions(self._store, self._now, self._redactor, self._remember)
+        self._questions = Questions(self._store, self._now, self._redactor, self._on_answer)
         self.inbox = Inbox(self._questions)
         self.labels = Labels(self._store)
 
@@ -88,10 +90,25 @@ class Workspace:
 
         return Ledger(self._files, self._questions, self._embeddings)
 
-    def _remember(self, request: Request) -> None:
+    @cached_property
+    def _decisions(self) -> Decisions:
+        from judgment_graph.refining.decisions import Decisions
+        from judgment_graph.refining.records import Records
+
+        return Decisions(Records(self._store, self._now), self._questions, self._files)
+
+    @cached_property
+    def refinements(self) -> Refinements:
+        from judgment_graph.refining.store import Refinements
+
+        return Refinements(self._decisions)
+
+    def _on_answer(self, request: Request) -> None:
         from judgment_graph.ledger.entries import remember
 
         remember(self._files, request)
+        if request.refinement:
+            self._decisions.on_answer(request)
 
     def _now(self) -> datetime:
         now = self._clock() if self._clock else datetime.now(UTC)
@@ -122,6 +139,15 @@ def questions_if_active(workspace: Workspace) -> Questions | None:
 def ledger_files(workspace: Workspace) -> tuple[Files, Questions]:
     """The library's own access to the ledger's files."""
     return workspace._files, questions_of(workspace)
+
+
+def decisions_of(workspace: Workspace) -> Decisions:
+    """The library's own access to refinement runs."""
+    return workspace._decisions
+
+
+def redactor_of(workspace: Workspace) -> Redactor:
+    return workspace._redactor
 
 
 def elsewhere(workspace: Workspace, path: Path) -> Workspace:

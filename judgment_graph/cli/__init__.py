@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, questions
+from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, questions, refine
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
@@ -34,6 +34,10 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(reporting_errors(_command))
+_refine = typer.Typer(no_args_is_help=True, help="Find faults, test edits by replay, and approve or undo them.")
+for _command in refine.COMMANDS:
+    _refine.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
+app.add_typer(_refine, name="refine", rich_help_panel="Fixes")
 
 
 def _show_version(wanted: bool) -> None:

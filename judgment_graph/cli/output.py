@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from judgment_graph.errors import JudgmentError, NotInitialized
+from judgment_graph.errors import JudgmentError, NotInitialized, VerdictParseError
 from judgment_graph.text import printable
 from judgment_graph.workspace import FOLDER_NAME, Workspace
 
@@ -71,8 +71,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             warn(str(error))
             if options.get("as_json"):
                 say_json({"error": type(error).__name__, "message": str(error)})
-            raise typer.Exit(
-                BAD_INPUT if isinstance(error, ValueError | ImportError | NotInitialized) else REFUSED
-            ) from None
+            refused = isinstance(error, JudgmentError) and not isinstance(error, NotInitialized | VerdictParseError)
+            raise typer.Exit(REFUSED if refused else BAD_INPUT) from None
 
     return run

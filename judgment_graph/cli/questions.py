@@ -15,9 +15,11 @@ from judgment_graph.cli.output import (
     say_json,
     warn,
 )
+from judgment_graph.cli.tables import say_with_diffs
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
+from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.text import count, one_line
 from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of
 
@@ -49,7 +51,7 @@ def _list(requests: list[Request]) -> None:
 def _show(request: Request) -> None:
     say(f"Question {request.id} ({request.status}), asked {_age(request)} ago")
     say(f"Loop {one_line(request.loop, 200)}, thread {one_line(request.thread_id, 200)}\n")
-    say(as_text(request))
+    say_with_diffs(as_text(request))
     if answer := request.answer:
         said = f": {one_line(answer.message, 500)}" if answer.message else ""
         say(f"\nAnswered {answer.action} by {answer.by or 'someone unnamed'}{said}")
@@ -108,6 +110,9 @@ def answer(
     criterion: Annotated[list[str] | None, typer.Option(help="With edit: a new criterion. Repeats.")] = None,
     fix: Annotated[str | None, typer.Option(help="With edit, on an approval: the new fix.")] = None,
     file: Annotated[str | None, typer.Option(help="With edit, on an approval: the file to change.")] = None,
+    edits: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With edit, on a refinement: a JSON file of the new edits.")
+    ] = None,
     remember: Annotated[bool, typer.Option(help="Keep a retry's message as a lesson.")] = True,
     by: Annotated[str | None, typer.Option(help="Who is answering. By default, your login name.")] = None,
     workspace: WorkspaceOption = None,
@@ -129,6 +134,7 @@ def answer(
         remember=remember,
         fix=fix,
         file=file,
+        edits=read_json_values(edits)[0] if edits else None,
     )
     if as_json:
         say_json(request.model_dump(mode="json"))

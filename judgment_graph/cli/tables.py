@@ -8,13 +8,14 @@ from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 from judgment_graph.cli.output import find_workspace, say, say_json
-from judgment_graph.text import one_line
+from judgment_graph.text import one_line, printable
 from judgment_graph.workspace import ledger_files
 
 if TYPE_CHECKING:
     from judgment_graph.ledger.ledger import Ledger
 
 _LONG_WORK = 200
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def _progress(names: Sequence[str]) -> Iterable[str]:
@@ -38,6 +39,16 @@ def _plain(value: Any) -> Any:
 
 def report(value: Any, text: str, as_json: bool) -> None:
     return say_json(_plain(value)) if as_json else say(text)
+
+
+def say_with_diffs(text: str) -> None:
+    """On a terminal, colour the lines of each quoted diff."""
+    from rich.console import Console
+
+    console, in_diff = Console(markup=False, highlight=False, emoji=False, soft_wrap=True), False
+    for line in printable(text).split("\n"):
+        in_diff = line == "Edit:" or (in_diff and line.startswith("  |"))
+        console.print(line, style=_DIFF_STYLES.get(line[4:5]) if in_diff else None)
 
 
 def show_table(items: Sequence[Any], columns: dict[str, Any], empty: str, as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer
 from typing_extensions import TypedDict
 
@@ -39,6 +40,7 @@ def learning_graph(
     name: str = "learning",
     max_entries: int = 100,
     prompts: PromptSource = None,
+    gate: Runnable[Any, Any] | None = None,
 ) -> CompiledStateGraph[LearningState, Any, LearningInput, LearningState]:
     """A graph that codifies, detects, recommends, asks a person, and applies. Its output is `learning`.
 
@@ -49,10 +51,13 @@ def learning_graph(
         files: The files that a fix may edit, as names or globs. By default, the config's `editable_files`.
         checkpointer: Needed to ask. With none, recommendations are left as drafts.
         max_entries: How many raw entries, the newest, one run codifies.
+        gate: A `refinement_gate_node`. An approved fix that edits a file is then applied only if it passes.
     """
+    if gate is not None and not (isinstance(gate, Pregel) and "recommendation" in gate.channels):
+        raise TypeError(f"gate must come from refinement_gate_node or refinement_graph, got {type(gate).__name__}.")
     loop, only = loop_name(name), None if domain is None else nonblank("domain", domain)
     limit = whole_number("max_entries", max_entries)
-    learner = Learner(checked_workspace(workspace), model, loop, only, limit, root, files, prompts)
+    learner = Learner(checked_workspace(workspace), model, loop, only, limit, root, files, prompts, gate)
     graph: StateGraph[LearningState, Any, LearningInput, LearningState]
     graph = StateGraph(LearningState, input_schema=LearningInput)
     for step in (learner.codify, learner.detect, learner.recommend, learner.ask, learner.apply):

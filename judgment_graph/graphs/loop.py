@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
-from langgraph.channels import LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
@@ -20,6 +19,7 @@ from judgment_graph.nodes.agent import Agent, agent_node
 from judgment_graph.nodes.decide import route
 from judgment_graph.nodes.goal import Domain
 from judgment_graph.nodes.parts import Parts
+from judgment_graph.nodes.state import OneStep
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
@@ -48,14 +48,6 @@ def _add_batches(history: Any, writes: Sequence[Any]) -> Any:
     return history
 
 
-class _OneStep(LastValue[Any]):
-    """Input that only the next step sees, so that a refused goal does not haunt the following turn."""
-
-    def update(self, values: Sequence[Any]) -> bool:
-        stale = not values and self.is_available() and self.get() not in (None, "", [])
-        return super().update([None] if stale else values)
-
-
 class GoalInput(TypedDict, total=False):
     goal: str
     criteria: list[str]
@@ -64,8 +56,8 @@ class GoalInput(TypedDict, total=False):
 
 class GoalState(TypedDict, total=False):
     messages: Annotated[list[AnyMessage], DeltaChannel(_add_batches, snapshot_frequency=_WRITES_PER_SNAPSHOT)]
-    goal: Annotated[str, _OneStep]
-    criteria: Annotated[list[str], _OneStep]
+    goal: Annotated[str, OneStep]
+    criteria: Annotated[list[str], OneStep]
     judgment: dict[str, Any]
 
 

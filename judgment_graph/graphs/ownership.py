@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.approval import ApprovalNode
 from judgment_graph.nodes.goal import GoalNode
-from judgment_graph.nodes.learning import LearningNode
+from judgment_graph.nodes.node import AskingNode
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -40,7 +40,7 @@ def asked_by(graph: Graph, request: Request, name: str | None = None) -> bool:
             return not isinstance(current.nodes[step].bound, Pregel)
         current = inner
     gate = current.nodes[request.path[-1]].bound
-    if isinstance(gate, LearningNode):
+    if isinstance(gate, AskingNode):
         return request.loop == gate.loop
     if isinstance(gate, ApprovalNode):
         return request.loop in (_loop_names(graph) or {request.loop})

@@ -58,7 +58,7 @@ def _resume(
     # The question is fixed before any waiting, or a slow second answer would settle the next question.
     state = yield from runner.state(thread_id)
     request = yield from effects.offload(_the_question, runner, thread_id, state, request_id)
-    answer = read_answer(given, request.kind)
+    answer = read_answer(given, request.form)
     if not asked_by(runner.graph, request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
     while (release := (yield from runner.try_lock(thread_id))) is None:
@@ -78,13 +78,15 @@ def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[d
     results: dict[str, Any] = {}
     failures: dict[str, Exception] = {}
     for listed in (yield from effects.offload(runner.questions.open, failures.__setitem__)):
-        if listed.answer is None or listed.thread_id in failures or not asked_by(runner.graph, listed, name):
+        waits = listed.answer is None and not listed.overdue(runner.questions.clock())
+        if waits or listed.thread_id in failures or not asked_by(runner.graph, listed, name):
             continue
         release = None
         try:
             if (release := (yield from runner.try_lock(listed.thread_id))) is None:
                 continue  # Another worker has it.
             request = yield from effects.offload(runner.questions.get, listed.id)
+            request = yield from effects.offload(runner.questions.lapsed, request)
             if not request.closed and (result := (yield from runner.finish(request))) is not None:
                 results[request.thread_id] = result
         except Exception as error:

@@ -10,12 +10,14 @@ from typing import Any
 
 from judgment_graph.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
 
-ACTIONS = {"escalation": ("retry", "edit", "accept", "skip", "abort"), "approval": ("approve", "edit", "reject")}
-DECISIONS = {
-    "escalation": {"respond": "retry", "edit": "edit", "approve": "accept", "reject": "abort"},
-    "approval": {action: action for action in ACTIONS["approval"]},
+# By the form of the question. An approval is of a ledger's fix, and a refinement is the approval of gated edits.
+_APPROVAL = ("approve", "edit", "reject")
+ACTIONS = {"escalation": ("retry", "edit", "accept", "skip", "abort"), "approval": _APPROVAL, "refinement": _APPROVAL}
+DECISIONS = {form: {action: action for action in _APPROVAL} for form in ACTIONS} | {
+    "escalation": {"respond": "retry", "edit": "edit", "approve": "accept", "reject": "abort"}
 }
-EDITABLE = {"escalation": ("goal", "criteria"), "approval": ("fix", "file")}
+EDITABLE = {"escalation": ("goal", "criteria"), "approval": ("fix", "file"), "refinement": ("edits", "fix")}
+_MAX_EDITS_CHARS = 500_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Answer:
     fix: str | None = None
     file: str | None = None
     remember: bool = True
+    edits: list[dict[str, Any]] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None and value is not True}
@@ -52,18 +55,30 @@ def _typed_criteria(value: object) -> object:
     return parsed if isinstance(parsed, list) else [line for line in value.splitlines() if line.strip()]
 
 
-def _from_decisions(value: Mapping[str, Any], kind: str) -> dict[str, Any]:
+def _edits(value: object) -> list[dict[str, Any]]:
+    """Whether each edit fits its file is for the gate to say. Chat UIs send the list as JSON text."""
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
+        edits = json.loads(nonblank("edits", text, _MAX_EDITS_CHARS))
+    except (TypeError, json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"edits must be JSON: {error}.") from error
+    if not isinstance(edits, list) or not edits or not all(isinstance(edit, dict) for edit in edits):
+        raise ValueError(f"edits must be a list of at least one mapping, got {reprlib.repr(value)}.")
+    return edits
+
+
+def _from_decisions(value: Mapping[str, Any], form: str) -> dict[str, Any]:
     decisions = _fields(value, "An answer with decisions", ("decisions",))["decisions"]
     if not isinstance(decisions, list | tuple) or len(decisions) != 1:
         raise ValueError(f"decisions must be a list of exactly one decision, got {reprlib.repr(decisions)}.")
     decision = _fields(decisions[0], "A decision", ("type", "message", "edited_action"))
     chosen = decision.get("type")
-    if not isinstance(chosen, str) or chosen not in DECISIONS[kind]:
-        raise ValueError(f"Unknown decision type {chosen!r}. The types are {list(DECISIONS[kind])}.")
-    answer = {"action": DECISIONS[kind][chosen], "message": decision.get("message")}
+    if not isinstance(chosen, str) or chosen not in DECISIONS[form]:
+        raise ValueError(f"Unknown decision type {chosen!r}. The types are {list(DECISIONS[form])}.")
+    answer = {"action": DECISIONS[form][chosen], "message": decision.get("message")}
     if chosen == "edit" or decision.get("edited_action") is not None:
         edited = _fields(decision.get("edited_action"), "edited_action", ("name", "args"))
-        args = _fields(edited.get("args"), "edited_action's args", EDITABLE[kind])
+        args = _fields(edited.get("args"), "edited_action's args", EDITABLE[form])
         answer |= {key: _typed_criteria(item) if key == "criteria" else item for key, item in args.items()}
     return answer
 
@@ -72,17 +87,17 @@ def _optional(name: str, value: object, limit: int) -> str | None:
     return None if value is None or (isinstance(value, str) and not value.strip()) else nonblank(name, value, limit)
 
 
-def read_answer(value: object, kind: str = "escalation") -> Answer:
-    """Apply every rule that an answer to this kind of question must meet. `ValueError` names the one it breaks."""
+def read_answer(value: object, form: str = "escalation") -> Answer:
+    """Apply every rule that an answer to this form of question must meet. `ValueError` names the one it breaks."""
     if isinstance(value, str):
         value = {"action": value}
     elif isinstance(value, Mapping) and "decisions" in value:
-        value = _from_decisions(value, kind)
+        value = _from_decisions(value, form)
     if isinstance(value, Mapping):
         value = {key: item for key, item in value.items() if item is not None}
-    given = _fields(value, "An answer", ("action", "message", *EDITABLE[kind], "by", "remember"))
-    if (action := given.get("action")) not in ACTIONS[kind]:
-        raise ValueError(f"Unknown action {reprlib.repr(action)}. The actions are {', '.join(ACTIONS[kind])}.")
+    given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember"))
+    if (action := given.get("action")) not in ACTIONS[form]:
+        raise ValueError(f"Unknown action {reprlib.repr(action)}. The actions are {', '.join(ACTIONS[form])}.")
     answer = Answer(
         action=str(action),
         message=_optional("message", given.get("message"), MAX_GOAL_CHARS),
@@ -92,11 +107,12 @@ def read_answer(value: object, kind: str = "escalation") -> Answer:
         fix=_optional("fix", given.get("fix"), 4000),
         file=_optional("file", given.get("file"), 4000),
         remember=flag("remember", given.get("remember", True)),
+        edits=_edits(given["edits"]) if "edits" in given else None,
     )
-    first, second = EDITABLE[kind]
-    edits = any(getattr(answer, key) is not None for key in EDITABLE[kind])
-    if action == "edit" and not edits and not (kind == "approval" and answer.message):
-        raise ValueError(f"edit needs a new {first} or new {second}{', or a message' * (kind == 'approval')}.")
+    first, second = EDITABLE[form]
+    edits = any(getattr(answer, key) is not None for key in EDITABLE[form])
+    if action == "edit" and not edits and not (form == "approval" and answer.message):
+        raise ValueError(f"edit needs a new value for {first} or {second}{', or a message' * (form == 'approval')}.")
     if action != "edit" and edits:
-        raise ValueError(f"Only edit takes a {first} or {second}, and the action is {action}.")
+        raise ValueError(f"Only edit takes {first} or {second}, and the action is {action}.")
     return answer

@@ -30,9 +30,32 @@ def fix_as_text(fix: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def side_as_text(side: Mapping[str, Any]) -> str:
+    """One case's replays before or after an edit."""
+    score = "" if side["score"] is None else f", score {side['score']:.2f}"
+    return f"{side['passed']}/{side['replays']}{score}"
+
+
+def refinement_as_text(run: Mapping[str, Any]) -> str:
+    gate = run["gate"]
+    lines = [one_line(f"Finding ({f['count']} times): {f['title']}", 300) for f in run["findings"]]
+    lines += [f"Rationale:\n{_quoted(run['rationale'])}"] if run["rationale"].strip() else []
+    lines += [f"Edit:\n{_quoted(run['diff'])}", f"Gate: {one_line(gate['reason'], 1000)}"]
+    lines += ["Passes in each case, before and after:"]
+    for case in gate["report"]:
+        change = f"{side_as_text(case['before'])} -> {side_as_text(case['after'])}"
+        lines += [f"  {one_line(case['id'], 80)}: {change}  {case['outcome'] or ''}".rstrip()]
+    return "\n".join(lines)
+
+
 def _lines(request: Request) -> Iterator[str]:
     yield f"Why we ask: {one_line(request.reason, 2000)}"
     yield f"Urgency: {request.urgency}"
+    if request.deadline:
+        yield f"With no answer by {request.deadline:%Y-%m-%d %H:%M} UTC: {request.on_deadline}"
+    if request.refinement is not None:
+        yield refinement_as_text(request.refinement)
+        return
     if request.recommendation is not None:
         yield fix_as_text(request.recommendation)
         return

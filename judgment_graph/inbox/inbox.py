@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.records import OnDamaged, Questions
@@ -19,7 +20,8 @@ class Inbox:
         A damaged file raises `StorageError`, unless `on_damaged(id, error)` is given to be told instead.
         """
         self._questions.store.require()
-        waiting = (request for request in self._questions.open(on_damaged) if request.status == "pending")
+        now = self._questions.clock()
+        waiting = (r for r in self._questions.open(on_damaged) if r.status == "pending" and not r.overdue(now))
         return sorted(waiting, key=lambda request: URGENCIES.index(request.urgency))
 
     def get(self, id: str) -> Request:
@@ -39,11 +41,14 @@ class Inbox:
         remember: bool = True,
         fix: str | None = None,
         file: str | None = None,
+        edits: Sequence[Mapping[str, Any]] | None = None,
     ) -> Request:
         """Store the answer durably. `resume_answered` then continues the thread.
 
-        The message of a `retry` becomes a lesson, unless `remember` is false. `fix` and `file` edit an approval.
-        Raises `AlreadyAnswered` if someone was first. A refused answer leaves the question open.
+        The message of a `retry` becomes a lesson, unless `remember` is false. `fix` and `file` edit an approval,
+        and `edits` replaces those of a refinement. Raises `AlreadyAnswered` if someone was first.
+        A refused answer leaves the question open.
         """
         given = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix, "file": file}
-        return self._questions.answer(id, read_answer(given | {"by": by, "remember": remember}, self.get(id).kind))
+        more = {"edits": edits, "by": by, "remember": remember}
+        return self._questions.answer(id, read_answer(given | more, self.get(id).form))

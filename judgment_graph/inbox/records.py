@@ -10,7 +10,7 @@ from typing import Any
 
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.request import Request, thread_prefix
+from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.redaction import Redactor, redact, redacted
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.typed import read_record
@@ -19,7 +19,7 @@ from judgment_graph.storage.typed import read_record
 OPEN, CLOSED = "inbox/open", "inbox/closed"
 _PROSE = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
-    *("message", "fix"),
+    *("refinement", "message", "fix"),
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
@@ -41,7 +41,9 @@ class Questions:
         try:
             self._on_answer(request)
         except Exception as error:
-            _log.warning("The answer to question %s is stored, but was not kept as a lesson: %s", request.id, error)
+            _log.warning(
+                "The answer to question %s is stored, but was not kept as a lesson or decision: %s", request.id, error
+            )
         return request
 
     def require_writable(self) -> None:
@@ -77,6 +79,15 @@ class Questions:
                 self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}))
             return known is None
 
+    def lapsed(self, request: Request) -> Request:
+        """The question, with the answer that its deadline gives if that has passed."""
+
+        def change(request: Request) -> Request:
+            answer = Answer(request.on_deadline, "Nobody answered before the deadline.", by=EXPIRY)
+            return request.with_answer(answer, self.clock()) if request.overdue(self.clock()) else request
+
+        return self._announced(self._change(request.id, change)) if request.overdue(self.clock()) else request
+
     def answer(self, request_id: str, answer: Answer) -> Request:
         def change(request: Request) -> Request:
             request.refuse_second_answer()
@@ -84,7 +95,7 @@ class Questions:
                 raise NoSuchQuestion(f"Question {request_id} was withdrawn, because its thread moved on.")
             return request.with_answer(answer, self.clock())
 
-        self.get(request_id)
+        self.lapsed(self.get(request_id))
         return self._announced(self._change(request_id, change))
 
     def take(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
@@ -99,6 +110,7 @@ class Questions:
                 return request
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
+        self.lapsed(self.get(request_id))
         first = self._announced(self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
         return offered if first is None or first.to_json() == self._without_secrets(offered.to_json()) else first
@@ -137,6 +149,11 @@ class Questions:
         self._change(
             request_id, lambda r: r if r.closed else r.with_status("done" if r.status == "claimed" else "withdrawn")
         )
+
+    def withdraw(self, request_id: str | None) -> None:
+        """Close a question that has no answer, if there is one."""
+        if request_id and self.find(request_id):
+            self._change(request_id, lambda r: r.with_status("withdrawn") if r.status == "pending" else r)
 
     def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
         """Close the questions that this thread has left behind, now that it runs at `checkpoint_id`.

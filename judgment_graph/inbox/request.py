@@ -13,6 +13,8 @@ from judgment_graph.errors import AlreadyAnswered
 from judgment_graph.inbox.answers import Answer, read_answer
 
 FORMAT = 1
+EXPIRY = "expiry"
+"""Who answers a question that is past its deadline."""
 URGENCIES = ("high", "medium", "low")
 
 
@@ -56,6 +58,10 @@ class Request(BaseModel):
     last_reply: str = ""
     recommendation: dict[str, Any] | None = None
     """For an approval: the fix, with its diff. `goal` then holds the fix's text."""
+    refinement: dict[str, Any] | None = None
+    """For an approval of gated edits: the run's id, the edits, their diff, the findings and the gate's report."""
+    deadline: AwareDatetime | None = None
+    on_deadline: Literal["abort", "skip", "reject"] = "abort"
     answer: Answer | None = None
     answered_at: AwareDatetime | None = None
     forgotten: bool = False
@@ -68,10 +74,18 @@ class Request(BaseModel):
     @model_validator(mode="after")
     def _answer_fits_status(self) -> Self:
         if self.answer is not None:
-            read_answer(self.answer.to_json(), self.kind)
+            read_answer(self.answer.to_json(), self.form)
         if self.status != "withdrawn" and (self.answer is None) != (self.status == "pending"):
             raise ValueError(f"status is {self.status}, but there is {'no' if self.answer is None else 'an'} answer")
         return self
+
+    @property
+    def form(self) -> str:
+        """Which rules its answer must meet."""
+        return self.kind if self.refinement is None else "refinement"
+
+    def overdue(self, now: datetime) -> bool:
+        return self.status == "pending" and self.deadline is not None and now >= self.deadline
 
     @property
     def closed(self) -> bool:

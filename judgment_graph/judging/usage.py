@@ -89,6 +89,8 @@ class Meter(BaseCallbackHandler):
         self._prompts: dict[UUID, Sequence[BaseMessage]] = {}
         self._calls: dict[UUID, Usage] = {}
         self.reply_ids: set[str] = set()
+        self.cached = 0
+        """Input tokens that a provider read from its cache. The totals hold them too."""
 
     @property
     def usage(self) -> Usage:
@@ -108,6 +110,8 @@ class Meter(BaseCallbackHandler):
             first = response.generations[0][0]
             reply = first.message if isinstance(first, ChatGeneration) else AIMessage(first.text)
             self._add(run_id, of_reply(prompt, reply), reply.id)
+            details = (vars(reply).get("usage_metadata") or {}).get("input_token_details") or {}
+            self.cached += details.get("cache_read") or 0
 
     def _add(self, run_id: UUID, usage: Usage, reply_id: str | None) -> None:
         self._calls[run_id] = usage

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from judgment_graph.ledger import entries, recommendations
 from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import Document, Files
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, Recommendation, read_recommendation
 from judgment_graph.ledger.values import as_fixed, as_mapping, digest, slug
+from judgment_graph.storage.changes import swap
 from judgment_graph.storage.edits import Editable, text_hash
 from judgment_graph.storage.yaml_files import dump_yaml, parse_yaml
 
@@ -39,7 +41,7 @@ def _edit_file(files: Files, data: Document, fix: Recommendation, editable: Edit
         return {"file": fix.file}
     version = _keep_version(files, fix.file, target.text, fix)
     if not written:
-        target.write(after)
+        swap(editable, {fix.file: (target.text, after)})
     return {"file": fix.file, "version": version}
 
 
@@ -72,6 +74,17 @@ def _reassess(files: Files, fix: Recommendation) -> Document:
     return {"baseline_version": baseline["version"]}
 
 
+def close_pattern(files: Files, domain: str, id: str, reviewed: Collection[str], fix: str, **by: str) -> None:
+    """Resolve the entries that were behind a fix. IVD's recommendations list none, and stand for them all."""
+    detect(files, domain)
+    with files.index.view() as view:
+        members = [entry for entry in view.entries(domain) if entry.pattern_id == id]
+    for member in members:
+        if member.state in ("codified", "paired") and (member.id in reviewed or not reviewed):
+            entries.resolve(files, member.id, "An approved fix was applied.", None, fix_applied=fix, **by)
+    files.update("patterns", id, status="addressed", lifecycle="addressed", updated=files.now)
+
+
 def apply(files: Files, data: Document, editable: Editable) -> Recommendation:
     fix = read_recommendation(data)
     if fix.state == "applied":
@@ -88,13 +101,5 @@ def apply(files: Files, data: Document, editable: Editable) -> Recommendation:
     if fix.draft_recipe_yaml:
         files.create("recipes", fix.id, as_mapping(parse_yaml(fix.draft_recipe_yaml, fix.id)))
 
-    detect(files, fix.domain)
-    with files.index.view() as view:
-        members = [entry for entry in view.entries(fix.domain) if entry.pattern_id == fix.source_pattern]
-    reviewed = set(fix.members)  # IVD's recommendations list none, and stand for the whole pattern.
-    for member in members:
-        if member.state in ("codified", "paired") and (member.id in reviewed or not reviewed):
-            details = {"fix_applied": fix.fix, "resolved_by_recommendation_id": fix.id}
-            entries.resolve(files, member.id, "An approved fix was applied.", None, **details)
-    files.update("patterns", fix.source_pattern, status="addressed", lifecycle="addressed", updated=files.now)
+    close_pattern(files, fix.domain, fix.source_pattern, fix.members, fix.fix, resolved_by_recommendation_id=fix.id)
     return recommendations.save(files, data | {"state": "applied"})

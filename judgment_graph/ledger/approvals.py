@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.records import Questions
 from judgment_graph.ledger import recommendations
-from judgment_graph.ledger.applying import NeedsNewDraft
 from judgment_graph.ledger.files import Files
 from judgment_graph.ledger.ledger import Ledger
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
 
 
 def next_for(ledger: Ledger, questions: Questions, pattern_id: str, where: Mapping[str, Any]) -> Recommendation | None:
-    """A draft to ask about, or a fix that was approved elsewhere and is now applied.
+    """A draft to ask about, or a fix that was approved elsewhere and is yet to be applied.
 
     There is nothing while another thread is asking, or after a "no" to the same evidence.
     """
@@ -27,9 +25,7 @@ def next_for(ledger: Ledger, questions: Questions, pattern_id: str, where: Mappi
         if (asked and not asked.closed) or (fix.state == "rejected" and set(fix.members) >= members):
             return None
         if fix.state == "approved":
-            with suppress(NeedsNewDraft):
-                return ledger.apply(fix.id, **where)
-            return ledger.redraft(fix.id, **where)
+            return fix
     failed = {entry.failed_fix for entry in ledger.entries() if entry.id in members}
     if drafts := [f for f in earlier if f.state == "draft" and set(f.members) >= members and f.fix not in failed]:
         return ledger.redraft(drafts[-1].id, **where)

@@ -6,6 +6,7 @@ from judgment_graph.nodes.context import context_node
 from judgment_graph.nodes.decide import decide_node, route
 from judgment_graph.nodes.goal import goal_node
 from judgment_graph.nodes.judge import judge_node, vote_node
+from judgment_graph.nodes.refinement.wiring import refinement_gate_node
 from judgment_graph.nodes.state import JudgmentState
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "decide_node",
     "goal_node",
     "judge_node",
+    "refinement_gate_node",
     "route",
     "vote_node",
 ]

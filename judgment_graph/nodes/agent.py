@@ -32,7 +32,7 @@ Agent: TypeAlias = Runnable[Any, Any] | Callable[..., Any]
 _NOT_SHARED = (*LOOP_KEYS, "messages", "__interrupt__")
 
 
-def _read_output(output: object) -> tuple[list[BaseMessage], Mapping[str, Any]]:
+def read_output(output: object) -> tuple[list[BaseMessage], Mapping[str, Any]]:
     values = dict(output) if isinstance(output, BaseModel) else output
     if not isinstance(values, Mapping) or "messages" not in values:
         raise TypeError(f'The agent must return {{"messages": [...]}}, got {reprlib.repr(output)}.')
@@ -129,7 +129,7 @@ class AgentNode(Node):
                 error = classify(raised)
         seconds = time.monotonic() - began
 
-        returned, values = _read_output(written.output)
+        returned, values = read_output(written.output)
         returned += written.results if error else []
         new = replies.new_messages(given, returned)
         update: Update = {"messages": new}

@@ -44,17 +44,17 @@ def _ask(request: Request, place: running.Place) -> Steps[Answer]:
     value, nested = interrupt_value(request), len(request.path) > 1
     if nested and (yield from forget_bare_answer(place, unless_meant_for=request.id)):
         # This run has loaded the old answer already, and `interrupt()` would return it. So we pause as it would.
-        schema = SCHEMAS[request.kind].model_json_schema()
+        schema = SCHEMAS[request.form].model_json_schema()
         raise GraphInterrupt((Interrupt.from_ns(value, running.namespace(), response_schema=schema),))
     try:
-        given = interrupt(value, response_schema=SCHEMAS[request.kind])
+        given = interrupt(value, response_schema=SCHEMAS[request.form])
     except (GraphInterrupt, ValidationError) as paused:
         if nested or isinstance(paused, ValidationError):
             yield from forget_bare_answer(place)
         raise
     if nested:
         yield from forget_bare_answer(place)
-    return read_answer(given.model_dump(), request.kind)
+    return read_answer(given.model_dump(), request.form)
 
 
 def put_question(request: Request, place: running.Place, workspace: Workspace | None) -> Steps[Reply]:

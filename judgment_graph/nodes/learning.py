@@ -8,6 +8,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from langgraph.pregel import Pregel
+
 from judgment_graph import effects
 from judgment_graph.effects import Steps
 from judgment_graph.errors import StorageError
@@ -23,7 +25,7 @@ from judgment_graph.ledger.recommendations import Recommendation
 from judgment_graph.ledger.values import FIVE_FIELDS, FIX_TYPES, SUBTYPES, digest
 from judgment_graph.nodes import running
 from judgment_graph.nodes.gate import put_question
-from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.storage.yaml_files import Damaged
 from judgment_graph.text import fence, one_line
@@ -58,12 +60,12 @@ def read_learning(state: Mapping[str, Any]) -> Learning:
     return learning
 
 
-class LearningNode(Node):
+class LearningNode(AskingNode):
     """One step, which changes a copy of `learning` in place."""
 
     def __init__(self, step: Callable[[Learning], Steps[None]], loop: str) -> None:
-        super().__init__(step.__name__)
-        self._step, self.loop = step, loop
+        super().__init__(step.__name__, loop)
+        self._step = step
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         learning = read_learning(state) if self.name != "codify" else {"domain": state.get("domain") or None}
@@ -82,7 +84,10 @@ class Learner:
         root: Root,
         files: Sequence[str] | None,
         prompts: PromptSource,
+        gate: Pregel[Any, Any, Any, Any] | None,
     ) -> None:
+        # It saves its replays in the workspace. Checkpoints of several calls in one step would be mixed up on a rerun.
+        self._gate = gate and gate.copy({"checkpointer": False})
         self._workspace, self._ledger, self._name = workspace, workspace.ledger, name
         self._domain, self._max_entries = domain, max_entries
         self._where: dict[str, Any] = {"root": root, "files": files}
@@ -120,12 +125,36 @@ class Learner:
             learning["patterns"] = [pattern.id for pattern in patterns]
             learning["queue"] = [p.id for p in patterns if p.status == "active" and p.freshness != "expired"]
 
-    def _next_draft(self, learning: Learning, thread_id: str | None) -> None:
-        files, questions = ledger_files(self._workspace)
+    def _carry_out(self, fix: Recommendation) -> Steps[Recommendation]:
+        """Apply an approved fix, through the replay gate if there is one and the fix changes a file."""
+        if self._gate is not None and fix.diff and fix.state == "approved":
+            run = (yield from effects.invoke(self._gate, {"recommendation": fix.id}))["refinement"]
+            if run["status"] != "applied":
+                raise ValueError(f"The gate did not pass it (run {run['id']}). {run['decision'].get('note')}")
+        return (yield from effects.offload(self._ledger.apply, fix.id, **self._where))
+
+    def _next_fix(self, pattern_id: str) -> Steps[Recommendation | None]:
+        _, questions = yield from effects.offload(ledger_files, self._workspace)
+        fix = yield from effects.offload(approvals.next_for, self._ledger, questions, pattern_id, self._where)
+        if fix is None or fix.state != "approved":
+            return fix
+        try:
+            return (yield from self._carry_out(fix))
+        except NeedsNewDraft:
+            return (yield from effects.offload(self._ledger.redraft, fix.id, **self._where))
+
+    def _link(self, learning: Learning, thread_id: str) -> None:
+        learning["question"], learning["shown"] = new_request_id(thread_id), _content(self._current(learning))
+        approvals.link(*ledger_files(self._workspace), learning["recommendation"], learning["question"])
+
+    def recommend(self, learning: Learning) -> Steps[None]:
+        if learning["status"] == "dormant":
+            return
+        place = running.place()
         while learning["queue"] and not learning["recommendation"]:
             pattern_id = learning["queue"].pop(0)
             try:
-                fix = approvals.next_for(self._ledger, questions, pattern_id, self._where)
+                fix = yield from self._next_fix(pattern_id)
             except (ValueError, Damaged) as error:
                 learning["problems"][pattern_id] = one_line(str(error), 500)
                 continue
@@ -133,16 +162,10 @@ class Learner:
                 learning["applied"].append(fix.id)
             elif fix is not None:
                 learning["drafted"].append(fix.id)
-                learning["recommendation"] = fix.id if thread_id else None
-        if learning["recommendation"] and thread_id:
-            learning["question"], learning["shown"] = new_request_id(thread_id), _content(self._current(learning))
-            approvals.link(files, questions, learning["recommendation"], learning["question"])
-
-    def recommend(self, learning: Learning) -> Steps[None]:
-        if learning["status"] != "dormant":
-            place = running.place()
-            yield from effects.offload(self._next_draft, learning, place and place.thread_id)
-            learning["status"] = "awaiting_human" if learning["recommendation"] else "done"
+                learning["recommendation"] = fix.id if place else None
+        if learning["recommendation"] and place:
+            yield from effects.offload(self._link, learning, place.thread_id)
+        learning["status"] = "awaiting_human" if learning["recommendation"] else "done"
 
     def _current(self, learning: Learning) -> Recommendation | None:
         return next((fix for fix in self._ledger.recommendations() if fix.id == learning["recommendation"]), None)
@@ -198,9 +221,10 @@ class Learner:
                 return
             if answer.action == "approve" and fix.state == "draft" and _content(fix) != learning["shown"]:
                 raise NeedsNewDraft("The recommendation was changed after the question was asked.")
-            fix = yield from effects.offload(approvals.record, *ledger_files(self._workspace), fix.id, answer)
+            stores = yield from effects.offload(ledger_files, self._workspace)
+            fix = yield from effects.offload(approvals.record, *stores, fix.id, answer)
             if fix.state != "rejected":
-                fix = yield from effects.offload(self._ledger.apply, fix.id, **self._where)
+                fix = yield from self._carry_out(fix)
             learning[fix.state].append(fix.id)
         except (ValueError, Damaged) as error:
             if isinstance(error, NeedsNewDraft) or answer.action == "edit":

@@ -36,3 +36,11 @@ class Node(RunnableLambda[Any, Update]):
 
     def __repr__(self) -> str:
         return f"{self.name}_node()"
+
+
+class AskingNode(Node):
+    """A step of a graph that asks, and that knows the name which its questions carry."""
+
+    def __init__(self, name: str, loop: str) -> None:
+        super().__init__(name)
+        self.loop = loop

@@ -90,8 +90,11 @@ def place() -> Place | None:
     )
 
 
-def emit(event: str, judgment: Judgment, **details: Any) -> None:
+def send(event: str, **details: Any) -> None:
     """Send an event to `stream_mode="custom"`."""
     if "checkpoint_ns" in _config().get("configurable", {}):
-        header = {"type": "judgment", "event": event, "name": judgment["name"], "attempts": judgment["attempts"]}
-        get_stream_writer()(header | details)
+        get_stream_writer()({"type": "judgment", "event": event, **details})
+
+
+def emit(event: str, judgment: Judgment, **details: Any) -> None:
+    send(event, name=judgment["name"], attempts=judgment["attempts"], **details)

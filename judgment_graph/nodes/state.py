@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
+from langgraph.channels import LastValue
 from langgraph.graph import add_messages
 from pydantic import BaseModel
 from typing_extensions import TypedDict
@@ -12,6 +13,14 @@ from typing_extensions import TypedDict
 from judgment_graph.judging.case import Case
 
 LOOP_KEYS = ("goal", "criteria", "judgment")
+
+
+class OneStep(LastValue[Any]):
+    """Input that only the next step sees, so that refused input does not haunt the following turn."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        stale = not values and self.is_available() and self.get() not in (None, "", [])
+        return super().update([None] if stale else values)
 
 
 class JudgmentState(TypedDict, total=False):

@@ -151,7 +151,7 @@ def _read_transcript(value: object) -> Session:
     return Session(_id_from_content(messages, at, faults) if id is None else str(id), messages, at, 0, faults, times)
 
 
-def _is_message(item: object) -> bool:
+def is_message(item: object) -> bool:
     if isinstance(item, Mapping):
         return "messages" not in item and any(key in item for key in ("role", "type", "lc"))
     if isinstance(item, list | tuple):
@@ -166,7 +166,7 @@ def read_transcripts(value: object) -> list[Session]:
     if not isinstance(value, list | tuple):
         raise ValueError(f"transcripts must be a list, got {reprlib.repr(value)}.")
     sessions = []
-    for number, item in enumerate([value] if value and _is_message(value[0]) else value, 1):
+    for number, item in enumerate([value] if value and is_message(value[0]) else value, 1):
         try:
             sessions.append(_read_transcript(item))
         except ValueError as error:

@@ -36,14 +36,12 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _staged(path: Path, text: str | bytes, mode: int | None = None) -> Iterator[Path]:
+def _staged(path: Path, text: str | bytes) -> Iterator[Path]:
     staged = path.with_name(f".{uuid.uuid4().hex}.tmp")
     with reporting("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with staged.open("xb") as file:
-                if mode is not None:
-                    staged.chmod(mode)
                 file.write(text if isinstance(text, bytes) else text.encode("utf-8", "replace"))
                 file.flush()
                 os.fsync(file.fileno())
@@ -53,8 +51,8 @@ def _staged(path: Path, text: str | bytes, mode: int | None = None) -> Iterator[
             staged.unlink(missing_ok=True)
 
 
-def replace_file(path: Path, text: str | bytes, mode: int | None = None) -> None:
-    with _staged(path, text, mode) as staged:
+def replace_file(path: Path, text: str | bytes) -> None:
+    with _staged(path, text) as staged:
         os.replace(staged, path)
 
 

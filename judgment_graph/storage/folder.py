@@ -10,21 +10,25 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from judgment_graph.errors import NotInitialized, StorageError
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
+
+if TYPE_CHECKING:
+    from judgment_graph.storage.rows import Rows
 
 FORMAT = 1
 MAX_RECORD_BYTES = 5_000_000
 _LOCK_TIMEOUT_SECONDS = 30
 _KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
-_RUN_TIME = ("inbox", "locks")
+_RUN_TIME = ("inbox", "locks", "runs")
 _GITIGNORE = """\
 # Run-time files. Commit everything else in this folder.
 /cache/
 /inbox/
 /locks/
+/runs/
 *.sqlite
 *.sqlite-*
 *.tmp
@@ -101,6 +105,14 @@ class FolderStore:
     def delete(self, collection: str, key: str) -> None:
         with reporting("delete", self.where(collection, key)):
             self.where(collection, key).unlink(missing_ok=True)
+
+    def rows(self, changing: str | None = None) -> AbstractContextManager[Rows]:
+        """A transaction. To write, name what is changed: writers that give the same name take turns."""
+        from judgment_graph.storage.rows import sqlite_rows
+
+        self.require()
+        folder = self.root / "runs" if changing is None else self._folder("runs")
+        return sqlite_rows(folder / "runs.sqlite", write=changing is not None)
 
     def changing(self, key: str) -> AbstractContextManager[None]:
         """Exclude others during one short read and write. Keys share 256 lock files, so never nest these."""

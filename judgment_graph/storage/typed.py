@@ -17,21 +17,25 @@ def first_problem(error: ValidationError) -> str:
     return f"{'.'.join(map(str, first['loc'])) or 'the record'}: {first['msg']}"
 
 
-def read_record(store: FolderStore, collection: str, key: str, model: type[Model]) -> Model | None:
-    """The model has `id`, which must be the key, and `format`, whose default is the newest that we read."""
-    record = store.read(collection, key)
-    if record is None:
-        return None
-    where, newest = store.where(collection, key), model.model_fields["format"].default
-    version = record.get("format") if isinstance(record, dict) else None
+def as_model(record: object, where: object, model: type[Model]) -> Model:
+    """The model has `format`, whose default is the newest that we read."""
+    newest, version = model.model_fields["format"].default, record.get("format") if isinstance(record, dict) else None
     if isinstance(version, int) and version > newest:
         raise StorageError(
             f"{where} has format {version}, and this release reads up to {newest}. Upgrade judgment-graph."
         )
     try:
-        read = model.model_validate(record)
+        return model.model_validate(record)
     except ValidationError as error:
         raise StorageError(f"{where} is damaged: {first_problem(error)}.") from error
+
+
+def read_record(store: FolderStore, collection: str, key: str, model: type[Model]) -> Model | None:
+    """The model has `id`, which must be the key."""
+    record = store.read(collection, key)
+    if record is None:
+        return None
+    read = as_model(record, where := store.where(collection, key), model)
     if record["id"] != key:
         raise StorageError(f"{where} is damaged: it holds the id {record['id']!r}.")
     return read

@@ -1,0 +1,238 @@
+"""`judgment refine`: findings, gated edits, and deciding on them."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from judgment_graph.cli.fixes import MessageOption
+from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, login_name, say, say_json
+from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
+from judgment_graph.inbox.display import refinement_as_text
+from judgment_graph.text import count, one_line
+from judgment_graph.workspace import redactor_of
+
+if TYPE_CHECKING:
+    from judgment_graph.refining.run import Run
+    from judgment_graph.refining.store import Refinements
+
+_RECENT = 200
+RunArgument = Annotated[str, typer.Argument(help="A run's id, or a part that only it has.")]
+Transcripts = Annotated[list[str] | None, typer.Argument(help="JSON or JSON Lines files of transcripts, or -.")]
+RootOption = Annotated[str | None, typer.Option(help="Where the files are, if not where they were gated.")]
+ByOption = Annotated[str | None, typer.Option(help="Who decides. By default, your login name.")]
+SinceOption = Annotated[str | None, typer.Option(help="Read only what happened from this ISO time on.")]
+LastOption = Annotated[int | None, typer.Option(min=1, help="Read only the newest conversations.")]
+
+
+def _transcripts(paths: list[str]) -> list[Any]:
+    """A file holds one transcript, a list of them, one on each line, or one message on each line."""
+    from judgment_graph.refining.sessions import is_message
+    from judgment_graph.storage.json_files import read_json_values
+
+    found: list[Any] = []
+    for values in map(read_json_values, paths):
+        values = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+        found += [values] if values and is_message(values[0]) else values
+    return found
+
+
+def _open(location: str | None, part: str) -> "tuple[Refinements, str]":
+    store = find_workspace(location).refinements
+    if store.find(part):
+        return store, part
+    return store, full_id(part, (run.id for run in (*store.awaiting_approval(None), *store.recent(_RECENT))), "run")
+
+
+def _show_findings(findings: list[dict[str, Any]]) -> None:
+    columns = {name.title(): lambda finding, name=name: finding.get(name) for name in ("count", "kind", "title")}
+    columns["Seen in"] = lambda finding, name="sessions": ", ".join(map(str, (finding.get(name) or [])[:2]))
+    show_table(findings, columns, "There are no findings.", False)
+
+
+def _summary(run: "Run") -> Iterator[str]:
+    yield f"Run {run.id} of {run.agent_id}: {run.status}, started {run.started_at}"
+    for label, said in (("Decided", run.decision), ("Rolled back", run.rollback)):
+        if said:
+            yield one_line(f"{label} by {said['by']} at {said['at']}. {said.get('note', '')}", 1000)
+    yield from (one_line(text, 1000) for text in filter(None, [run.error]))
+    yield from (f"Not gated: {one_line(text, 1000)}" for text in ([] if run.error else run.unusable))
+    for row in run.candidates:
+        for item in row["candidate"].get("dropped", []):
+            yield one_line(f"Dropped {item['op']} in {item['file']}: {item['reason']}", 500)
+        if row.get("gate") and row["candidate"] != run.candidate:
+            yield one_line(f"Also gated, from {', '.join(row['proposers'])}: {row['gate'].get('reason')}", 500)
+    if run.cost and run.cost.get("spent"):
+        yield f"Cost: {count(run.cost['spent'], 'token')}"
+
+
+def _show(run: "Run", as_json: bool) -> None:
+    if as_json:
+        return say_json(run.model_dump())
+    say("\n".join(_summary(run)))
+    say_with_diffs(refinement_as_text(run.evidence)) if run.plan else _show_findings(run.findings)
+    if run.status == "awaiting_approval":
+        say(f"\nDecide with: judgment refine approve|reject {run.id[:8]}")
+    return None
+
+
+def report_(
+    transcripts: Transcripts = None,
+    threads: Annotated[str | None, typer.Option(metavar="FILE", help="A SQLite checkpointer to read.")] = None,
+    domain: Annotated[str | None, typer.Option(help="Add this domain's patterns from the ledger.")] = None,
+    tool: Annotated[list[str] | None, typer.Option(help="A tool that the agent has. Repeats.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="Leave out ids that start so. Repeats.")] = None,
+    since: SinceOption = None,
+    last: LastOption = 200,
+    limit: Annotated[int, typer.Option(min=1, help="How many findings to show.")] = 20,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rank what went wrong in transcripts, threads or patterns. It calls no model, and writes nothing."""
+    from dataclasses import replace
+
+    from judgment_graph.redaction import redact
+    from judgment_graph.refining.collecting import collect
+    from judgment_graph.refining.sessions import Window, read_transcripts, read_window
+
+    if not (transcripts or threads or domain):
+        raise ValueError("There is nothing to read. Give files of transcripts, --threads or --domain.")
+    window = replace(read_window(since, last) or Window(), exclude=tuple(exclude or ()))
+    sessions = read_transcripts(_transcripts(transcripts or [])) + (_threads(threads, window) if threads else [])
+    opened = find_workspace(workspace) if domain else None
+    patterns, redactor = (opened.ledger.patterns(domain), redactor_of(opened)) if opened else ([], redact)
+    found = collect(sessions, window, patterns=patterns, tools=tool, max_findings=limit, redactor=redactor)
+    if as_json:
+        return say_json(vars(found))
+    say(
+        f"Read {count(found.sessions, 'conversation')}." + f" Left out {count(found.excluded, 'turn')}." * bool(exclude)
+    )
+    return _show_findings(found.findings)
+
+
+def _threads(path: str, window: Any) -> list[Any]:
+    import sqlite3
+    from contextlib import closing
+    from pathlib import Path
+
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    from judgment_graph import effects
+    from judgment_graph.nodes.threads import read_threads
+
+    try:
+        address = f"{Path(path).absolute().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
+            saver = SqliteSaver(connection)
+            saver.is_setup = True  # Setting up would write.
+            return effects.run(read_threads(saver, window))
+    except sqlite3.Error as error:
+        raise ValueError(f"Cannot read {path} as a SQLite checkpointer: {error}.") from error
+
+
+def run(
+    graph: Annotated[str, typer.Option(metavar="MODULE:NAME", help="Your refinement_graph.")],
+    transcripts: Transcripts = None,
+    again: Annotated[str | None, typer.Option(metavar="RUN", help="Gate this earlier run instead.")] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="FILE", help="Your own edits, as JSON.")] = None,
+    since: SinceOption = None,
+    last: LastOption = None,
+    full: Annotated[bool, typer.Option("--full", help="Read what earlier runs have read, too.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Discard the saved replays.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run your refinement graph, with progress. Replays call the agent's real tools.
+
+    It exits with 1 if the gate passed nothing.
+    """
+    import uuid
+
+    from judgment_graph.cli.graphs import load_graph, replay_progress
+    from judgment_graph.refining.run import Run
+    from judgment_graph.storage.json_files import read_json_values
+
+    given: dict[str, Any] = {
+        "transcripts": _transcripts(transcripts) if transcripts else None,
+        "run": again,
+        "since": since,
+    }
+    given |= {"candidate": candidate and read_json_values(candidate)[0], "last_sessions": last}
+    loaded, state = load_graph(graph), dict[str, Any]()
+    if "refinement" not in loaded.channels:
+        raise ValueError(f"{graph} is not a refinement_graph.")
+    config = {"configurable": {"thread_id": f"refine-{uuid.uuid4()}"}}
+    options = {"stream_mode": ["custom", "values"], "durability": "sync" if loaded.checkpointer else None}
+    with replay_progress() as show:
+        for mode, item in loaded.stream(given | {"full": full, "fresh": fresh}, config, **options):
+            show(item) if mode == "custom" else state.update(item.get("refinement") or {})
+    result = Run(**state, plan=state["diff"] and {"diff": state["diff"]})
+    _show(result, as_json)
+    raise typer.Exit(REFUSED if result.status == "rejected" or result.error else 0)
+
+
+def list_(
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that await approval.")] = False,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List runs, newest first. Every run that awaits approval is listed, however old."""
+    store = find_workspace(workspace).refinements
+    latest = [] if waiting else store.for_agent(agent, limit) if agent else store.recent(limit)
+    runs = {run.id: run for run in (*latest, *store.awaiting_approval(None)) if agent in (None, run.agent_id)}
+    if as_json:
+        return say_json([run.model_dump() for run in runs.values()])
+    columns = {"Id": "id", "Agent": "agent_id", "Status": lambda run: run.status + ", rolled back" * bool(run.rollback)}
+    more = {"Started": "started_at", "Findings": lambda run: len(run.findings)}
+    why = {"Gate": lambda run: run.error or (run.gate or {}).get("reason")}
+    return show_table(list(runs.values()), columns | more | why, "There are no runs.", False)
+
+
+def show(id: RunArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Show a run: its findings, its diff, and each case before and after."""
+    store, id = _open(workspace, id)
+    if found := store.find(id):
+        _show(found, as_json)
+
+
+def approve(
+    id: RunArgument,
+    message: MessageOption = None,
+    by: ByOption = None,
+    root: RootOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Apply a waiting run's edits, unless a file has changed since the gate."""
+    store, id = _open(workspace, id)
+    done = store.resolve(id, "applied", by or login_name(), message, root=root)
+    report(done.model_dump(), f"Applied {id}. Undo it with: judgment refine rollback {id[:8]}", as_json)
+
+
+def reject(
+    id: RunArgument,
+    message: MessageOption = None,
+    by: ByOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Reject a waiting run. Its edits are not proposed again without new evidence."""
+    store, id = _open(workspace, id)
+    report(store.resolve(id, "rejected", by or login_name(), message).model_dump(), f"Rejected {id}", as_json)
+
+
+def rollback(
+    id: RunArgument,
+    message: MessageOption = None,
+    by: ByOption = None,
+    root: RootOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Restore all the files of an applied run, unless one has changed since."""
+    store, id = _open(workspace, id)
+    report(store.rollback(id, by or login_name(), message, root=root).model_dump(), f"Rolled back {id}", as_json)
+
+
+COMMANDS = (report_, run, list_, show, approve, reject, rollback)

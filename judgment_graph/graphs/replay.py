@@ -1,0 +1,63 @@
+"""`agent_replay`: a `replay` that builds the agent from the edited files, runs one case, and judges it."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import Runnable
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.judging.assessor import Assessor
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.checks import Check, take_snapshots
+from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.messages import to_messages
+from judgment_graph.nodes import replies
+from judgment_graph.nodes.agent import Agent, read_output
+from judgment_graph.refining.replays import StepwiseReplay
+from judgment_graph.refining.settings import Replay
+
+
+class _AgentReplay(StepwiseReplay):
+    def __init__(self, build: Callable[[dict[str, str]], Agent], assessor: Assessor) -> None:
+        self._build, self._assessor = build, assessor
+
+    def check(self, case: Mapping[str, Any]) -> Case:
+        if "goal" not in case:
+            raise ValueError(f'The case {case.get("id")!r} needs a "goal" to be judged by.')
+        messages = to_messages(case.get("messages")) or [HumanMessage(case["goal"])]
+        return Case(case["goal"], criteria=case.get("criteria") or [], messages=messages, state={"case": case})
+
+    def steps(self, files: dict[str, str], case: Mapping[str, Any]) -> Steps[object]:
+        start = self.check(case)
+        agent = yield from effects.user_call(self._build, files)
+        snapshots = yield from take_snapshots(self._assessor.checks, start)
+        given = {"messages": [message.model_copy() for message in start.messages]}
+        running = effects.invoke(agent, given) if isinstance(agent, Runnable) else effects.user_call(agent, given)
+        returned, values = read_output((yield from running))
+        if values.get("__interrupt__"):
+            raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
+        messages = [*start.messages, *replies.new_messages(start.messages, returned)]
+        state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
+        end = Case(start.goal, criteria=start.criteria, messages=messages, state=state)
+        return (yield from self._assessor.assess(end, snapshots))
+
+
+def agent_replay(
+    build: Callable[[dict[str, str]], Agent], checks: Sequence[Check] | None = None, judge: JudgeLike | None = None
+) -> Replay:
+    """A `replay` for `refinement_graph`. **It calls the agent's real tools**, so build it on ones that are safe.
+
+    A case has a `goal`, and may have `criteria`, and `messages` to send in place of the goal. Checks and the
+    judge find the whole case in `case.state["case"]`.
+
+    Args:
+        build: A function from `{name: text}` to an agent. It is called for every replay.
+    """
+    if isinstance(build, Runnable) or not callable(build):
+        raise TypeError(f"build is a function from the files to an agent, got {reprlib.repr(build)}.")
+    return _AgentReplay(build, Assessor(checks, judge, spot_blockers=False))

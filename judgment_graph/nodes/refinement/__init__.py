@@ -1,0 +1,1 @@
+"""The steps of a refinement run, and the graph that they make."""

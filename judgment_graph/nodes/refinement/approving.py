@@ -1,0 +1,92 @@
+"""Asking a person about edits that passed the gate, and acting on the answer."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.inbox.answers import ACTIONS, Answer
+from judgment_graph.inbox.request import Request
+from judgment_graph.ledger.values import digest, moment_of
+from judgment_graph.nodes import running
+from judgment_graph.nodes.gate import put_question
+from judgment_graph.nodes.refinement.flow import Context, Flow, emit
+from judgment_graph.refining.candidates import read_candidate
+from judgment_graph.refining.run import GATE, Json, Run
+from judgment_graph.storage.changes import FileChanged
+from judgment_graph.text import count
+
+
+def _edited(run: Run, answer: Answer) -> Json:
+    """`fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones."""
+    shown = (run.candidate or {})["edits"]
+    edits = [{"addresses": [finding["key"] for finding in run.addressed]} | edit for edit in answer.edits or shown]
+    edits[0] |= {"after": answer.fix} if answer.fix else {}
+    by = answer.by or "operator"
+    candidate = read_candidate({"edits": edits, "rationale": answer.message or (run.candidate or {})["rationale"]}, by)
+    return {"candidate": candidate, "proposers": [by]}
+
+
+class Approving:
+    def __init__(self, context: Context) -> None:
+        self._context, self._decisions = context, context.decisions
+
+    def _request(self, run: Run, flow: Flow, place: running.Place) -> Request:
+        candidate = run.candidate or {"edits": [], "rationale": ""}
+        names = ", ".join(sorted({edit["file"] for edit in candidate["edits"]}))
+        return Request(
+            id=flow.question or "",
+            kind="approval",
+            created=datetime.now(UTC),
+            thread_id=place.thread_id,
+            loop=self._context.name,
+            domain=self._context.settings.domain or "default",
+            cause="refinement",
+            urgency="low",
+            reason=flow.note or "An edit has passed the replay gate.",
+            goal=f"Apply {count(len(candidate['edits']), 'edit')} to {names}, for the agent {run.agent_id}",
+            actions=list(ACTIONS["refinement"]),
+            refinement={"id": run.id, "agent_id": run.agent_id, "edits": candidate["edits"], **run.evidence},
+            deadline=moment_of(run.expires_at),
+            on_deadline="reject",
+            path=running.node_path(),
+            checkpoint_id=place.checkpoint_id,
+        )
+
+    def ask(self, run: Run, flow: Flow) -> Steps[Run]:
+        if (place := running.place()) is None:
+            return run
+        request = self._request(run, flow, place)
+        if (yield from effects.offload(self._decisions.file, run.id, request)):
+            answer = (yield from put_question(request, place, self._context.workspace)).answer
+            flow.next, flow.answer, flow.note, flow.asked = "settle", answer.to_json(), None, True
+        return (yield from effects.offload(self._context.records.get, run.id))
+
+    def _carry_out(self, run: Run, flow: Flow, answer: Answer) -> Run:
+        cases = digest(self._context.settings.case_hashes)
+        waits = run.status == "awaiting_approval" and not run.writing
+        if answer.action == "approve" and waits and (run.plan or {}).get("cases") != cases:
+            raise FileChanged("The cases changed after the gate, so nothing was written.")
+        return self._decisions.settle(run.id, flow.question, answer, self._context.editable)
+
+    def settle(self, run: Run, flow: Flow) -> Steps[Run]:
+        answer, flow.answer = Answer(**flow.answer or {}), None
+        if answer.action == "edit":
+            if run.status == "awaiting_approval" and run.question_id == flow.question:
+                flow.note = f"{answer.by or 'A person'} changed the edit."
+                flow.go_to_gate(run, [_edited(run, answer)])
+            return run
+        try:
+            run = yield from effects.offload(self._carry_out, run, flow, answer)
+        except FileChanged as error:
+            if not run.recommendation_id:
+                flow.note = str(error)
+                flow.go_to_gate(run, run.to_gate_again)
+                return run
+            refusal = Answer("reject", str(error), by=GATE)
+            run = yield from effects.offload(self._decisions.reject, run.id, flow.question, refusal, remember=False)
+        if run.decision:
+            files = sorted({edit["file"] for edit in (run.candidate or {}).get("edits", [])})
+            emit(run.status, run, by=run.decision["by"], files=files)
+        return run

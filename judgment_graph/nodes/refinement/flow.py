@@ -1,0 +1,92 @@
+"""What a refinement's steps share. The run's record is the truth; the state holds a copy, and the thread's place."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.errors import StorageError
+from judgment_graph.inbox.request import new_request_id
+from judgment_graph.nodes import running
+from judgment_graph.nodes.node import AskingNode, Update
+from judgment_graph.refining.candidates import Snapshot
+from judgment_graph.refining.run import Json, Run
+from judgment_graph.refining.settings import Settings
+from judgment_graph.storage.edits import Editable
+from judgment_graph.workspace import Workspace, decisions_of
+
+FORMAT = 1
+Next = Literal["propose", "gate", "ask", "settle", "end"]
+
+
+@dataclass
+class Flow:
+    next: Next = "end"
+    format: int = FORMAT
+    proposed: list[Json] = field(default_factory=list)
+    """Candidates that are yet to be gated."""
+    question: str | None = None
+    """The id of the coming gating, and of the question after it."""
+    previous: str | None = None
+    """The same id, as the run had it when this thread last looked. If it has another, someone else has taken it on."""
+    answer: Json | None = None
+    note: str | None = None
+    tolerance: float = 0.0
+    fresh: bool = False
+    asked: bool = False
+
+    def go_to_gate(self, run: Run, proposed: list[Json]) -> None:
+        place = running.place()
+        self.next, self.proposed, self.previous = "gate", proposed, run.question_id
+        self.question = new_request_id(place.thread_id) if place else uuid.uuid4().hex
+
+
+def stored(run: Run, flow: Flow) -> Update:
+    view = run.model_dump(exclude={"format", "serial", "plan", "patterns", "writing", "question_id"})
+    return {"refinement": view | {"diff": (run.plan or {}).get("diff"), "flow": dict(vars(flow))}}
+
+
+def next_step(state: Mapping[str, Any]) -> str:
+    return str(state["refinement"]["flow"]["next"])
+
+
+def emit(event: str, run: Run, **details: Any) -> None:
+    """Ids, counts and file names only, and never content."""
+    running.send(f"refinement_{event}", id=run.id, agent_id=run.agent_id, **details)
+
+
+class Context:
+    def __init__(self, settings: Settings, workspace: Workspace, name: str) -> None:
+        self.settings, self.workspace, self.name = settings, workspace, name
+        self.decisions = decisions_of(workspace)
+        self.records = self.decisions.records
+        self.editable = Editable(Path(settings.root), settings.files, workspace.path)
+
+    def snapshot(self) -> Snapshot:
+        if not (files := Snapshot.of(self.editable)).files:
+            raise ValueError(
+                f"No file under {self.editable.root} matches {list(self.editable.files)}. A link counts only if "
+                "its target is on that list too."
+            )
+        return files
+
+
+class RefinementNode(AskingNode):
+    """One step, which changes the flow in place and returns the run."""
+
+    def __init__(self, context: Context, step: Callable[[Run, Flow], Steps[Run]]) -> None:
+        super().__init__(step.__name__, context.name)
+        self._context, self._step = context, step
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        saved = state["refinement"]["flow"]
+        if saved["format"] > FORMAT:
+            raise StorageError(f"This thread has format {saved['format']}, and this release reads up to {FORMAT}.")
+        flow = Flow(**saved | {"next": "end"})
+        run = yield from effects.offload(self._context.records.get, state["refinement"]["id"])
+        return stored((yield from self._step(run, flow)), flow)

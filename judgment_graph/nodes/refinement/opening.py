@@ -1,0 +1,175 @@
+"""The first step: read the input, refuse what can be refused, and record the run with its findings."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from judgment_graph import effects
+from judgment_graph.effects import Steps
+from judgment_graph.ledger.records import Pattern
+from judgment_graph.ledger.values import moment_of
+from judgment_graph.nodes import running
+from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.refinement.flow import Context, Flow, emit, stored
+from judgment_graph.nodes.threads import read_threads
+from judgment_graph.refining import from_ledger
+from judgment_graph.refining import run as moves
+from judgment_graph.refining.candidates import read_candidate
+from judgment_graph.refining.collecting import collect
+from judgment_graph.refining.findings import checked_findings
+from judgment_graph.refining.memory import READ_UNTIL, Memory
+from judgment_graph.refining.records import key_of
+from judgment_graph.refining.run import ABANDONED, Json, Run
+from judgment_graph.refining.sessions import Window, read_transcripts, read_window
+from judgment_graph.text import describe
+from judgment_graph.validation import flag, fraction, nonblank
+from judgment_graph.workspace import redactor_of
+
+_ALONE = {
+    "run": ("transcripts", "findings", "recommendation"),
+    "recommendation": ("transcripts", "findings", "candidate"),
+}
+
+
+class OpeningNode(Node):
+    def __init__(self, context: Context, inputs: tuple[str, ...], threads: object, can_propose: bool) -> None:
+        super().__init__("collect")
+        self._context, self._settings, self._records = context, context.settings, context.records
+        self._inputs, self._threads, self._can_propose = inputs, threads, can_propose
+
+    def _refuse_bad_input(self, given: Mapping[str, Any]) -> None:
+        for key, others in _ALONE.items():
+            if key in given and (extra := [other for other in others if other in given]):
+                raise ValueError(f"The input has both {key} and {extra[0]}. Give one of them.")
+        gates = [key for key in ("candidate", "run", "recommendation") if key in given]
+        if self._settings.mode == "report" and gates:
+            raise ValueError(f'The mode is report, which gates nothing, so it takes no {gates[0]}. Use "propose".')
+        if self._settings.mode != "report" and not gates and not self._can_propose:
+            raise ValueError("There is no candidate in the input, and no proposer to write one.")
+
+    def _fail_abandoned(self) -> None:
+        """A gating whose lock is free has lost its process. Its thread can still take it up again."""
+        for run in self._records.newest(None, agent_id=self._settings.agent_id, status="gating"):
+            if run.question_id and (release := self._records.store.try_lock(f"gating {run.id}")):
+                try:
+                    self._records.change(run.id, lambda run: moves.abandoned(run, self._records.now))
+                finally:
+                    release()
+
+    def _prepare(self, place: running.Place | None) -> bool:
+        """Say whether there is a workspace to record in. A report runs without one."""
+        context = self._context
+        if self._settings.mode == "report" and not self._records.store.exists():
+            return False
+        self._records.store.require()
+        if self._settings.mode != "report":
+            context.decisions.catch_up(self._settings.agent_id, context.editable)
+            context.snapshot()
+            self._fail_abandoned()
+        if place:
+            context.decisions.questions.close_passed(place.thread_id, context.name, place.checkpoint_id, place.claim)
+        return True
+
+    def _window(self, given: Mapping[str, Any], active: bool) -> Window:
+        window = read_window(given.get("since"), given.get("last_sessions"))
+        if window is None and active and not flag("full", given.get("full", False)):
+            since = moment_of(self._records.row(READ_UNTIL, key_of(self._settings.agent_id)))
+            window = Window(since=since) if since else None
+        window = window or Window(last_sessions=self._settings.last_sessions)
+        # Checkpoints are dated by the real clock, whatever the workspace's says.
+        until = max(self._records.clock(), datetime.now(UTC))
+        return replace(window, until=until, exclude=tuple(self._settings.exclude_sessions))
+
+    def _patterns(self) -> list[Pattern]:
+        domain, agent = self._settings.domain, self._settings.agent_id
+        return [p for p in self._context.workspace.ledger.patterns(domain) if domain or p.agent_class == agent]
+
+    def _collect(self, run: Run, given: Mapping[str, Any], window: Window, active: bool) -> Steps[Run]:
+        settings, redactor = self._settings, redactor_of(self._context.workspace)
+        supplied = checked_findings(given.get("findings", []), redactor)
+        sessions = yield from effects.offload(read_transcripts, given.get("transcripts", []))
+        patterns = (yield from effects.offload(self._patterns)) if active else []
+        if self._threads is not None and "findings" not in given:
+            sessions += yield from read_threads(self._threads, window, running.thread_id())
+        options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
+        wanted = () if "findings" in given else patterns
+        found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
+        findings = {finding["key"]: finding for finding in (*supplied, *found.findings)}
+        run = run.changed(sessions=found.sessions, patterns=from_ledger.sources(patterns, findings))
+        return moves.completed(run, list(findings.values()), found.excluded, self._records.now)
+
+    def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[Run]:
+        """It is stored only once it is complete, so no crash leaves one `collecting`."""
+        # The same each time that LangGraph runs this one task.
+        id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([running.thread_id(), running.namespace()])))
+        if active and (known := (yield from effects.offload(self._records.find, id))):
+            return known
+        if "recommendation" in given and (done := (yield from effects.offload(self._applied, given["recommendation"]))):
+            return done
+        began, window = self._records.clock(), (yield from effects.offload(self._window, given, active))
+        span = {"since": window.since.isoformat()} if window.since else {"last_sessions": window.last_sessions}
+        run = Run(id=id, agent_id=self._settings.agent_id, started_at=self._records.now, window=span)
+        emit("started", run)
+        try:
+            if "recommendation" in given:
+                run = yield from effects.offload(self._of_recommendation, run, given["recommendation"])
+            else:
+                run = yield from self._collect(run, given, window, active)
+        except Exception as error:
+            if active and "recommendation" not in given:
+                text = redactor_of(self._context.workspace)(describe(error))
+                failed = moves.failed(run.changed(id=str(uuid.uuid4())), text, self._records.now)
+                yield from effects.offload(self._records.add, failed)
+            raise
+        if "candidate" in given and not run.findings:
+            raise ValueError("There is a candidate, but no finding for its edits to address. Give findings too.")
+        read = "transcripts" in given or (
+            self._threads is not None and not given.keys() & {"findings", "recommendation"}
+        )
+        mark = {(READ_UNTIL, key_of(run.agent_id)): began.isoformat()} if read else {}
+        run = (yield from effects.offload(self._records.add, run, mark)) if active else run
+        emit("report", run, status=run.status, findings=len(run.findings), excluded=run.excluded)
+        return run
+
+    def _applied(self, recommendation: object) -> Run | None:
+        """Catching up may just have finished a killed run of this same recommendation."""
+        runs = self._records.newest(None, agent_id=self._settings.agent_id, status="applied")
+        return next((run for run in runs if run.recommendation_id == recommendation and not run.rollback), None)
+
+    def _of_recommendation(self, run: Run, id: object) -> Run:
+        context = self._context
+        return from_ledger.run_for(
+            run, context.decisions.ledger, nonblank("recommendation", id, 500), context.snapshot()
+        )
+
+    def _earlier_run(self, id: object) -> Run:
+        run = self._context.decisions.current(self._records.get(nonblank("run", id)))
+        if run.agent_id != self._settings.agent_id:
+            raise ValueError(f"Run {run.id} is of the agent {run.agent_id!r}, and not of {self._settings.agent_id!r}.")
+        if run.error != ABANDONED:
+            run.require("gate", "completed", "gating", "awaiting_approval")
+        return run
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        given = {key: state[key] for key in self._inputs if state.get(key) is not None}
+        self._refuse_bad_input(given)
+        tolerance = fraction("tolerance", given.get("tolerance", self._settings.tolerance), ends=True)
+        flow = Flow(tolerance=tolerance, fresh=flag("fresh", given.get("fresh", False)))
+        own: list[Json] = [moves.plain("candidate", read_candidate(given["candidate"]))] if "candidate" in given else []
+        active = yield from effects.offload(self._prepare, running.place())
+        if "run" in given:
+            run = yield from effects.offload(self._earlier_run, given["run"])
+        else:
+            run = yield from self._new_run(given, active)
+        if self._settings.mode != "report" and run.findings and not run.decision:
+            if flow.fresh:
+                yield from effects.offload(Memory(self._records, run).forget_replays)
+            if own or not run.to_gate_again:
+                flow.next, flow.proposed = "propose", own
+            else:
+                flow.go_to_gate(run, run.to_gate_again)
+        return dict.fromkeys(self._inputs) | stored(run, flow)

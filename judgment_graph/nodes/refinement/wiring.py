@@ -1,0 +1,110 @@
+"""The steps as a graph. `refinement_graph` is all of it, and `refinement_gate_node` is the part that gates."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Annotated, Any
+
+from langchain_core.runnables import Runnable
+from langgraph.graph import END, START, StateGraph
+from typing_extensions import TypedDict
+
+from judgment_graph.nodes.refinement.approving import Approving
+from judgment_graph.nodes.refinement.flow import Context, RefinementNode, next_step
+from judgment_graph.nodes.refinement.gating import Gating
+from judgment_graph.nodes.refinement.opening import OpeningNode
+from judgment_graph.nodes.state import OneStep
+from judgment_graph.nodes.threads import checked_threads
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.refining.proposing import Proposers
+from judgment_graph.refining.replays import StepwiseReplay
+from judgment_graph.refining.settings import Replay, Settings
+from judgment_graph.validation import loop_name
+from judgment_graph.workspace import Workspace, checked_workspace
+
+
+class GateInput(TypedDict, total=False):
+    findings: Annotated[list[dict[str, Any]] | None, OneStep]
+    candidate: Annotated[dict[str, Any] | None, OneStep]
+    run: Annotated[str | None, OneStep]
+    recommendation: Annotated[str | None, OneStep]
+
+
+class RefinementInput(GateInput, total=False):
+    transcripts: Annotated[list[Any] | None, OneStep]
+    since: Annotated[str | None, OneStep]
+    last_sessions: Annotated[int | None, OneStep]
+    full: Annotated[bool | None, OneStep]
+    fresh: Annotated[bool | None, OneStep]
+    tolerance: Annotated[float | None, OneStep]
+
+
+class GateState(GateInput, total=False):
+    refinement: dict[str, Any]
+
+
+class RefinementState(RefinementInput, GateState, total=False):
+    pass
+
+
+_ROUTES = {
+    "collect": ("propose", "gate"),
+    "propose": ("gate",),
+    "gate": ("ask", "settle"),
+    "ask": ("settle",),
+    "settle": ("gate",),
+}
+
+
+def wire(
+    schemas: tuple[Any, Any],
+    options: Mapping[str, Any],
+    workspace: Workspace,
+    name: str | None,
+    proposers: object = None,
+    threads: object = None,
+    prompts: PromptSource = None,
+) -> tuple[StateGraph[Any, Any, Any, Any], str]:
+    """The graph, and its name."""
+    if unknown := options.keys() - {field.name for field in fields(Settings)}:
+        raise TypeError(f"There is no option named {min(unknown)!r}. docs/refining.md lists them.")
+    settings, texts = Settings(**options), Prompts(prompts)
+    if isinstance(settings.replay, StepwiseReplay):
+        for case in settings.cases_by_id.values():
+            settings.replay.check(case)
+    loop = loop_name(f"refine-{settings.agent_id.replace('|', '-')}"[:200] if name is None else name)
+    context, panel = Context(settings, checked_workspace(workspace), loop), Proposers(proposers, settings, texts)
+    gating, approving = Gating(context, panel, texts), Approving(context)
+    source = None if threads is None else checked_threads(threads)
+    graph: StateGraph[Any, Any, Any, Any] = StateGraph(schemas[0], input_schema=schemas[1])
+    graph.add_node("collect", OpeningNode(context, tuple(schemas[1].__annotations__), source, bool(panel.models)))
+    for step in (gating.propose, gating.gate, approving.ask, approving.settle):
+        graph.add_node(step.__name__, RefinementNode(context, step))
+    graph.add_edge(START, "collect")
+    for node, targets in _ROUTES.items():
+        graph.add_conditional_edges(node, next_step, {**{target: target for target in targets}, "end": END})
+    return graph, loop
+
+
+def refinement_gate_node(
+    *,
+    agent_id: str,
+    workspace: Workspace,
+    files: Sequence[str],
+    cases: Sequence[Mapping[str, Any]],
+    replay: Replay,
+    root: str | os.PathLike[str] = ".",
+    mode: str = "propose",
+    name: str | None = None,
+    **options: Any,
+) -> Runnable[Any, Any]:
+    """Gates the state's `candidate` against its `findings`, asks a person, and applies. It writes `refinement`.
+
+    It is a subgraph, which uses its parent's checkpointer. With none, or with `ask_human=False`, a run that
+    passes is left `awaiting_approval`. The options are those of `refinement_graph`.
+    """
+    if mode == "report":
+        raise ValueError('The mode of a gate is "propose" or "auto_apply".')
+    given = {"agent_id": agent_id, "root": root, "files": files, "mode": mode, "cases": cases, "replay": replay}
+    graph, loop = wire((GateState, GateInput), given | options, workspace, name)
+    return graph.compile(name=loop)

@@ -1,0 +1,214 @@
+"""Trying a candidate's edits on a copy of the files. A bad edit is dropped with its reason, and the rest survive."""
+
+from __future__ import annotations
+
+import math
+import re
+import reprlib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Any
+
+from judgment_graph.ledger.values import digest
+from judgment_graph.refining.run import Json
+from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
+from judgment_graph.text import clip, encodable, one_line
+
+MAX_TOTAL_CHARS = 400_000
+_MAX_LISTED_EDITS = 100
+_ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+Objection = Callable[[list[Json]], str | None]
+"""Why these edits may not be proposed, if they may not."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_edits: int
+    max_bytes: int
+    max_total_growth: float
+    max_total_shrink: float
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The allow-listed files at one moment. Edits are looked up here, so no name in one ever reaches the disk."""
+
+    files: Mapping[str, TextFile]
+
+    @staticmethod
+    def of(editable: Editable) -> Snapshot:
+        files, size = {}, 0
+        for name in editable.names():
+            files[name] = editable.open(name)
+            if (size := size + len(files[name].text)) > MAX_TOTAL_CHARS:
+                raise ValueError(f"The files {list(editable.files)} are over {MAX_TOTAL_CHARS:,} characters in all.")
+        return Snapshot(files)
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        """As a replay or a proposer gets them: with `\\n` for every line end."""
+        return {name: LINE_END.sub("\n", file.text) for name, file in self.files.items()}
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        return {name: text_hash(file.text) for name, file in self.files.items()}
+
+    @cached_property
+    def version(self) -> str:
+        return digest(self.texts)
+
+    def with_text(self, path: Path, text: str) -> Snapshot:
+        """Links to one file change together."""
+        return Snapshot({name: replace(f, text=text) if f.path == path else f for name, f in self.files.items()})
+
+    def changes(self, edited: Snapshot) -> dict[str, list[str]]:
+        names = {file.path: name for name, file in self.files.items() if edited.files[name].text != file.text}
+        return {name: [self.files[name].text, edited.files[name].text] for name in names.values()}
+
+    def diff(self, edited: Snapshot) -> str:
+        return "\n".join(self.files[name].diff(after) for name, (_, after) in self.changes(edited).items())
+
+
+@dataclass(frozen=True)
+class Tried:
+    candidate: Json
+    edited: Snapshot
+    proposers: list[str]
+
+    def row(self, report: Json | None = None) -> Json:
+        return {"candidate": self.candidate, "proposers": self.proposers, "gate": report}
+
+
+def read_candidate(value: object, proposer: str = "operator") -> Json:
+    """Its shape alone. Each edit is checked when it is tried."""
+    edits = value.get("edits") if isinstance(value, Mapping) else None
+    if not isinstance(value, Mapping) or not isinstance(edits, list | tuple):
+        raise ValueError(f'A candidate needs a list under "edits", got {reprlib.repr(value)}.')
+    if len(edits) > _MAX_LISTED_EDITS:
+        raise ValueError(f"The candidate has {len(edits):,} edits; at most {_MAX_LISTED_EDITS} are read.")
+    return {
+        "id": one_line(str(value.get("id") or ""), 100),
+        "proposer": one_line(str(value.get("proposer") or proposer), 100),
+        "rationale": clip(encodable(str(value.get("rationale") or "")), 2000),
+        "edits": list(edits),
+        "dropped": [],
+    }
+
+
+def _size(text: str) -> int:
+    return len(LINE_END.sub("\n", text).encode("utf-8", "replace"))
+
+
+def _replaced(file: TextFile, before: object, after: str) -> str:
+    if not isinstance(before, str) or not before:
+        raise ValueError("before is empty")
+    if len(before) > len(file.text):
+        raise ValueError("before is not in the file")
+    pattern = re.compile(_ANY_LINE_END.join(map(re.escape, LINE_END.split(before))))
+    if (found := pattern.search(file.text)) is None:
+        raise ValueError("before is not in the file")
+    if pattern.search(file.text, found.start() + 1):
+        raise ValueError("before is in the file more than once")
+    return file.text[: found.start()] + after + file.text[found.end() :]
+
+
+def _appended(file: TextFile, after: str) -> str:
+    body, newline = file.text.rstrip("\r\n"), file.newline
+    missing = max(2 - len(LINE_END.findall(file.text[len(body) :])), 0) if body else 0
+    return file.text + newline * missing + after.strip("\r\n") + newline
+
+
+def _edited(edit: Mapping[str, Any], file: TextFile, original: TextFile, limits: Limits) -> str:
+    op, after = edit.get("op"), edit.get("after")
+    if not isinstance(after, str) or (op == "append" and not after.strip()):
+        raise ValueError("after is blank")
+    if _size(after) > limits.max_bytes:
+        raise ValueError(f"after has {_size(after):,} bytes, over max_bytes ({limits.max_bytes:,})")
+    after = file.newline.join(LINE_END.split(after))
+    text = _appended(file, after) if op == "append" else _replaced(file, edit.get("before"), after)
+    if LINE_END.split(text) == LINE_END.split(file.text):
+        raise ValueError("it changes nothing")
+    size, growth = _size(original.text), _size(text) - _size(original.text)
+    most = math.ceil(round(size * limits.max_total_growth, 6)) if original.text.strip() else limits.max_bytes + 1
+    if growth > most:
+        raise ValueError(f"the file would grow by {growth:,} bytes, and max_total_growth allows {most:,}")
+    if -growth > (most := math.ceil(round(size * limits.max_total_shrink, 6))):
+        raise ValueError(f"the file would shrink by {-growth:,} bytes, and max_total_shrink allows {most:,}")
+    return original.checked(text)
+
+
+def _file_of(edit: object, files: Snapshot, allowed: Collection[str]) -> TextFile:
+    if not isinstance(edit, Mapping):
+        raise ValueError("an edit is a mapping")
+    name = PurePath(str(edit.get("file"))).as_posix()
+    if name not in files.files and name not in allowed:
+        raise ValueError("the file is not on the allow-list")
+    if edit.get("op") not in ("replace", "append"):
+        raise ValueError("unknown op: it is replace or append")
+    if name not in files.files:
+        raise ValueError("the file is absent, or is a link that leaves the allow-list")
+    return files.files[name]
+
+
+def _kept(edit: Mapping[str, Any], name: str, findings: Collection[str]) -> Json:
+    named = edit.get("addresses")
+    keys = named if isinstance(named, list | tuple) else [named]
+    if not (known := [key for key in keys if isinstance(key, str) and key in findings]):
+        raise ValueError("addresses names no finding of this run")
+    anchor = one_line(str(edit.get("anchor") or ""), 200) or None
+    texts = {"before": edit.get("before") if edit["op"] == "replace" else None, "after": edit["after"]}
+    return {"file": name, "op": edit["op"], "anchor": anchor, **texts, "addresses": list(dict.fromkeys(known))}
+
+
+def try_edits(
+    candidate: Json,
+    files: Snapshot,
+    allowed: Collection[str],
+    findings: Collection[str],
+    limits: Limits,
+    objection: Objection = lambda edits: None,
+) -> Tried:
+    """Each edit is checked against the text that the ones before it left."""
+    kept: list[Json] = []
+    current, dropped = files, list(candidate["dropped"])
+
+    def drop(edit: object, reason: object) -> None:
+        given = edit if isinstance(edit, Mapping) else {}
+        names = {key: one_line(str(given.get(key) or ""), 200) for key in ("file", "op")}
+        dropped.append(names | {"reason": one_line(str(reason), 400)})
+
+    for edit in candidate["edits"]:
+        try:
+            if len(kept) >= limits.max_edits:
+                raise ValueError(f"max_edits ({limits.max_edits}) are kept already")
+            file = _file_of(edit, current, allowed)
+            text = _edited(edit, file, files.files[file.name], limits)
+            checked = _kept(edit, file.name, findings)
+            if reason := objection([checked]):
+                raise ValueError(reason)
+            kept.append(checked)
+            current = current.with_text(file.path, text)
+        except ValueError as error:
+            drop(edit, error)
+    if kept and (reason := "the edits undo each other" if current.version == files.version else objection(kept)):
+        for edit in kept:
+            drop(edit, reason)
+        kept, current = [], files
+    fields = {"id": candidate["id"] or current.version[:12], "edits": kept, "dropped": dropped}
+    return Tried(candidate | fields, current, [candidate["proposer"]])
+
+
+def merged(tried: Iterable[Tried]) -> list[Tried]:
+    """Candidates that leave the same files are one, whatever their labels. Those with no edit left are gone."""
+    by_result: dict[str, Tried] = {}
+    for one in (one for one in tried if one.candidate["edits"]):
+        first = by_result.get(one.edited.version)
+        by_result[one.edited.version] = replace(first, proposers=first.proposers + one.proposers) if first else one
+    return list(by_result.values())
+
+
+def why_dropped(candidate: Json) -> str:
+    reasons = (f"{item['op']} in {item['file']!r}: {item['reason']}" for item in candidate["dropped"])
+    return "; ".join(reasons) or "it made no edit"

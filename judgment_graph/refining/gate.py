@@ -1,0 +1,86 @@
+"""The replay gate: rounds of replays, taken in turn by every candidate, until the rule has its answer for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from judgment_graph.effects import Steps
+from judgment_graph.refining import reports
+from judgment_graph.refining.candidates import Snapshot, Tried
+from judgment_graph.refining.memory import NO_COST
+from judgment_graph.refining.replays import Job, Replays
+from judgment_graph.refining.rule import Rule, Trial
+from judgment_graph.refining.run import Json
+
+NOTHING_PASSES = "No case passes with the files as they are, so a regression could not be seen. Add one that does."
+Counts = dict[str, int]
+
+
+class Gate:
+    """The rounds follow from the outcomes alone, so after a restart saved replays lead through the same rounds."""
+
+    def __init__(self, baseline: Snapshot, cases: Sequence[str], rule: Rule, replays: Replays) -> None:
+        self._baseline, self._cases, self._rule, self._replays = baseline, list(cases), rule, replays
+
+    def _gap(self, files: Snapshot, counts: Counts) -> str | None:
+        """Why these replays are not all there."""
+        if all(len(self._replays.outcomes(files, case, count)) == count for case, count in counts.items()):
+            return None
+        if error := self._replays.errors.get(files.version):
+            side = "without the edit" if files is self._baseline else "with the edit"
+            return f"The replay of {error[0]!r} {side} raised {error[1]}"
+        return "Not gated: the budget of max_tokens is spent."
+
+    def measure_baseline(self) -> Steps[str | None]:
+        """Screen the files as they are. Returns why no edit could be gated against them, if none could."""
+        screen = self._rule.screen
+        yield from self._replays.run(Job(self._baseline, case, n) for n in range(screen) for case in self._cases)
+        if gap := self._gap(self._baseline, dict.fromkeys(self._cases, screen)):
+            return gap
+        outcomes = {case: self._replays.outcomes(self._baseline, case, screen) for case in self._cases}
+        self._cases = [case for case in self._cases if any(o.passed is not None for o in outcomes[case])]
+        return None if any(o.passed for each in outcomes.values() for o in each) else NOTHING_PASSES
+
+    def _jobs(self, files: Snapshot, counts: Counts, cases: Sequence[str]) -> Iterator[Job]:
+        for case in cases:
+            yield from (Job(side, case, n) for n in range(counts[case]) for side in (self._baseline, files))
+
+    def _trial(self, files: Snapshot, case: str, count: int) -> Trial:
+        before, after = (self._replays.outcomes(side, case, count) for side in (self._baseline, files))
+        return Trial(before, after, self._rule.tolerance)
+
+    def _after_round(self, files: Snapshot, counts: Counts, candidates: int) -> Json | list[str]:
+        """The report, or the cases to replay once more."""
+        if gap := self._gap(self._baseline, counts) or self._gap(files, counts):
+            return reports.refusal(gap)
+        trials = {case: self._trial(files, case, count) for case, count in counts.items()}
+        if unscored := [case for case, trial in trials.items() if trial.lost_its_score]:
+            return reports.refusal(f"The baseline has scores for {unscored[0]!r}, and this replay gave none.")
+        standing = self._rule.standing(trials, candidates)
+        return standing.replay_next or reports.report(standing, trials)
+
+    def _signed(self, one: Tried, report: Json) -> Json:
+        version = one.edited.version
+        cost, retries = self._replays.costs.get(version, NO_COST), self._replays.retries.get(version, 0)
+        spent = {"tokens": cost["spent"], "cached": cost["cached"], "retries": retries}
+        return {"candidate_id": one.candidate["id"], **report, **spent}
+
+    def judge(self, panel: Sequence[Tried]) -> Steps[list[Json]]:
+        """A report for each candidate."""
+        if problem := (yield from self.measure_baseline()):
+            return [self._signed(one, reports.refusal(problem)) for one in panel]
+        counts = [dict.fromkeys(self._cases, self._rule.screen) for _ in panel]
+        unclear, done = dict.fromkeys(range(len(panel)), self._cases), {}
+        while unclear:
+            turns = zip_longest(*(self._jobs(panel[n].edited, counts[n], cases) for n, cases in unclear.items()))
+            yield from self._replays.run(job for turn in turns for job in turn if job)
+            for n in list(unclear):
+                result = self._after_round(panel[n].edited, counts[n], len(panel))
+                if isinstance(result, list):
+                    unclear[n] = result
+                    counts[n] |= {case: counts[n][case] + 1 for case in result}
+                else:
+                    done[n] = self._signed(panel[n], result)
+                    del unclear[n]
+        return [done[n] for n in range(len(panel))]

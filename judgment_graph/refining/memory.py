@@ -1,0 +1,85 @@
+"""What one run leaves for later ones: replays that are paid for, edits that were refused, and how far it read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from judgment_graph.refining.records import Extras, Records, key_of
+from judgment_graph.refining.rule import Outcome
+from judgment_graph.refining.run import Json, Run
+
+REPLAYS, COSTS, REJECTIONS, READ_UNTIL = "replays", "run-costs", "rejections", "read-until"
+NO_COST = {"spent": 0, "cached": 0, "unmetered": 0}
+Cost = Mapping[str, int]
+
+
+def plus(first: Cost, second: Cost) -> dict[str, int]:
+    return {key: first[key] + second[key] for key in NO_COST}
+
+
+def _rejection_key(agent_id: str, edits: Sequence[Json]) -> str:
+    """Labels, order and spacing make no edit a new one."""
+    parts = (" ".join(f"{e['file']}\0{e['before'] or ''} \0 {e['after']}".split()) for e in edits)
+    return key_of(agent_id, sorted(parts))
+
+
+def rejection(run: Run, groups: Iterable[Sequence[Json]], by: str) -> Extras:
+    """The rows that remember each group of edits, with the evidence that was not enough for it."""
+    evidence = {finding["key"]: [finding["count"], finding["sessions"]] for finding in run.findings}
+    record = {"run": run.id, "by": by, "evidence": evidence}
+    return {(REJECTIONS, _rejection_key(run.agent_id, edits)): record | {"edits": edits} for edits in groups}
+
+
+def _is_new(finding: Json, evidence: Mapping[str, Any]) -> bool:
+    count, sessions = evidence.get(finding["key"], (0, []))
+    return bool(finding["count"] > count or set(finding["sessions"]) - set(sessions))
+
+
+class Memory:
+    """For one run of one agent."""
+
+    def __init__(self, records: Records, run: Run) -> None:
+        self._records, self._store, self._run = records, records.store, run
+
+    def _has_news(self, edits: Sequence[Json], evidence: Mapping[str, Any]) -> bool:
+        keys = {key for edit in edits for key in edit["addresses"]}
+        return any(finding["key"] in keys and _is_new(finding, evidence) for finding in self._run.findings)
+
+    def objection(self, edits: list[Json]) -> str | None:
+        known = self._records.row(REJECTIONS, _rejection_key(self._run.agent_id, edits))
+        if known is None or self._has_news(edits, known["evidence"]):
+            return None
+        return f"it was rejected by {known['by']} in run {known['run']}, and there is no new evidence"
+
+    def rejected_edits(self) -> list[Json]:
+        """Those that are of no use to propose for these findings."""
+        with self._store.rows() as rows:
+            known = rows.scan(REJECTIONS, key_of(self._run.agent_id)).values()
+        keys = {finding["key"] for finding in self._run.findings}
+        edits = (e for item in known if not self._has_news(item["edits"], item["evidence"]) for e in item["edits"])
+        return [edit for edit in edits if keys & set(edit["addresses"])]
+
+    def replays(self, version: str) -> dict[tuple[str, int], Outcome]:
+        """By the case's hash and the replay's number. `version` is the hash of the files."""
+        with self._store.rows() as rows:
+            saved = rows.scan(REPLAYS, key_of(self._run.agent_id, version)).values()
+        return {(case, number): Outcome(passed, score) for case, number, passed, score in saved}
+
+    def forget_replays(self, versions: Iterable[str] | None = None) -> None:
+        """Those of these versions of the files, or else all of the agent's."""
+        with self._store.rows(f"replays {self._run.id}") as rows:
+            for suffix in [""] if versions is None else map(key_of, versions):
+                rows.drop(REPLAYS, key_of(self._run.agent_id) + suffix)
+
+    def cost(self) -> dict[str, int]:
+        return dict(self._records.row(COSTS, key_of(self._run.id)) or NO_COST)
+
+    def charge(self, cost: Cost, replay: tuple[str, str, int, Outcome] | None = None) -> None:
+        """A replay is saved together with what it cost."""
+        with self._store.rows(f"replays {self._run.id}") as rows:
+            key = key_of(self._run.id)
+            rows.put(COSTS, key, plus(rows.get(COSTS, key) or NO_COST, cost))
+            if replay:
+                version, case, number, outcome = replay
+                rows.put(REPLAYS, f"{key_of(self._run.agent_id, version, case)}{number}", [case, number, *outcome])

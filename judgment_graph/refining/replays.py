@@ -1,0 +1,172 @@
+"""Running replays: several at once, within the budget, and each saved as it ends."""
+
+from __future__ import annotations
+
+import numbers
+import reprlib
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
+
+from judgment_graph import effects, tasks
+from judgment_graph.effects import Steps
+from judgment_graph.judging.failures import classify
+from judgment_graph.judging.usage import Meter, metering
+from judgment_graph.judging.verdict import Verdict
+from judgment_graph.refining.candidates import Snapshot
+from judgment_graph.refining.memory import NO_COST, Cost, Memory, plus
+from judgment_graph.refining.rule import Outcome
+from judgment_graph.refining.settings import Case, Settings
+
+TRIES = 3
+_LONGEST_WAIT_SECONDS = 60
+
+
+class StepwiseReplay(ABC):
+    """A replay of ours, which is async in an async run."""
+
+    @abstractmethod
+    def check(self, case: Case) -> object:
+        """Raise `ValueError` for a case that could not be replayed."""
+
+    @abstractmethod
+    def steps(self, files: dict[str, str], case: Case) -> Steps[object]: ...
+
+    def __call__(self, files: dict[str, str], case: Case) -> Any:
+        return effects.run(self.steps(files, case))
+
+
+class Job(NamedTuple):
+    files: Snapshot
+    case: str
+    number: int
+    tries: int = 0
+    wait: float = 0.0
+
+
+def as_outcome(result: Any, min_score: float) -> Outcome:
+    if isinstance(result, Verdict):
+        if result.status not in ("met", "unmet", "blocked"):
+            raise result.cause or ValueError(f"The verdict is {result.status}. {result.reason}")
+        return Outcome(result.satisfied)
+    if type(result).__module__ == "numpy":
+        result = result.item()
+    if result is None or isinstance(result, bool):
+        return Outcome(result)
+    if not isinstance(result, numbers.Real) or not 0 <= float(result) <= 1:
+        raise ValueError(f"A replay returns a bool, a score from 0 to 1, or a Verdict, got {reprlib.repr(result)}.")
+    return Outcome(float(result) >= min_score, float(result))
+
+
+def cost_of(meter: Meter, result: object = None) -> Cost:
+    """A verdict's own count is used where the meter saw less, as it does of a client that is not LangChain's."""
+    counts = (meter.usage, result.usage) if isinstance(result, Verdict) else (meter.usage,)
+    usage = max(counts, key=lambda usage: usage["total_tokens"])
+    unmetered = usage["estimated_calls"] > 0 or not usage["total_tokens"]
+    return {"spent": usage["total_tokens"], "cached": meter.cached, "unmetered": int(unmetered)}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+class Replays:
+    """Outcomes by the hash of the files. `errors` names, for the same hash, the case that could not be replayed."""
+
+    def __init__(self, settings: Settings, memory: Memory, on_progress: Callable[[int, int], None]) -> None:
+        self._settings, self._memory, self._on_progress = settings, memory, on_progress
+        self._saved: dict[str, dict[tuple[str, int], Outcome]] = {}
+        self._dearest: int | None = None
+        self._spent = self._done = 0
+        self.errors: dict[str, tuple[str, str]] = {}
+        self.costs: dict[str, Cost] = {}
+        self.retries: dict[str, int] = {}
+
+    def outcomes(self, files: Snapshot, case: str, count: int) -> list[Outcome]:
+        """The first `count`, or as many of them as there are."""
+        saved, hash = self._saved[files.version], self._settings.case_hashes[case]
+        return [saved[hash, number] for number in range(count) if (hash, number) in saved]
+
+    def _replay(self, job: Job) -> Steps[tuple[Outcome | Exception, Cost]]:
+        # This task has a context of its own. With the graph's config, a replayed graph would write to our thread.
+        var_child_runnable_config.set({"tags": [TAG_NOSTREAM]})
+        settings, result = self._settings, None
+        case, replay = settings.cases_by_id[job.case], settings.replay
+        assert replay is not None
+        given = dict(job.files.texts), _copy(case)
+        steps = replay.steps(*given) if isinstance(replay, StepwiseReplay) else effects.user_call(replay, *given)
+        outcome: Outcome | Exception
+        if job.wait:
+            yield from effects.sleep(job.wait)
+        with metering() as meter:
+            try:
+                result = yield from effects.within(settings.replay_timeout, steps)
+                outcome = as_outcome(result, case.get("min_score", settings.min_score))
+            except effects.DeadlinePassed:
+                outcome = TimeoutError(f"it ran past replay_timeout ({settings.replay_timeout:g} seconds)")
+            except Exception as error:
+                outcome = error
+        cost, where = cost_of(meter, result), (job.files.version, settings.case_hashes[job.case], job.number)
+        yield from effects.offload(
+            self._memory.charge, cost, (*where, outcome) if isinstance(outcome, Outcome) else None
+        )
+        return outcome, cost
+
+    def _affordable(self, running: int) -> bool:
+        """Each replay in progress is reckoned at the dearest so far. Until one is priced, it runs alone."""
+        if (limit := self._settings.max_tokens) is None:
+            return True
+        if self._dearest is None:
+            return not running and self._spent < limit
+        return self._spent + (running + 1) * max(self._dearest, 1) <= limit
+
+    def _record(self, job: Job, outcome: Outcome | Exception, cost: Cost, queue: deque[Job]) -> None:
+        version = job.files.version
+        self._spent, self._dearest = self._spent + cost["spent"], max(self._dearest or 0, cost["spent"])
+        self.costs[version] = plus(self.costs.get(version, NO_COST), cost)
+        if isinstance(outcome, Outcome):
+            self._saved[version][self._settings.case_hashes[job.case], job.number] = outcome
+            self._done += 1
+            return
+        failure = classify(outcome)
+        if job.tries + 1 < TRIES and failure["kind"] != "permanent":
+            usual = 5.0 * (job.tries + 1) * (failure["kind"] == "rate_limited")
+            wait = usual if failure["retry_after"] is None else min(failure["retry_after"], _LONGEST_WAIT_SECONDS)
+            queue.appendleft(job._replace(tries=job.tries + 1, wait=wait))
+            self.retries[version] = self.retries.get(version, 0) + 1
+        else:
+            self.errors.setdefault(version, (job.case, failure["text"]))
+
+    def _missing(self, jobs: Iterable[Job]) -> deque[Job]:
+        self._spent, missing = self._memory.cost()["spent"], {}
+        for job in jobs:
+            version, key = job.files.version, (self._settings.case_hashes[job.case], job.number)
+            if version not in self._saved:
+                self._saved[version] = self._memory.replays(version)
+            if key not in self._saved[version]:
+                missing[version, key] = job
+        return deque(missing.values())
+
+    def run(self, jobs: Iterable[Job]) -> Steps[None]:
+        """Do those that are not saved, in order, until the budget is spent. Files that had an error get no more."""
+        queue = yield from effects.offload(self._missing, jobs)
+        running: dict[tasks.Task[tuple[Outcome | Exception, Cost]], Job] = {}
+        try:
+            while True:
+                while queue and len(running) < self._settings.max_concurrency and self._affordable(len(running)):
+                    if (job := queue.popleft()).files.version not in self.errors:
+                        running[(yield from tasks.start(self._replay(job)))] = job
+                if not running:
+                    return
+                yield from tasks.wait_for_any(running, _LONGEST_WAIT_SECONDS)
+                for task in [task for task in running if task.done()]:
+                    self._record(running.pop(task), *task.result(), queue)
+                self._on_progress(self._done, self._done + len(running) + len(queue))
+        finally:
+            yield from tasks.cancel_all(running)

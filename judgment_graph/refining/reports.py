@@ -1,0 +1,86 @@
+"""The gate's report on one candidate, and the choice among several."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from judgment_graph.inbox.display import side_as_text
+from judgment_graph.refining.rule import Outcome, Standing, Trial
+from judgment_graph.refining.run import Json
+from judgment_graph.text import count
+
+_EMPTY = {"cases": 0, "passed_cases": 0, "baseline_cases": 0, "regressions": [], "doubts": [], "report": []}
+
+
+def refusal(reason: str) -> Json:
+    """The gate could not decide. It says nothing against the edit."""
+    return {"passed": False, "decided": False, "reason": reason, **_EMPTY}
+
+
+def _side(outcomes: Sequence[Outcome]) -> Json:
+    scores = [outcome.score for outcome in outcomes if outcome.score is not None]
+    passed, score = sum(bool(outcome.passed) for outcome in outcomes), round(fmean(scores), 4) if scores else None
+    return {"passed": passed, "replays": len(outcomes), "score": score}
+
+
+def _regression(row: Json, trial: Trial) -> Json:
+    before, after = row["before"], row["after"]
+    skipped, failed = (sum(outcome.passed is state for outcome in trial.after) for state in (None, False))
+    kind = "score-drop" if after["passed"] >= before["passed"] else "pass→skipped" if skipped > failed else "pass→fail"
+    return {"id": row["id"], "kind": kind, "detail": f"{side_as_text(before)} before, {side_as_text(after)} after"}
+
+
+def _named(ids: Sequence[str]) -> str:
+    return ", ".join(ids[:3]) + (", …" if len(ids) > 3 else "")
+
+
+def _reason(standing: Standing, regressions: Sequence[Json]) -> str:
+    if regressions:
+        return f"{count(len(regressions), 'regression')}: " + _named([f"{r['id']} ({r['kind']})" for r in regressions])
+    if not standing.improved:
+        return "No improvement was shown."
+    if standing.worse_overall:
+        return "Some cases improved, but the suite as a whole did worse."
+    doubts = f" Behind, but perhaps by chance: {_named(standing.doubts)}." if standing.doubts else ""
+    return f"Improved, with no regression. Ahead in {count(len(standing.gains), 'case')}.{doubts}"
+
+
+def _passing(rows: Sequence[Json], side: str) -> int:
+    return sum(2 * row[side]["passed"] > row[side]["replays"] for row in rows)
+
+
+def report(standing: Standing, trials: Mapping[str, Trial]) -> Json:
+    labels = {"regression": standing.regressions, "behind": standing.doubts, "ahead": standing.gains}
+    outcomes = {id: label for label, ids in labels.items() for id in ids}
+    ordered = [*outcomes, *(id for id in trials if id not in outcomes)]
+    rows: list[Json] = [
+        {"id": id, "before": _side(trials[id].before), "after": _side(trials[id].after), "outcome": outcomes.get(id)}
+        for id in ordered
+    ]
+    regressions = [_regression(row, trials[row["id"]]) for row in rows if row["outcome"] == "regression"]
+    return {
+        "passed": standing.passed,
+        "decided": True,
+        "reason": _reason(standing, regressions),
+        "cases": sum(any(outcome.passed is not None for outcome in trial.after) for trial in trials.values()),
+        "passed_cases": _passing(rows, "after"),
+        "baseline_cases": len(rows),
+        "regressions": regressions,
+        "doubts": standing.doubts,
+        "report": rows,
+        "evidence": round(standing.evidence, 2),
+        "evidence_needed": standing.needed,
+    }
+
+
+def recorded(rows: Sequence[Json]) -> Json:
+    """The winner's row or, with no pass, the first that replayed anything. `max` keeps the first of equals."""
+
+    def rank(row: Json) -> tuple[float, ...]:
+        scores = [case["after"]["score"] for case in row["gate"]["report"] if case["after"]["score"] is not None]
+        score = round(fmean(scores), 2) if scores else 0.0
+        return row["gate"]["passed_cases"], score, -len(row["candidate"]["edits"]), len(row["proposers"])
+
+    passes = [row for row in rows if row["gate"]["passed"]]
+    return max(passes, key=rank) if passes else next((row for row in rows if row["gate"]["cases"]), rows[0])

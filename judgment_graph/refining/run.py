@@ -1,0 +1,163 @@
+"""A refinement run, and every move between its eight statuses as a pure function."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from judgment_graph.errors import AlreadyDecided
+from judgment_graph.validation import nonblank
+
+FORMAT = 1
+GATE, AUTO_APPLY = "gate", "auto_apply"
+ABANDONED = "Its process stopped while gating. Its replays are saved, and it can be gated again."
+Status = Literal[
+    "collecting", "completed", "no_findings", "failed", "gating", "awaiting_approval", "applied", "rejected"
+]
+Json = dict[str, Any]
+
+
+class Run(BaseModel):
+    """One look at an agent's failures, and what came of it. Times are UTC, in ISO form."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    format: int = FORMAT
+    id: str
+    agent_id: str
+    status: Status = "collecting"
+    window: Json = {}
+    findings: list[Json] = []
+    excluded: int = 0
+    sessions: int = 0
+    """How many conversations were read."""
+    started_at: str
+    serial: int = 0
+    """Orders the runs of one second."""
+    finished_at: str | None = None
+    error: str | None = None
+    candidate: Json | None = None
+    candidates: list[Json] = []
+    unusable: list[str] = []
+    """Why each proposal that was not gated was of no use."""
+    gate: Json | None = None
+    cost: Json | None = None
+    decision: Json | None = None
+    rollback: Json | None = None
+    expires_at: str | None = None
+    plan: Json | None = None
+    """What was gated: `root`, the allow-list `files`, their `hashes`, the hash of the `cases`, and the `diff`."""
+    question_id: str | None = None
+    """Names the present gating, and the question that follows it."""
+    recommendation_id: str | None = None
+    patterns: Json = {}
+    """For each finding from the ledger, its pattern's `domain` and `members`."""
+    writing: Json | None = None
+    """The decision or rollback whose files are being written. After a kill, it says what to finish."""
+
+    def changed(self, **fields: Any) -> Run:
+        return self.model_copy(update=fields)
+
+    def require(self, action: str, *statuses: str) -> None:
+        if self.status not in statuses:
+            raise ValueError(f"Cannot {action} run {self.id}: it is {self.status}, and not {' or '.join(statuses)}.")
+
+    def require_undecided(self) -> None:
+        if said := self.decision:
+            action = "approve" if self.status == "applied" else "reject"
+            raise AlreadyDecided(self.id, action, said.get("note"), said["by"], said["at"])
+        self.require("resolve", "awaiting_approval")
+
+    def overdue(self, now: datetime) -> bool:
+        waiting = self.status == "awaiting_approval" and not self.writing
+        return waiting and self.expires_at is not None and now >= datetime.fromisoformat(self.expires_at)
+
+    @property
+    def addressed(self) -> list[Json]:
+        """The findings that the winner's edits name."""
+        keys = {key for edit in (self.candidate or {}).get("edits", []) for key in edit.get("addresses", [])}
+        return [finding for finding in self.findings if finding.get("key") in keys]
+
+    @property
+    def evidence(self) -> Json:
+        """What a person needs in order to decide."""
+        rationale, diff = (self.candidate or {}).get("rationale") or "", (self.plan or {}).get("diff") or ""
+        return {"findings": self.addressed, "rationale": rationale, "diff": diff, "gate": self.gate}
+
+    @property
+    def to_gate_again(self) -> list[Json]:
+        """The winner's row, or with no winner yet, the whole panel."""
+        return [row for row in self.candidates if row["candidate"] == self.candidate][:1] or self.candidates
+
+
+def agent_name(value: object) -> str:
+    if ":" in (name := nonblank("agent_id", value)):
+        raise ValueError(f"agent_id may not hold ':', got {name!r}.")
+    return name
+
+
+def plain(name: str, value: object, kind: type = dict) -> Any:
+    """A copy as plain JSON."""
+    try:
+        copy = json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{name} must be plain JSON: {error}.") from error
+    if not isinstance(copy, kind) or (isinstance(copy, list) and not all(isinstance(item, dict) for item in copy)):
+        raise ValueError(f"{name} must be a {'list of mappings' if kind is list else 'mapping'}: {reprlib.repr(value)}")
+    return copy
+
+
+def signed(by: str, at: str, note: str | None = None) -> Json:
+    return {"by": by, "at": at} | ({"note": note.strip()} if note and note.strip() else {})
+
+
+def _rows(panel: object) -> list[Json]:
+    items = plain("The candidates", [panel] if isinstance(panel, Mapping) else panel or [], list)
+    if not items or not all(items):
+        raise ValueError("There is no candidate to gate.")
+    rows = (item if isinstance(item.get("candidate"), dict) else {"candidate": item} for item in items)
+    return [{"proposers": [row["candidate"].get("proposer", "operator")], "gate": None} | row for row in rows]
+
+
+def completed(run: Run, findings: list[Json], excluded: int, now: str) -> Run:
+    run.require("complete", "collecting")
+    status = "completed" if findings else "no_findings"
+    return run.changed(status=status, findings=findings, excluded=excluded, finished_at=now)
+
+
+def failed(run: Run, error: str, now: str) -> Run:
+    run.require("fail", "collecting", "gating")
+    return run.changed(status="failed", error=error, finished_at=now)
+
+
+def abandoned(run: Run, now: str) -> Run:
+    return failed(run, ABANDONED, now) if run.status == "gating" else run
+
+
+def gating(run: Run, panel: object) -> Run:
+    run.require("gate", "completed", "awaiting_approval")
+    if run.writing:
+        raise ValueError(f"Cannot gate run {run.id}: it is approved, and its files are being written.")
+    cleared = dict.fromkeys(("candidate", "gate", "finished_at", "error", "expires_at", "plan", "question_id"))
+    return run.changed(status="gating", candidates=_rows(panel), **cleared)
+
+
+def gated(run: Run, report: Json, panel: object, cost: Json | None, now: str) -> Run:
+    """The store never ranks: the winner is the candidate that the report names."""
+    run.require("record a gate's report on", "gating")
+    if not isinstance(report.get("passed"), bool):
+        raise ValueError(f"A gate's report needs passed=True or False, got {report.get('passed')!r}.")
+    rows = _rows(panel) if panel else run.candidates
+    winner = next((row["candidate"] for row in rows if row["candidate"].get("id") == report.get("candidate_id")), None)
+    run = run.changed(status="awaiting_approval", gate=report, candidates=rows, candidate=winner, cost=cost or run.cost)
+    return run if report["passed"] else resolved(run, "rejected", signed(GATE, now, str(report.get("reason") or "")))
+
+
+def resolved(run: Run, status: str, decision: Json) -> Run:
+    run.require_undecided()
+    return run.changed(status=status, decision=decision, finished_at=decision["at"], writing=None)

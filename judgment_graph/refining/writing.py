@@ -1,0 +1,121 @@
+"""Applying a run and rolling it back. The intent is recorded first, so that whoever comes next can finish it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from judgment_graph.errors import StorageError
+from judgment_graph.ledger import applying, entries, recommendations
+from judgment_graph.ledger.files import Files
+from judgment_graph.refining import run as moves
+from judgment_graph.refining.candidates import Snapshot
+from judgment_graph.refining.records import Records, key_of
+from judgment_graph.refining.run import Json, Run
+from judgment_graph.storage import changes
+from judgment_graph.storage.changes import Changes, FileChanged
+from judgment_graph.storage.edits import Editable
+from judgment_graph.text import clip
+
+TEXTS, VERSIONS = "run-texts", "file-versions"
+KEPT_VERSIONS = 20
+Root = str | os.PathLike[str] | None
+
+
+class Writer:
+    """The caller holds the workspace's lock on edits."""
+
+    def __init__(self, records: Records, ledger: Files) -> None:
+        self._records, self._ledger = records, ledger
+
+    def portable(self, root: Path) -> str:
+        """Relative to the project where it can be, so that a moved or copied project edits its own files."""
+        root, home = root.resolve(), self._ledger.root.parent.resolve()
+        return str(root.relative_to(home) if root.is_relative_to(home) else root)
+
+    def editable(self, run: Run, root: Root = None) -> Editable:
+        plan, folder = run.plan or {}, self._ledger.root
+        return Editable(folder.parent / plan["root"] if root is None else Path(root).absolute(), plan["files"], folder)
+
+    def _changes(self, run: Run, *, backwards: bool) -> Changes:
+        texts = self._records.row(TEXTS, key_of(run.id))
+        return {name: pair[::-1] if backwards else pair for name, pair in texts.items()}
+
+    def require_as_gated(self, run: Run, editable: Editable) -> None:
+        """The replays read every allow-listed file, so a change to any of them voids the gate's report."""
+        then, now = (run.plan or {})["hashes"], Snapshot.of(editable).hashes
+        if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
+            raise FileChanged(
+                f"{', '.join(changed)} under {editable.root} changed after run {run.id} was gated, so nothing "
+                "was written. It must pass the gate again."
+            )
+
+    def apply(self, run: Run, decision: Json, editable: Editable) -> Run:
+        self.require_as_gated(run, editable)
+        return self._begin(run, decision, editable)
+
+    def roll_back(self, run: Run, signature: Json, editable: Editable) -> Run:
+        changes.check(editable, self._changes(run, backwards=True))
+        return self._begin(run, signature, editable)
+
+    def _begin(self, run: Run, signature: Json, editable: Editable) -> Run:
+        def begin(current: Run) -> Run:
+            if (current.status, current.question_id) != (run.status, run.question_id):
+                raise ValueError(f"Run {run.id} became {current.status} meanwhile, so nothing was written.")
+            return current.changed(writing=signature)
+
+        return self.finish(self._records.change(run.id, begin), editable)
+
+    def finish(self, run: Run, editable: Editable) -> Run:
+        """Every step can be done again. If a file was changed by someone else, the others are put back."""
+        backwards, signature = run.status == "applied", run.writing or {}
+        texts = self._changes(run, backwards=backwards)
+        if not any(map(editable.allows, texts)):  # Perhaps another machine's files: leave the work to it.
+            raise StorageError(f"Run {run.id} is half written, and its files are not under {editable.root}.")
+        try:
+            changes.check(editable, texts)
+            if run.recommendation_id and not backwards:
+                applying.apply(self._ledger, recommendations.load(self._ledger, run.recommendation_id), editable)
+            changes.swap(editable, texts)
+        except ValueError:
+            changes.undo(editable, texts)
+            self._records.change(run.id, lambda run: run.changed(writing=None))
+            raise
+        self._keep_versions(run, texts, backwards)
+        if backwards:
+            self._rule_out(run)
+            return self._records.change(run.id, lambda run: run.changed(rollback=signature, writing=None))
+        self._close_patterns(run)
+        return self._records.change(run.id, lambda run: moves.resolved(run, "applied", signature))
+
+    def _keep_versions(self, run: Run, texts: Changes, backwards: bool) -> None:
+        about = {"run": run.id, "rollback": backwards}
+        with self._records.store.rows("versions") as rows:
+            for name, (before, _) in texts.items():
+                prefix = key_of(run.agent_id, name)
+                kept = rows.scan(VERSIONS, prefix)
+                newest = next(iter(kept.values()), {"number": 0})
+                if not about.items() <= newest.items():
+                    version = about | {"number": newest["number"] + 1, "replaced": self._records.now, "text": before}
+                    rows.put(VERSIONS, f"{prefix}{version['number']:09}", version)
+                    for key in list(kept)[KEPT_VERSIONS - 1 :]:
+                        rows.delete(VERSIONS, key)
+
+    def _patterns(self, run: Run) -> dict[str, Json]:
+        return {f["key"]: run.patterns[f["key"]] for f in run.addressed if f["key"] in run.patterns}
+
+    def _close_patterns(self, run: Run) -> None:
+        for key, pattern in ({} if run.recommendation_id else self._patterns(run)).items():
+            texts = [e["after"] for e in (run.candidate or {})["edits"] if key in e["addresses"]]
+            fix = clip("\n".join(texts).strip() or "Text was deleted.", 2000)
+            applying.close_pattern(
+                self._ledger, pattern["domain"], pattern["id"], pattern["members"], fix, resolved_by_run_id=run.id
+            )
+
+    def _rule_out(self, run: Run) -> None:
+        """A fix that was taken back did not hold. An entry may have been forgotten or archived since."""
+        for member in (member for pattern in self._patterns(run).values() for member in pattern["members"]):
+            with suppress(ValueError):
+                if self._ledger.find(member)[0].state == "resolved":
+                    entries.resolve(self._ledger, member, "The fix was rolled back.", False)
