@@ -14,8 +14,10 @@ from uuid import UUID
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.recorded import SHARED
 from judgment_graph.cli import app
 from tests.provider import Reply
+from tests.ways import shared_rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -101,3 +103,21 @@ def test_the_showcase(tmp_path, server, monkeypatch):
     assert "+<pattern>Seen 3 times" in written["prompt.diff"]
     assert (written["reply_before.txt"], written["reply_after.txt"]) == ("No.\n", "Yes.\n")
     assert server.requests[1]["messages"][0]["content"] + "\n" == written["prompt_after.txt"]
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_the_refining_example(monkeypatch, capfd, recorded):
+    name = "data/dev/trajectories_tau_airline.jsonl.gz"
+    monkeypatch.setattr(
+        sys, "argv", ["refine_prompt.py", *([str(SHARED / name)] if recorded and shared_rows(name) else [])]
+    )
+    example("refine_prompt.py")
+    said = capfd.readouterr().out
+    for part in (
+        "does not add up",
+        "hasty edit: 1 regression",
+        "careful edit: Improved",
+        "is applied",
+        "as it was: True",
+    ):
+        assert part in said

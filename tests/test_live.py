@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
@@ -18,6 +19,7 @@ from typer.testing import CliRunner
 from benchmarks.recorded import SHARED
 from judgment_graph import Check, LLMJudge, Panel, Policy, Voter, goal_loop, resolve_pass, resume
 from judgment_graph.cli import app
+from tests.refinery import PROMPT, Shop
 from tests.ways import shared_rows, status, thread
 
 URL, NAME = os.environ.get("JUDGMENT_LIVE_URL"), os.environ.get("JUDGMENT_LIVE_MODEL", "smollm2")
@@ -98,3 +100,13 @@ def test_a_panel_of_one_model_at_three_temperatures():
         tally = resolve_pass([1, 1, 1], [vote.vote for vote in verdict.votes])
         assert (verdict.satisfied, verdict.status == "undecided") == (tally is True, tally is None)
         assert verdict.usage["total_tokens"] > 0
+
+
+@pytest.mark.parametrize("first", [0, 25, 50, 75])
+def test_a_proposers_bad_edits_are_dropped_and_explained(workspace, tmp_path, first):
+    made = Shop(workspace, tmp_path, files=["prompt.md"], proposers=[model()], max_findings=3)
+    with suppress(ValueError):
+        made.send({"transcripts": shared_rows(AIRLINE)[first : first + 25]})
+    run = made.store.latest_for("shop")
+    print(f"\n{run.status}: {run.error or run.gate['reason']}")
+    assert (bool(run.unusable) != bool(run.gate), made.texts[0]) == (True, PROMPT)

@@ -26,7 +26,7 @@ def _rejection_key(agent_id: str, edits: Sequence[Json]) -> str:
 
 def rejection(run: Run, groups: Iterable[Sequence[Json]], by: str) -> Extras:
     """The rows that remember each group of edits, with the evidence that was not enough for it."""
-    evidence = {finding["key"]: [finding["count"], finding["sessions"]] for finding in run.findings}
+    evidence = {found.get("key"): [found.get("count", 1), found.get("sessions", [])] for found in run.findings}
     record = {"run": run.id, "by": by, "evidence": evidence}
     return {(REJECTIONS, _rejection_key(run.agent_id, edits)): record | {"edits": edits} for edits in groups}
 

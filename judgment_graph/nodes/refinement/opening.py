@@ -152,7 +152,11 @@ class OpeningNode(Node):
             raise ValueError(f"Run {run.id} is of the agent {run.agent_id!r}, and not of {self._settings.agent_id!r}.")
         if run.error != ABANDONED:
             run.require("gate", "completed", "gating", "awaiting_approval")
-        return run
+        # A caller who filled the run through the store may have left fields out.
+        findings = checked_findings(run.findings, str)
+        rows = [row | {"candidate": read_candidate(row["candidate"])} for row in run.candidates]
+        whole = {"findings": findings, "candidates": run.candidates if run.question_id else rows}
+        return self._records.change(run.id, lambda run: run.changed(**whole))
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         given = {key: state[key] for key in self._inputs if state.get(key) is not None}

@@ -1,0 +1,94 @@
+"""`judgment refine`."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
+from typer.testing import CliRunner
+
+from judgment_graph import goal_loop
+from judgment_graph.cli import app
+from tests.refinery import APPLIED, PROMPT, Shop, edit
+from tests.test_docs import ROOT
+from tests.ways import done, thread
+
+FAULT = [{"role": "user", "content": "Refund me"}, {"role": "tool", "name": "refund", "content": "Error: [red]no"}]
+KEY = "tool_error:refund:Error: [red]no"
+
+
+@pytest.fixture(autouse=True)
+def _in_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def refine(*words, code=0):
+    result = CliRunner().invoke(app, ["refine", *map(str, words)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[FAULT], FAULT, [[FAULT]], [{"messages": FAULT}], [[{"id": "a", "messages": FAULT}]], [FAULT, FAULT[:1]]],
+)
+def test_report_reads_every_shape_of_file_and_writes_nothing(tmp_path, values):
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, values)))
+    assert [finding["key"] for finding in json.loads(refine("report", "log.jsonl", "--json"))["findings"]] == [KEY]
+    assert ("[red]no" in refine("report", "log.jsonl"), os.listdir()) == (True, ["log.jsonl"])
+
+
+def test_report_reads_a_checkpointer(tmp_path):
+    with SqliteSaver.from_conn_string("my threads?.sqlite") as saver:
+        goal_loop(done, judge=lambda case: False, checkpointer=saver).invoke({"goal": "Go."}, thread())
+    assert "task_failed" in refine("report", "--threads", "my threads?.sqlite")
+    assert "Cannot read" in refine("report", "--threads", "missing.sqlite", code=2)
+    assert "nothing to read" in refine("report", code=2)
+
+
+def test_list_show_approve_and_roll_back(workspace, tmp_path):
+    made = Shop(workspace, tmp_path)
+    other, id = made.gate(edit("REFUND?"), thread_id="t2")["id"], made.gate()["id"]
+    assert refine("list", "--limit", 1).count("awaiting_approval") == 2
+    assert "+Mind the REFUND policy." in refine("show", id[:8])
+    refine("approve", id[:8], "--by", "ops")
+    assert (made.texts[0], "applied already, by ops" in refine("reject", id, code=1)) == (APPLIED[0], True)
+    assert "changed after" in refine("approve", other, code=1)
+    refine("reject", other, "-m", "Too vague")
+    refine("rollback", id)
+    assert (made.texts[0], "rolled back" in refine("list"), "Too vague" in refine("show", other)) == (
+        PROMPT,
+        True,
+        True,
+    )
+    assert sorted(made.resume_answered()) == ["applied", "rejected"]
+    assert (made.texts[0], "No run has" in refine("show", "zzz", code=2)) == (PROMPT, True)
+
+
+def test_run_shows_progress_and_a_coloured_diff_on_a_terminal(workspace, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from pathlib import Path\nfrom judgment_graph import Workspace\nfrom tests.refinery import Shop, by_rule\n"
+        "import time\ngraph = Shop(Workspace(), Path(), replay=lambda *a: time.sleep(0.2) or by_rule(*a)).graph\n"
+    )
+    (tmp_path / "log.json").write_text(json.dumps(FAULT))
+    (tmp_path / "edit.json").write_text(json.dumps({"edits": [edit(addresses=[KEY])]}))
+    terminal, theirs = pty.openpty()
+    command = [sys.executable, "-m", "judgment_graph.cli", "refine", "run", "--graph", "mine:graph", "log.json"]
+    environment = {"PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen(
+        [*command, "--candidate", "edit.json"], stdout=theirs, stderr=theirs, env=environment
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # How Linux ends a terminal's output.
+            while chunk := os.read(terminal, 4096):
+                shown += chunk
+    os.close(terminal)
+    assert (process.returncode, b"Replaying" in shown, b"\x1b[32m  | +Mind the REFUND" in shown) == (0, True, True), (
+        shown
+    )
+    assert "Cannot load nowhere:graph" in refine("run", "--graph", "nowhere:graph", code=2)
