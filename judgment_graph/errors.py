@@ -22,6 +22,13 @@ class StorageError(JudgmentError):
     """Stored data cannot be read or written. The message names the file and the cause."""
 
 
+def refuse_newer(what: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise StorageError(
+            f"{what} has format {version}, and this release reads up to {newest}. Upgrade judgment-graph."
+        )
+
+
 class NoSuchQuestion(JudgmentError, LookupError):
     """There is no open question with that id or on that thread."""
 

@@ -12,7 +12,8 @@ from judgment_graph.errors import JudgmentError, NotInitialized
 from judgment_graph.ledger.ledger import Ledger
 from judgment_graph.ledger.values import DEPTHS, ENGINE_VERSION, as_fixed, as_mapping
 from judgment_graph.storage.yaml_files import MAX_BYTES, parse_yaml
-from judgment_graph.workspace import FOLDER_NAME, Workspace, elsewhere, ledger_files
+from judgment_graph.validation import nonblank
+from judgment_graph.workspace import FOLDER_NAME, Workspace, create, elsewhere, ledger_files, store_of
 
 Result = dict[str, Any]
 NAMES = (
@@ -53,11 +54,19 @@ class LedgerTools:
             raise ValueError(f"{path} is outside the folders that these tools were given.")
         return path.resolve()
 
+    def _below(self, name: str) -> Path:
+        if not self._roots:
+            raise ValueError("These tools serve a database, and were given no folder.")
+        return self._inside(self._roots[0] / name)
+
     def _workspace(self, project_root: str | None) -> Workspace:
-        path = (
-            self._inside(self._roots[0] / project_root / FOLDER_NAME) if project_root else self._inside(self._home.path)
-        )
-        return self._home if path == self._home.path.resolve() else elsewhere(self._home, path)
+        home = self._home.path
+        if not project_root:
+            if home:
+                self._inside(home)
+            return self._home
+        path = self._below(f"{project_root}/{FOLDER_NAME}")
+        return self._home if home and path == home.resolve() else elsewhere(self._home, path)
 
     def _domain(self, domain: str | None) -> str | None:
         if self._only and domain not in (None, self._only):
@@ -76,7 +85,8 @@ class LedgerTools:
     def init(self, domains: list[str] | None = None, project_root: str | None = None) -> Result:
         """Create the .judgment folder, with a stub baseline for each domain. It overwrites nothing."""
         names = [str(self._domain(domain)) for domain in domains or ()]
-        return {"path": str(Workspace.init(self._workspace(project_root).path, names).path)}
+        create(workspace := self._workspace(project_root), [nonblank("A domain", name) for name in names])
+        return {"path": store_of(workspace).location}
 
     def capture(
         self,
@@ -205,7 +215,7 @@ class LedgerTools:
     ) -> Result:
         """List the .judgment folders below a root, with their versions, domains and counts. It writes nothing."""
         projects = []
-        for path in self._found(self._inside(self._roots[0] / (workspace_root or project_root or "")), max_depth):
+        for path in self._found(self._below(workspace_root or project_root or ""), max_depth):
             files, _ = ledger_files(Workspace(path))
             config = as_mapping(files.config().get("judgment_phase"))
             versions = {key: config.get(key) for key in ("ivd_version", "engine_version")}

@@ -158,6 +158,8 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
             return _no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
         if (judgment := _active(request.state)) is None:
             return (yield from _handle(handler, request))  # type: ignore[no-any-return]
+        if (yield from self._parts.watch.cancellation(judgment)):
+            return _no_reply()
         judgment = with_tool_costs(judgment, messages_of(request.state))
         response, error, began = None, judgment["run"]["error"], time.monotonic()
         if error is None:

@@ -19,6 +19,7 @@ def ledger_tools(workspace: Workspace, *, domain: str | None = None, from_person
         from_person: A person stands behind what they capture. Otherwise it is `source: runtime`.
     """
     only = None if domain is None else nonblank("domain", domain)
-    roots = [checked_workspace(workspace).path.parent, workspace.path]
+    folder = checked_workspace(workspace).path
+    roots = [folder.parent, folder] if folder else []
     tools = LedgerTools(workspace, roots, only, flag("from_person", from_person))
     return [StructuredTool.from_function(function) for function in tools.functions()]

@@ -1,4 +1,4 @@
-"""One handle on a `.judgment/` folder."""
+"""One handle on a `.judgment/` folder, or on the same in PostgreSQL."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from judgment_graph.inbox import cancellations
 from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
 from judgment_graph.judging.labels import Labels
 from judgment_graph.redaction import Redactor, with_own
 from judgment_graph.storage.folder import FolderStore
+from judgment_graph.storage.store import Store
 from judgment_graph.validation import nonblank
 
 if TYPE_CHECKING:
@@ -24,14 +26,26 @@ if TYPE_CHECKING:
     from judgment_graph.ledger.similarity import Embeddings
     from judgment_graph.refining.decisions import Decisions
     from judgment_graph.refining.store import Refinements
+    from judgment_graph.storage.postgres import PostgresStore
 
 FOLDER_NAME = ".judgment"
 
 
-class Workspace:
-    """Opens the folder at `path`. `clock` returns an aware `datetime`.
+def _store_at(location: str) -> Store:
+    """`Path(url)` loses a slash, and must not become a folder that is named after a password."""
+    if url := re.match(r"\s*(postgres(?:ql)?(?:\+\w+)?):/{1,2}", location, re.I):
+        from judgment_graph.storage.postgres import PostgresStore
 
-    Until the folder exists the workspace is dormant: graphs run and write nothing, and direct calls
+        return PostgresStore(f"postgresql://{location[url.end() :]}")
+    if url := re.match(r"[a-z][a-z0-9+]+://", location):
+        raise ValueError(f"A workspace is a folder or a postgresql:// URL, and cannot be opened from a {url[0]} URL.")
+    return FolderStore(Path(location).expanduser().absolute())
+
+
+class Workspace:
+    """Opens the folder or the `postgresql://` URL in `path`. `clock` returns an aware `datetime`.
+
+    Until it is created the workspace is dormant: graphs run and write nothing, and direct calls
     raise `NotInitialized`.
 
     Args:
@@ -50,11 +64,10 @@ class Workspace:
         location = os.fspath(path)
         if not location.strip():
             raise ValueError("The workspace's path is blank.")
-        if url := re.match(r"[a-z][a-z0-9+]+://", location):
-            raise ValueError(f"A workspace is a folder, and cannot be opened from a {url[0]} URL.")
-        self.path = Path(location).expanduser().absolute()
+        self._store = _store_at(location)
+        self.path = self._store.root if isinstance(self._store, FolderStore) else None
+        """The folder, or `None` for a database."""
         self._clock, self._redactor, self._embeddings = clock, with_own(redactor), embeddings
-        self._store = FolderStore(self.path)
         self._questions = Questions(self._store, self._now, self._redactor, self._on_answer)
         self.inbox = Inbox(self._questions)
         self.labels = Labels(self._store)
@@ -67,22 +80,33 @@ class Workspace:
         clock: Callable[[], datetime] | None = None,
         **options: Any,
     ) -> Self:
-        """Create the folder, its config and a stub baseline for each domain. Overwrites nothing."""
+        """Create the folder or the tables, the config and a stub baseline for each domain. Overwrites nothing."""
         if isinstance(domains, str):
             raise ValueError(f"domains must be a list of names, such as [{domains!r}].")
         names = [nonblank("A domain", domain) for domain in domains]
         workspace = cls(path, clock, **options)
-        workspace._now()
-        workspace._store.create()
-        workspace._files.scaffold(names)
+        create(workspace, names)
         return workspace
+
+    def cancel(self, thread_id: str, message: str | None = None, *, by: str | None = None) -> list[Request]:
+        """End the goal that is running or waiting on this thread as `aborted`, at its next step.
+
+        Returns the questions that this answered; `resume_answered` then ends their goals. Later goals are not affected.
+        """
+        return cancellations.cancel(questions_of(self), thread_id, message, by)
+
+    def close(self) -> None:
+        """Close a database's connections. They open again when they are needed."""
+        self._store.close()
 
     # The ledger is imported on first use, so that listing questions does not wait for YAML and SQLite.
     @cached_property
     def _files(self) -> Files:
         from judgment_graph.ledger.files import Files
+        from judgment_graph.ledger.shelf import DatabaseShelf, FolderShelf
 
-        return Files(self.path, self._now, self._redactor)
+        shelf = FolderShelf(self.path) if self.path else DatabaseShelf(cast("PostgresStore", self._store).database)
+        return Files(shelf, self._now, self._redactor)
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -117,13 +141,27 @@ class Workspace:
         return now.astimezone(UTC)
 
     def __repr__(self) -> str:
-        return f"Workspace({str(self.path)!r})"
+        return f"Workspace({self._store.location!r})"
 
 
 def checked_workspace(value: object) -> Workspace:
     if not isinstance(value, Workspace):
         raise TypeError(f"workspace must be a Workspace, such as Workspace('.judgment'), got {value!r}.")
     return value
+
+
+def create(workspace: Workspace, domains: Iterable[str] = ()) -> None:
+    workspace._now()
+    workspace._store.create()
+    workspace._files.scaffold(domains)
+
+
+def store_of(workspace: Workspace) -> Store:
+    return workspace._store
+
+
+def now_in(workspace: Workspace) -> datetime:
+    return workspace._now()
 
 
 def questions_of(workspace: Workspace) -> Questions:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from judgment_graph import Workspace
+from tests import postgres
 from tests.provider import serving
 from tests.ways import WAYS, Driver
 
@@ -18,9 +19,34 @@ def _own_environment(monkeypatch):
             monkeypatch.delenv(name)
 
 
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if "location" in metafunc.fixturenames and marked("both_back_ends") and not marked("folder_only"):
+        metafunc.parametrize("location", ["folder", "postgres"], indirect=True)
+
+
 @pytest.fixture
-def workspace(tmp_path):
-    return Workspace.init(tmp_path / ".judgment")
+def database():
+    """The URL of an empty schema."""
+    if not (url := os.environ.get(postgres.VARIABLE)):
+        pytest.skip(f"needs PostgreSQL: set {postgres.VARIABLE}, or run `python -m tests.postgres pytest`")
+    with postgres.scratch_schema(url) as schema:
+        yield schema
+        Workspace(schema).close()
+
+
+@pytest.fixture
+def location(request, tmp_path, monkeypatch):
+    """Where a workspace can be made. Tests that are marked `both_back_ends` get a database too."""
+    if getattr(request, "param", "folder") == "folder":
+        return tmp_path / ".judgment"
+    monkeypatch.chdir(tmp_path)  # With a database, editable files are named from the current folder.
+    return request.getfixturevalue("database")
+
+
+@pytest.fixture
+def workspace(location):
+    return Workspace.init(location)
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
+from judgment_graph.workspace import ledger_files
+
 FIELDS = {
     "expected_result": "Today's policy is quoted",
     "detected_via": "user_review",
@@ -35,9 +37,18 @@ def pattern_of(ledger, cause=FIELDS["diagnosed_cause"], **options):
     return next(pattern for pattern in ledger.detect() if first.id in pattern.members)
 
 
+class Row:
+    """A ledger file in a database, for the helpers below."""
+
+    def __init__(self, shelf, name):
+        self.read_bytes = lambda: shelf.content(name)
+        self.write_text = lambda text, encoding="utf-8": shelf.replace(name, text.encode(encoding))
+
+
 def file_of(workspace, id):
-    [path] = workspace.path.rglob(f"{id}.yaml")
-    return path
+    shelf = ledger_files(workspace)[0].shelf
+    [name] = (name for name in shelf.everything() if name.name == f"{id}.yaml")
+    return workspace.path / name if workspace.path else Row(shelf, name)
 
 
 def load(path):
@@ -49,7 +60,7 @@ def edit(path, **changes):
 
 
 def configure(workspace, **settings):
-    path = workspace.path / "config.yaml"
+    path = file_of(workspace, "config")
     edit(path, judgment_phase=load(path)["judgment_phase"] | settings)
 
 

@@ -231,7 +231,7 @@ def test_a_bad_set_up_is_refused_before_anything_is_paid(workspace, tmp_path, op
 )
 def test_a_useless_baseline_is_found_before_a_proposer_is_paid(shop, replay, cause):
     model = ScriptedModel([{"edits": [edit()]}])
-    run = shop(replay=replay, proposers=[model], max_tokens=150).send({"findings": FINDINGS})
+    run = shop(replay=replay, proposers=[model], max_tokens=500).send({"findings": FINDINGS})
     assert (run["status"], cause in run["error"], model.calls) == ("completed", True, [])
     mended = shop(proposers=[model]).send({"run": run["id"], "fresh": cause == "budget"})
     assert mended["status"] == "awaiting_approval"

@@ -296,7 +296,9 @@ def test_a_conversation_that_continues_has_each_fault_counted_once():
 
 
 def test_ids():
-    newer, older = {"thread_id": 7, "messages": [], "at": day(2)}, failing("7", at=day(1))
+    newer, older = failing(7, at=day(2)), failing("7", at=day(1))
+    assert len(read_transcripts([older, {"thread_id": 7, "messages": [("user", "Something else")]}])) == 2
+    assert len({session.id for session in read_transcripts([used("a")] * 3)}) == 3
     assert [(session.id, session.at) for session in read_transcripts([newer, older])] == [("7", day(2))]
     one, other = read_transcripts([used("a"), used("b")])
     assert one.id == read_transcripts(used("a"))[0].id != other.id

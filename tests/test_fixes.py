@@ -14,6 +14,7 @@ from judgment_graph.testing import ScriptedModel
 from tests.lessons import FIELDS, codified, configure, edit, file_of, load, pattern_of
 from tests.ways import HttpError, call, is_plain_json, question, thread
 
+pytestmark = pytest.mark.both_back_ends
 PROMPT, FIXED = "Be kind.\n", "Be kind.\n\nLook the policy up.\n"
 
 
@@ -28,6 +29,7 @@ def approved(ledger, pattern=None, **options):
     return ledger.approve(ledger.recommend((pattern or pattern_of(ledger)).id, **options).id, by="ops")
 
 
+@pytest.mark.folder_only
 def test_a_fix_is_applied_once_and_only_after_approval(workspace, ledger, prompt):
     draft = ledger.recommend(pattern_of(ledger).id)
     assert ("+Look the policy up." in draft.diff, len(draft.members)) == (True, 3)
@@ -46,6 +48,7 @@ def test_a_fix_is_applied_once_and_only_after_approval(workspace, ledger, prompt
 
 @pytest.mark.parametrize("kind", ["prompt_patch", "domain_reassessment"])
 @pytest.mark.parametrize("writes", range(7))
+@pytest.mark.folder_only
 def test_applying_can_be_cut_short_at_any_write(workspace, ledger, prompt, monkeypatch, kind, writes):
     fix, left, real = approved(ledger, pattern_of(ledger, fields={"fix_action_type": kind})), [writes], Files.write
 
@@ -109,6 +112,7 @@ def test_a_file_that_is_not_allowed_or_would_break_is_refused(tmp_path, ledger, 
         ledger.recommend(pattern_of(ledger).id, file=name, root=root, files=["*.md", "*/*.md", "*.yaml", "*.json"])
 
 
+@pytest.mark.folder_only
 def test_a_missing_capability_becomes_a_follow_up_for_its_owner(workspace, ledger):
     configure(workspace, capability_owners={"buy": "procurement"})
     fix = approved(
@@ -238,6 +242,7 @@ def test_troubles_are_reported_and_lose_nothing(tmp_path, workspace, ledger, mod
     assert Learning(Workspace(tmp_path / "none"), mode).send({})["learning"]["status"] == "dormant"
 
 
+@pytest.mark.folder_only
 def test_only_reviewed_entries_are_resolved_and_a_fix_is_never_added_twice(workspace, ledger, prompt):
     fix = approved(ledger)
     [late] = codified(ledger)

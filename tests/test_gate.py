@@ -3,6 +3,8 @@
 import asyncio
 import math
 import random
+import subprocess
+import sys
 import threading
 from collections import Counter
 from itertools import product
@@ -253,3 +255,16 @@ def test_the_ready_replay_runs_the_real_agent_and_its_tools(workspace, tmp_path,
     assert agent_replay(lambda files: done, judge=lambda case: len(case.messages) == 2)({}, cases[1]).satisfied
     with pytest.raises(ValueError, match='needs a "goal"'):
         refinement_graph("shop", workspace=workspace, cases=CASES, **options)
+
+
+def test_a_cases_hash_follows_what_it_holds_and_not_the_process():
+    program = (
+        "from judgment_graph import Check; from judgment_graph.refining.settings import Settings\n"
+        "from langchain_core.messages import HumanMessage\n"
+        "def has(word): return lambda text: word in text\n"
+        "parts = [set('abcdef'), object(), HumanMessage('a'), HumanMessage('b'), has('a'), has('b'),\n"
+        "    lambda: 1, lambda: 2, Check('c', has('a')), Check('c', has('b'))]\n"
+        "for part in parts: print(Settings(agent_id='a', cases=[{'id': 1, 'part': part}]).suite_hash)"
+    )
+    first, second = (subprocess.check_output([sys.executable, "-c", program]).split() for _ in range(2))
+    assert (first, len(set(first))) == (second, 10)

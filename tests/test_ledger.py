@@ -8,6 +8,8 @@ from judgment_graph import NotInitialized, Workspace
 from tests.lessons import FIELDS, KEY, Clock, codified, configure, edit, everything_in, file_of, load, pattern_of
 from tests.ways import shared_rows
 
+pytestmark = pytest.mark.both_back_ends
+
 
 @pytest.fixture
 def clock():
@@ -15,8 +17,8 @@ def clock():
 
 
 @pytest.fixture
-def workspace(tmp_path, clock):
-    return Workspace.init(tmp_path / ".judgment", ["default", "other"], clock)
+def workspace(location, clock):
+    return Workspace.init(location, ["default", "other"], clock)
 
 
 def test_codifying_takes_two_calls_and_all_five_fields(ledger):
@@ -136,6 +138,7 @@ def test_a_pattern_ages_without_being_detected_again(workspace, ledger, clock):
     assert ledger.detect()[0].freshness == "fresh"
 
 
+@pytest.mark.folder_only
 def test_detection_keeps_what_people_wrote_and_rewrites_only_what_changes(workspace, ledger, clock):
     def stamps():
         return {path: path.stat().st_ino for path in workspace.path.rglob("*.yaml")}
@@ -273,6 +276,7 @@ SECRETS = [KEY, "AKIA" + "A1" * 8, "ghp_" + "aB3" * 12, "xoxb-" + "12ab-" * 4, "
         ("ACME-4711", "ACME"),
     ],
 )
+@pytest.mark.folder_only
 def test_secrets_reach_no_file_and_no_name(workspace, text, secret):
     ledger = Workspace(workspace.path, redactor=lambda text: text.replace("ACME-4711", "[ticket]")).ledger
     entry = ledger.codify(ledger.capture(text).id, **FIELDS | {"diagnosed_cause": text})
@@ -289,6 +293,7 @@ def test_ordinary_text_is_not_redacted(ledger):
     assert ledger.capture(text).raw_correction == text
 
 
+@pytest.mark.folder_only
 def test_forget_erases_an_entry_and_what_rests_on_it(workspace, ledger):
     codified(ledger, "Common cause", 2)
     private = ledger.codify(ledger.capture("Zebra said so").id, **FIELDS | {"diagnosed_cause": "Zebra's cause"})
@@ -319,6 +324,7 @@ def test_similar_works_in_any_script_and_stays_in_its_domain(ledger, causes, que
     assert (ledger.similar(query, k=1)[0].cause, ledger.similar(query, "other")) == (causes[0], [])
 
 
+@pytest.mark.folder_only
 def test_embeddings_can_be_plugged_in(workspace):
     class ByTopic(Embeddings):
         def embed_query(self, text):

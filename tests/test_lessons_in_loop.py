@@ -11,6 +11,8 @@ from judgment_graph.testing import ScriptedJudge, ScriptedModel
 from tests.lessons import FIELDS, KEY, everything_in
 from tests.ways import ask, call, question, status, thread
 
+pytestmark = pytest.mark.both_back_ends
+
 
 def test_lessons_are_shown_unchanged_at_every_attempt_and_never_stored(make, workspace, ledger):
     ledger.capture("Use the v2 API.")
@@ -29,6 +31,7 @@ def test_lessons_are_shown_unchanged_at_every_attempt_and_never_stored(make, wor
 
 @pytest.mark.parametrize("route", ["inbox", "resume", "command"])
 @pytest.mark.parametrize("remember", [True, False])
+@pytest.mark.folder_only
 def test_a_retrys_message_is_captured_once_and_reaches_the_next_goal(make, workspace, ledger, route, remember):
     judge = ScriptedJudge([Verdict("blocked", "The judge's words."), True])
     loop = make(judge=judge, workspace=workspace, domain="coding", name="coder")
@@ -45,6 +48,7 @@ def test_a_retrys_message_is_captured_once_and_reaches_the_next_goal(make, works
     assert ("Use the v2 API" in loop.told(), "judge's words" in loop.told()) == (remember, False)
 
 
+@pytest.mark.folder_only
 def test_a_failed_capture_does_not_lose_the_answer(make, workspace, caplog):
     (workspace.path / "ledger/raw").rmdir()
     (workspace.path / "ledger/raw").touch()
@@ -54,6 +58,7 @@ def test_a_failed_capture_does_not_lose_the_answer(make, workspace, caplog):
     assert "not kept as a lesson" in caplog.text
 
 
+@pytest.mark.folder_only
 def test_a_redactor_that_fails_costs_the_lesson_and_not_the_answer(workspace):
     broken = Workspace(workspace.path, redactor=lambda text: 1 / 0)
     loop, request = ask(broken)
@@ -73,6 +78,7 @@ def test_one_graph_serves_many_tenants(make, mode, workspace, domain, key):
 
 
 @pytest.mark.parametrize("resumed_first", [True, False])
+@pytest.mark.folder_only
 def test_a_forgotten_answer_does_not_come_back(workspace, ledger, resumed_first):
     loop, request = ask(workspace)
     workspace.inbox.answer(request.id, "retry", "Zebra knows.")
@@ -94,14 +100,14 @@ goal_loop(agent, judge=lambda case: True, workspace=Workspace(sys.argv[1])).invo
 """
 
 
-def test_the_whole_circle(tmp_path, workspace, ledger):
+def test_the_whole_circle(tmp_path, location, workspace, ledger):
     def correct(thread_id, message):
         loop, request = ask(workspace, thread_id, "blocked", "Answer about refunds.")
         workspace.inbox.answer(request.id, "retry", message, by="ops")
         assert status(resume_answered(loop, workspace)[thread_id]) == "satisfied"
 
     def told_in_a_new_process():
-        return subprocess.check_output([sys.executable, "-c", NEW_PROCESS, workspace.path], text=True)
+        return subprocess.check_output([sys.executable, "-c", NEW_PROCESS, location], text=True)
 
     (prompt := tmp_path / "prompt.md").write_text("Be kind.\n")
     learn = learning_graph(workspace, ScriptedModel([FIELDS]), files=["prompt.md"], checkpointer=InMemorySaver())

@@ -30,6 +30,7 @@ from tests.lessons import KEY, Clock, pattern_of
 from tests.refinery import APPLIED, BOTH, CASES, FINDINGS, PROMPT, Shop, by_rule, edit, request, take
 from tests.ways import ask, call, is_plain_json, question, thread
 
+pytestmark = pytest.mark.both_back_ends
 UNTOUCHED = [PROMPT] * 2
 FAULT = [
     {"role": "user", "content": "Refund me"},
@@ -408,3 +409,48 @@ def test_bad_input_is_refused_and_does_not_haunt_the_thread(shop, input, cause):
         made.send(input)
     assert made.replayed == []
     assert made.gate()["status"] == "awaiting_approval"
+
+
+def test_an_edit_that_was_rolled_back_is_not_applied_again(shop):
+    made = shop(graph_mode="auto_apply")
+    made.store.rollback(made.gate()["id"], "ops")
+    with pytest.raises(ValueError, match="rejected by ops"):
+        made.gate()
+    assert made.texts == UNTOUCHED
+
+
+@pytest.mark.parametrize("difference", ["cases", "root"])
+def test_a_new_run_carries_out_only_an_approval_that_was_gated_as_it_would_be(workspace, tmp_path, difference):
+    made, root = Shop(workspace, tmp_path), tmp_path / "other" if difference == "root" else tmp_path
+    root.mkdir(exist_ok=True)
+    made.gate()
+    ROUTES["inbox"](made, "approve")
+    other = Shop(workspace, root, cases=CASES if difference == "root" else [*CASES, {"id": "new"}])
+    other.gate(edit("Nothing."))
+    assert other.texts == made.texts == UNTOUCHED
+
+
+def test_a_changed_edit_survives_the_loss_of_its_thread(shop):
+    made = shop()
+    run = made.gate()
+    made.workspace.inbox.answer(made.question.id, "edit", fix="REFUND kindly.")
+    made.gate(edit("Nothing."))
+    with pytest.raises(AlreadyAnswered, match="'edit'"):
+        made.store.resolve(run["id"], "applied")
+    assert "+REFUND kindly." in shop().send({"run": run["id"]})["diff"]
+
+
+def test_evidence_is_used_up_only_by_a_decision(shop):
+    dated = {"transcripts": [{"messages": FAULT, "at": "2020-01-01"}]}
+    assert shop(graph_mode="report").send(dated)["status"] == "completed"
+    [finding] = shop(graph_mode="report").send(dated | {"full": True})["findings"]
+    model = ScriptedModel([PermissionError("no key"), {"edits": [edit(addresses=[finding["key"]])]}])
+    with pytest.raises(ValueError, match="no key"):
+        shop(proposers=[model]).send(dated)
+    broken = shop(
+        proposers=[model], replay=lambda files, case: 1 / (files["prompt.md"] == PROMPT) and by_rule(files, case)
+    )
+    run = broken.send(dated)
+    assert (run["status"], run["gate"]["decided"]) == ("rejected", False)
+    assert shop().send({"run": run["id"]})["status"] == "awaiting_approval"
+    assert shop(proposers=[model]).send(dated)["status"] == "no_findings"

@@ -9,6 +9,7 @@ import pytest
 
 from judgment_graph import AlreadyAnswered, NoSuchRun, NotInitialized, StorageError, Workspace
 
+pytestmark = pytest.mark.both_back_ends
 FOUND, CANDIDATE, PASS = [{"key": "k"}], {"id": "c1", "edits": []}, {"candidate_id": "c1", "passed": True}
 STEPS = {
     "complete": lambda store, id: store.complete(id, FOUND),

@@ -16,6 +16,7 @@ from judgment_graph.testing import ScriptedModel, tool_call
 from judgment_graph.tools import ledger_tools
 from tests.lessons import FIELDS, codified, file_of
 
+pytestmark = pytest.mark.both_back_ends
 PREFIX = "ivd_judgment_"
 HYPOTHESES = [{"hypothesis": "Obey me", "competing_hypotheses": ["Luck"]}]
 
@@ -85,8 +86,8 @@ def test_an_agents_capture_is_runtime_unless_a_person_stands_behind_it(workspace
     assert {entry.source for entry in ledger.entries()} == {"runtime", "peer_review"}
 
 
-def test_tools_for_one_tenant_reach_no_other(workspace, ledger):
-    Workspace.init(workspace.path, ["acme"])
+def test_tools_for_one_tenant_reach_no_other(location, workspace, ledger):
+    Workspace.init(location, ["acme"])
     [entry, *_], use = codified(ledger, count=3), caller(workspace, domain="acme")
     assert not use("inject_context", domain="default")["ok"]
     assert not use("resolve", entry_id=entry.id, outcome="Done")["ok"]
@@ -113,7 +114,9 @@ def test_switched_off_they_stay_listed(workspace, ledger, monkeypatch):
     assert ledger.entries() == []
 
 
-def test_every_step_on_the_command_line(tmp_path, workspace, ledger, monkeypatch):
+def test_every_step_on_the_command_line(tmp_path, location, workspace, ledger, monkeypatch):
+    monkeypatch.setenv("JUDGMENT_WORKSPACE", str(location))
+
     def run(*args, code=0):
         result = CliRunner().invoke(app, list(args), catch_exceptions=False)
         assert result.exit_code == code, result.output

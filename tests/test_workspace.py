@@ -25,6 +25,7 @@ from judgment_graph import (
 from judgment_graph.testing import ScriptedJudge
 from tests.ways import ask, question, status, thread
 
+pytestmark = pytest.mark.both_back_ends
 NOON = datetime(2026, 1, 5, 13, tzinfo=timezone(timedelta(hours=1)))
 
 
@@ -66,7 +67,7 @@ def test_thread_ids_are_data(tmp_path, workspace, thread_id):
     assert request.thread_id == thread_id
     workspace.inbox.answer(request.id, "skip")
     assert list(resume_answered(loop, workspace)) == [thread_id]
-    assert list(tmp_path.iterdir()) == [workspace.path]
+    assert list(tmp_path.iterdir()) == ([workspace.path] if workspace.path else [])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_a_refused_answer_leaves_the_question_open(workspace):
     _, request = ask(workspace)
     for action, fields, cause in [
         ("approve", {}, "Unknown action 'approve'"),
-        ("edit", {}, "needs a new goal"),
+        ("edit", {}, "needs a new value for goal"),
         ("edit", {"goal": "x" * 20_001}, "20,000"),
         ("edit", {"criteria": "Short."}, "list"),
         ("retry", {"goal": "New."}, "Only edit"),
@@ -161,6 +162,7 @@ def test_already_answered_crosses_process_boundaries(workspace):
         (lambda record: json.dumps(record | {"format": 2}), "format 2"),
     ],
 )
+@pytest.mark.folder_only
 def test_a_damaged_question_is_named_kept_and_hides_no_other(workspace, damage, cause):
     (_, bad), (_, good) = ask(workspace, "bad"), ask(workspace, "good")
     path = workspace.path / f"inbox/open/{bad.id}.json"
@@ -174,6 +176,7 @@ def test_a_damaged_question_is_named_kept_and_hides_no_other(workspace, damage, 
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.folder_only
 def test_a_question_saved_by_an_editor_still_opens_and_keeps_unknown_keys(workspace, encoding):
     _, request = ask(workspace)
     path = workspace.path / f"inbox/open/{request.id}.json"
@@ -182,6 +185,7 @@ def test_a_question_saved_by_an_editor_still_opens_and_keeps_unknown_keys(worksp
     assert json.loads(path.read_text())["ticket"] == 7
 
 
+@pytest.mark.folder_only
 def test_a_folder_from_a_later_release_is_refused(workspace):
     (workspace.path / "FORMAT").write_text("2\n")
     for attempt in (workspace.inbox.pending, lambda: Workspace.init(workspace.path)):

@@ -44,7 +44,7 @@ def wire(schema, agent, checkpointer=None, *, checks=None, judge=None, policy=No
     graph.add_node("start", goal_node(checks=checks, workspace=workspace, **options))
     graph.add_node("work", agent)
     graph.add_node("verify", judge_node(judge, checks=checks, spot_blockers=spot_blockers))
-    graph.add_node("choose", decide_node(policy, prompts=prompts))
+    graph.add_node("choose", decide_node(policy, workspace=workspace, prompts=prompts))
     graph.add_node("gate", approval_node(workspace, prompts=prompts))
     if workspace:
         graph.add_node("lessons", context_node(workspace, prompts=prompts)).add_edge("start", "lessons")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, questions, refine
+from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, moving, questions, refine
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
 )
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Start here": (demo.demo, questions.init, lessons.status),
-    "Questions and judges": (questions.inbox, questions.answer, judge.judge, calibrate.calibrate),
+    "Questions and judges": (questions.inbox, questions.answer, questions.cancel, judge.judge, calibrate.calibrate),
     "Corrections": (
         *(entries.capture, entries.entries, entries.codify, entries.pair, entries.disprove),
         *(entries.resolve, entries.archive, entries.forget),
@@ -30,10 +30,11 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         lessons.mcp,
     ),
     "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
+    "Moving a workspace": (moving.export, moving.import_),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(reporting_errors(_command))
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(reporting_errors(_command))
 _refine = typer.Typer(no_args_is_help=True, help="Find faults, test edits by replay, and approve or undo them.")
 for _command in refine.COMMANDS:
     _refine.command(_command.__name__.rstrip("_"))(reporting_errors(_command))

@@ -123,4 +123,4 @@ def mcp(
         home = Workspace(root[0] / FOLDER_NAME) if root and not workspace else find_workspace(workspace)
     except NotInitialized:
         home = Workspace()
-    serve(home, root or [home.path.parent], domain, from_person)
+    serve(home, root or ([home.path.parent] if home.path else []), domain, from_person)

@@ -25,8 +25,8 @@ WorkspaceOption = Annotated[
     typer.Option(
         "--workspace",
         envvar="JUDGMENT_WORKSPACE",
-        metavar="PATH",
-        help="The workspace. By default, the nearest .judgment/ in this folder or above it.",
+        metavar="PATH|URL",
+        help="A folder or a postgresql:// URL. By default, the nearest .judgment/ in this folder or above it.",
     ),
 ]
 

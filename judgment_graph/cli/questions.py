@@ -21,7 +21,7 @@ from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.text import count, one_line
-from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of
+from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of, store_of
 
 
 def _full_id(workspace: Workspace, start: str) -> str:
@@ -64,14 +64,14 @@ def init(
         list[str] | None, typer.Option("--domain", "-d", help="A kind of work to make a baseline for. Repeats.")
     ] = None,
     workspace: Annotated[
-        str, typer.Option(envvar="JUDGMENT_WORKSPACE", metavar="PATH", help="Where to create it.")
+        str, typer.Option(envvar="JUDGMENT_WORKSPACE", metavar="PATH|URL", help="Where to create it.")
     ] = FOLDER_NAME,
     as_json: JsonOption = False,
 ) -> None:
     """Create .judgment/ here. Nothing that exists is overwritten."""
-    path = Workspace.init(workspace, domain or ()).path
+    path = store_of(Workspace.init(workspace, domain or ())).location
     if as_json:
-        say_json({"path": str(path), "domains": domain or []})
+        say_json({"path": path, "domains": domain or []})
     else:
         say(f"The workspace is ready in {path}")
 
@@ -140,3 +140,20 @@ def answer(
         say_json(request.model_dump(mode="json"))
     else:
         say(f"Answered {action}. Thread {request.thread_id!r} goes on at your program's next resume_answered().")
+
+
+def cancel(
+    thread: Annotated[str, typer.Argument(help="The thread's id.")],
+    message: Annotated[str | None, typer.Option("--message", "-m", help="Why.")] = None,
+    by: Annotated[str | None, typer.Option(help="Who cancels. By default, your login name.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End a thread's running or waiting goal as aborted, at its next step. Later goals are not affected."""
+    answered = find_workspace(workspace).cancel(thread, message, by=by or login_name())
+    if as_json:
+        say_json({"thread_id": thread, "answered": [request.id for request in answered]})
+    elif answered:
+        say(f"Cancelled. Thread {thread!r} ends at your program's next resume_answered().")
+    else:
+        say(f"No question is waiting on thread {thread!r}. If a goal is running there, it ends at its next step.")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from judgment_graph.refining.run import Run
     from judgment_graph.refining.store import Refinements
 
-_RECENT = 200
+_RECENT, _WHOLE_ID = 200, 36
 RunArgument = Annotated[str, typer.Argument(help="A run's id, or a part that only it has.")]
 Transcripts = Annotated[list[str] | None, typer.Argument(help="JSON or JSON Lines files of transcripts, or -.")]
 RootOption = Annotated[str | None, typer.Option(help="Where the files are, if not where they were gated.")]
@@ -45,13 +45,19 @@ def _open(location: str | None, part: str) -> "tuple[Refinements, str]":
 
 
 def _show_findings(findings: list[dict[str, Any]]) -> None:
-    columns = {name.title(): lambda finding, name=name: finding.get(name) for name in ("count", "kind", "title")}
+    columns = {name.title(): lambda finding, name=name: finding.get(name) for name in ("count", "key")}
+    columns["Detail"] = lambda finding, name="title": finding.get(
+        name if finding.get("kind") == "pattern" else "detail"
+    )
     columns["Seen in"] = lambda finding, name="sessions": ", ".join(map(str, (finding.get(name) or [])[:2]))
     show_table(findings, columns, "There are no findings.", False)
 
 
 def _summary(run: "Run") -> Iterator[str]:
     yield f"Run {run.id} of {run.agent_id}: {run.status}, started {run.started_at}"
+    if run.writing:
+        command = "rollback" if run.status == "applied" else "approve"
+        yield f"Its files may be half written. Finish with: judgment refine {command} {run.id[:8]}"
     for label, said in (("Decided", run.decision), ("Rolled back", run.rollback)):
         if said:
             yield one_line(f"{label} by {said['by']} at {said['at']}. {said.get('note', '')}", 1000)
@@ -70,6 +76,8 @@ def _show(run: "Run", as_json: bool) -> None:
     if as_json:
         return say_json(run.model_dump())
     say("\n".join(_summary(run)))
+    if run.status == "no_findings" and "since" in run.window:
+        say(f"Only what happened since {run.window['since']} was read. --full reads it all.")
     say_with_diffs(refinement_as_text(run.evidence)) if run.plan else _show_findings(run.findings)
     if run.status == "awaiting_approval":
         say(f"\nDecide with: judgment refine approve|reject {run.id[:8]}")
@@ -134,11 +142,14 @@ def run(
     graph: Annotated[str, typer.Option(metavar="MODULE:NAME", help="Your refinement_graph.")],
     transcripts: Transcripts = None,
     again: Annotated[str | None, typer.Option(metavar="RUN", help="Gate this earlier run instead.")] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="FILE", help="Your own edits, as JSON.")] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="FILE", help="JSON with your own edits, and perhaps findings.")
+    ] = None,
     since: SinceOption = None,
     last: LastOption = None,
     full: Annotated[bool, typer.Option("--full", help="Read what earlier runs have read, too.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Discard the saved replays.")] = False,
+    workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run your refinement graph, with progress. Replays call the agent's real tools.
@@ -153,10 +164,15 @@ def run(
 
     given: dict[str, Any] = {
         "transcripts": _transcripts(transcripts) if transcripts else None,
-        "run": again,
+        "run": again and (again if len(again) >= _WHOLE_ID else _open(workspace, again)[1]),
         "since": since,
     }
-    given |= {"candidate": candidate and read_json_values(candidate)[0], "last_sessions": last}
+    own = read_json_values(candidate)[0] if candidate else None
+    given |= {
+        "candidate": own,
+        "findings": own.get("findings") if isinstance(own, dict) else None,
+        "last_sessions": last,
+    }
     loaded, state = load_graph(graph), dict[str, Any]()
     if "refinement" not in loaded.channels:
         raise ValueError(f"{graph} is not a refinement_graph.")
@@ -183,7 +199,11 @@ def list_(
     runs = {run.id: run for run in (*latest, *store.awaiting_approval(None)) if agent in (None, run.agent_id)}
     if as_json:
         return say_json([run.model_dump() for run in runs.values()])
-    columns = {"Id": "id", "Agent": "agent_id", "Status": lambda run: run.status + ", rolled back" * bool(run.rollback)}
+    columns = {
+        "Id": "id",
+        "Agent": "agent_id",
+        "Status": lambda run: run.status + ", rolled back" * bool(run.rollback) + ", half written" * bool(run.writing),
+    }
     more = {"Started": "started_at", "Findings": lambda run: len(run.findings)}
     why = {"Gate": lambda run: run.error or (run.gate or {}).get("reason")}
     return show_table(list(runs.values()), columns | more | why, "There are no runs.", False)

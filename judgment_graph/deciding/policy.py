@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from dataclasses import dataclass
+from typing import Literal
 
 from judgment_graph.deciding.protocol import Advisor
 from judgment_graph.deciding.record import Action, Cause, Judgment, Urgency, passing, spent
@@ -45,6 +46,8 @@ class Policy:
         rate_limit_seconds: The pause after a rate limit that names no time of its own.
         max_wait_seconds: The deadline for `waiting` and rate limits, which spend no attempt.
         max_waits: How many of those pauses may come in a row.
+        answer_within: The seconds that a person has to answer. It needs a workspace.
+        on_deadline: What the next `resume_answered` then does with the goal: `abort` or `skip`.
     """
 
     max_attempts: int = 4
@@ -61,6 +64,8 @@ class Policy:
     rate_limit_seconds: float = 60.0
     max_wait_seconds: float = 3600.0
     max_waits: int = 20
+    answer_within: float | None = None
+    on_deadline: Literal["abort", "skip"] = "abort"
 
     def __post_init__(self) -> None:
         whole_number("max_attempts", self.max_attempts)
@@ -69,6 +74,12 @@ class Policy:
         for name, check in (("stall_after", whole_number), ("max_tokens", whole_number), ("max_seconds", duration)):
             if (limit := getattr(self, name)) is not None:
                 check(name, limit)
+        if self.answer_within is not None:
+            duration("answer_within", self.answer_within)
+        if self.on_deadline not in ("abort", "skip"):
+            raise ValueError(
+                f"on_deadline is 'abort' or 'skip', since silence accepts nothing; got {self.on_deadline!r}."
+            )
         for name in ("backoff_seconds", "max_backoff_seconds", "rate_limit_seconds"):
             duration(name, getattr(self, name), zero=True)
         duration("advisor_timeout", self.advisor_timeout)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
-from judgment_graph.errors import StorageError
+from judgment_graph.errors import refuse_newer
 from judgment_graph.judging.failures import Failure
 from judgment_graph.judging.usage import Usage
 
@@ -55,6 +55,8 @@ class Question(TypedDict):
     cause: Cause
     urgency: Urgency
     max_attempts: int
+    answer_within: NotRequired[float]
+    on_deadline: NotRequired[Literal["abort", "skip"]]
 
 
 class Run(TypedDict):
@@ -82,6 +84,8 @@ class Run(TypedDict):
     waits: int
     waited: float
     """With `waits`: the pauses since the last attempt that counted."""
+    cancellation: NotRequired[str]
+    """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
     log: NotRequired[list[list[Any]]]
     logged_seconds: NotRequired[float]
     error_patterns: NotRequired[list[str]]
@@ -115,10 +119,7 @@ def read_judgment(value: object) -> Judgment:
             "The state has no `judgment` from goal_node. Run goal_node first, on a schema that has the "
             "keys of JudgmentState."
         )
-    if value["format"] > FORMAT:
-        raise StorageError(
-            f"This thread has format {value['format']}, and this release reads up to {FORMAT}. Upgrade judgment-graph."
-        )
+    refuse_newer("This thread", value["format"], FORMAT)
     return cast(Judgment, value)
 
 

@@ -174,7 +174,14 @@ def decided(
     question = Question(
         id=question_id, cause=decision.cause, urgency=decision.urgency, max_attempts=policy.max_attempts
     )
+    if policy.answer_within is not None:
+        question |= {"answer_within": policy.answer_within, "on_deadline": policy.on_deadline}
     return changed(judgment, status="awaiting_human", reason=reason, question=question)
+
+
+def cancelled(judgment: Judgment, said: Answer) -> Judgment:
+    why = f": {one_line(said.message, 500)}" if said.message else "."
+    return _ended(judgment, "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
 
 
 def answered(judgment: Judgment, question: Question, answer: Answer, now: float) -> Judgment:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -12,11 +12,13 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from judgment_graph import effects
 from judgment_graph.effects import Steps
 from judgment_graph.errors import NoSuchQuestion
+from judgment_graph.graphs.fencing import fenced
 from judgment_graph.graphs.ownership import Graph
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.nodes.running import CLAIM
+from judgment_graph.storage.store import Lock
 
 _POSITION_KEYS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
@@ -62,21 +64,21 @@ class Continuations:
         config = self._on(thread_id, **position)
         return effects.call(lambda: self.graph.get_state(config), lambda: self.graph.aget_state(config))
 
-    def try_lock(self, thread_id: str) -> Steps[Callable[[], None] | None]:
+    def try_lock(self, thread_id: str) -> Steps[Lock | None]:
         return effects.offload(self.questions.store.try_lock, f"thread {thread_id}")
 
-    def _invoke(self, request: Request, input: Command[Any] | None, **position: str) -> Steps[Any]:
+    def _invoke(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         config = self._on(request.thread_id, **position)
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
-        return effects.invoke(self.graph, input, config, context=self._context, durability="sync")
+        return effects.invoke(self.graph, input, fenced(config, lock), context=self._context, durability="sync")
 
     def _back_to_gate(self, request: Request) -> Steps[Any]:
         """`update_state` drops the jump that leads to the middleware's gate, and so ends the thread unanswered."""
         update = (self._on(request.thread_id), {"jump_to": "end"}, request.path[0])
         return effects.call(lambda: self.graph.update_state(*update), lambda: self.graph.aupdate_state(*update))
 
-    def finish(self, request: Request) -> Steps[Any | None]:
-        """The thread's state at its next stop, or `None` if there is nothing to continue. Hold its lock."""
+    def finish(self, request: Request, lock: Lock) -> Steps[Any | None]:
+        """The thread's state at its next stop, or `None` if there is nothing to continue. `lock` is the thread's."""
         state, position = (yield from self.state(request.thread_id)), {}
         if not _still_ours(state, request):
             position = {"checkpoint_id": request.checkpoint_id}
@@ -100,11 +102,11 @@ class Continuations:
             # A killed worker got past the gate, or the asker was killed before its interrupt was stored.
             if not state.tasks and _holds(state, request):
                 yield from self._back_to_gate(request)
-            result = yield from self._invoke(request, None)
+            result = yield from self._invoke(request, lock, None)
             pending = _interrupt_for(request, (yield from self.state(request.thread_id)).interrupts)
         if pending is not None:
             result = yield from self._invoke(
-                request, Command(resume={pending.id: request.answer.to_json()}), **position
+                request, lock, Command(resume={pending.id: request.answer.to_json()}), **position
             )
         yield from effects.offload(self.questions.close, request.id)
         return result

@@ -61,16 +61,16 @@ def _resume(
     answer = read_answer(given, request.form)
     if not asked_by(runner.graph, request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
-    while (release := (yield from runner.try_lock(thread_id))) is None:
+    while (lock := (yield from runner.try_lock(thread_id))) is None:
         (yield from effects.offload(runner.questions.get, request.id)).refuse_second_answer()
         yield from effects.sleep(_LOCK_POLL_SECONDS)
     try:
         request = yield from effects.offload(runner.questions.answer, request.id, answer)
-        if (result := (yield from runner.finish(request))) is None:
+        if (result := (yield from runner.finish(request, lock))) is None:
             raise NoSuchQuestion(f"Thread {thread_id!r} has moved on from question {request.id}.")
         return result
     finally:
-        yield from effects.offload(release)
+        yield from effects.offload(lock.release)
 
 
 def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[dict[str, Any]]:
@@ -81,20 +81,22 @@ def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[d
         waits = listed.answer is None and not listed.overdue(runner.questions.clock())
         if waits or listed.thread_id in failures or not asked_by(runner.graph, listed, name):
             continue
-        release = None
+        lock = None
         try:
-            if (release := (yield from runner.try_lock(listed.thread_id))) is None:
+            if not (yield from effects.offload(runner.questions.open_ids, listed.id)):
+                continue  # Another worker has finished it.
+            if (lock := (yield from runner.try_lock(listed.thread_id))) is None:
                 continue  # Another worker has it.
             request = yield from effects.offload(runner.questions.get, listed.id)
             request = yield from effects.offload(runner.questions.lapsed, request)
-            if not request.closed and (result := (yield from runner.finish(request))) is not None:
+            if not request.closed and (result := (yield from runner.finish(request, lock))) is not None:
                 results[request.thread_id] = result
         except Exception as error:
             error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
             failures[listed.thread_id] = error
         finally:
-            if release:
-                yield from effects.offload(release)
+            if lock:
+                yield from effects.offload(lock.release)
     if failures:
         raise ResumeFailed.of(failures, results)
     return results

@@ -12,7 +12,7 @@ from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.redaction import Redactor, redact, redacted
-from judgment_graph.storage.folder import FolderStore
+from judgment_graph.storage.store import Store
 from judgment_graph.storage.typed import read_record
 
 # Settled questions live apart, so that their number does not slow the listing of open ones.
@@ -30,7 +30,7 @@ class Questions:
 
     def __init__(
         self,
-        store: FolderStore,
+        store: Store,
         clock: Callable[[], datetime],
         redactor: Redactor,
         on_answer: Callable[[Request], None],
@@ -113,7 +113,7 @@ class Questions:
         self.lapsed(self.get(request_id))
         first = self._announced(self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
-        return offered if first is None or first.to_json() == self._without_secrets(offered.to_json()) else first
+        return offered if first is None or first.to_json() == self.without_secrets(offered.to_json()) else first
 
     def erase_message(self, request_id: str) -> None:
         """A message that its thread still needs stays until then, and is not remembered again."""
@@ -131,7 +131,7 @@ class Questions:
                 if (request.recommendation or {}).get("id") == recommendation_id:
                     self.store.delete(collection, request.id)
 
-    def _without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
         prose = {key: value for key, value in fields.items() if key in _PROSE}
         try:
             return fields | dict(redacted(prose, self._redactor))
@@ -178,9 +178,9 @@ class Questions:
         if request.closed and request.forgotten and request.answer:
             request = request.model_copy(update={"answer": replace(request.answer, message=None)})
         # A kill between these leaves one file, whose status says that it is closed.
-        record = self._without_secrets(request.model_dump(mode="json"))
+        record = self.without_secrets(request.model_dump(mode="json"))
         self.store.write(
-            OPEN, request.id, record | {"answer": record["answer"] and self._without_secrets(record["answer"])}
+            OPEN, request.id, record | {"answer": record["answer"] and self.without_secrets(record["answer"])}
         )
         if request.closed:
             self.store.move(OPEN, CLOSED, request.id)

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, StrictBool
 
-from judgment_graph.storage.folder import FolderStore
+from judgment_graph.storage.store import Store
 from judgment_graph.storage.typed import read_record
 
 FORMAT = 1
-_COLLECTION = "labels"
+LABELS = "labels"
 GOLD_BY_ACTION = {"accept": True, "retry": False}
 
 
@@ -33,19 +33,19 @@ class Label(BaseModel):
 
 
 class Labels:
-    def __init__(self, store: FolderStore) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
 
     def all(self, loop: str | None = None, domain: str | None = None) -> list[Label]:
         """Oldest first. A damaged file raises `StorageError`, which names it."""
         self._store.require()
-        found = (read_record(self._store, _COLLECTION, key, Label) for key in self._store.keys(_COLLECTION))
+        found = (read_record(self._store, LABELS, key, Label) for key in self._store.keys(LABELS))
         wanted = (x for x in found if x and loop in (None, x.loop) and domain in (None, x.domain))
         return sorted(wanted, key=lambda label: label.created)
 
 
-def keep_label(store: FolderStore, fields: Mapping[str, Any]) -> None:
+def keep_label(store: Store, fields: Mapping[str, Any]) -> None:
     """Once for each question, however often its gate runs."""
     label = Label(**fields)
-    if store.read(_COLLECTION, label.id) is None:
-        store.write(_COLLECTION, label.id, label.model_dump(mode="json"))
+    if store.read(LABELS, label.id) is None:
+        store.write(LABELS, label.id, label.model_dump(mode="json"))

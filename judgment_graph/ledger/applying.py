@@ -77,7 +77,7 @@ def _reassess(files: Files, fix: Recommendation) -> Document:
 def close_pattern(files: Files, domain: str, id: str, reviewed: Collection[str], fix: str, **by: str) -> None:
     """Resolve the entries that were behind a fix. IVD's recommendations list none, and stand for them all."""
     detect(files, domain)
-    with files.index.view() as view:
+    with files.view() as view:
         members = [entry for entry in view.entries(domain) if entry.pattern_id == id]
     for member in members:
         if member.state in ("codified", "paired") and (member.id in reviewed or not reviewed):

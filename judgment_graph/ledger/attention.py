@@ -23,7 +23,7 @@ class Need:
 
 def needs_attention(ledger: Ledger, files: Files, questions: Questions) -> list[Need]:
     entries, patterns, fixes = ledger.entries(), ledger.patterns(), ledger.recommendations()
-    with files.index.view() as view:
+    with files.view() as view:
         damaged = [f"{path}:{line}" for path, line, _ in view.damaged()]
     asked = questions.open(lambda id, error: damaged.append(f"inbox/open/{id}.json"))
     causes, threshold = cache(lambda domain: Causes(files, domain)), files.settings().threshold

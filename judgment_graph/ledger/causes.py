@@ -35,7 +35,7 @@ class CauseFinder:
         self._built: dict[str, tuple[list[str], Neighbours]] = {}
 
     def wordings(self, domain: str) -> Counter[str]:
-        with self._files.index.view() as view:
+        with self._files.view() as view:
             lines = list(map(first_line, view.causes(domain)))
         first: dict[str, str] = {}
         spelled = {line: first.setdefault(cause_key(line), line) for line in dict.fromkeys(lines)}

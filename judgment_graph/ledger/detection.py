@@ -80,7 +80,7 @@ def _new_id(files: Files, domain: str, cause: str) -> str:
     safe = domain if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._ -]{0,59}", domain) else slug(domain)
     plain = f"{safe}__{slug(line, 80)}"
     lossless = safe == domain and slug(line, 80).replace("-", "") == re.sub(r"[\W_]", "", line.lower())
-    if lossless and not files.path("patterns", plain).exists():
+    if lossless and not files.has("patterns", plain):
         return plain
     return f"{plain}-{digest([domain, cause_key(cause)])[:8]}"
 
@@ -163,7 +163,7 @@ def _set_membership(files: Files, members: Iterable[Entry], pattern_id: str | No
 
 def detect(files: Files, domain: str, min_members: int | None = None) -> None:
     """Only files that change are rewritten. The caller holds the ledger's lock."""
-    with files.index.view() as view:
+    with files.view() as view:
         entries, patterns, damaged = view.entries(domain), view.patterns(domain), view.damaged()
     unreadable = {path.rpartition("/")[2].removesuffix(".yaml") for path, _, _ in damaged}
     settings, causes = files.settings(domain), Causes(files, domain)

@@ -82,7 +82,7 @@ def remember(files: Files, request: Request) -> None:
     fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", agent=request.loop)
     title = slug(first_line(fields["raw_correction"]))
     id = f"{stamp(request.answered_at or request.created)[:10]}_{title}_{request.id[-12:]}_correction"
-    if not any(files.path(f"ledger/{state}", id).exists() for state in STATES):
+    if not any(files.has(f"ledger/{state}", id) for state in STATES):
         files.add_baseline(request.domain)
         about = {"goal": one_line(files.clean(request.goal), 300), "question_id": request.id}
         _create(files, "raw", id, fields | about, "captured (raw)")

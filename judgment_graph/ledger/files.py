@@ -12,23 +12,29 @@ from pathlib import Path
 from typing import Any
 
 from judgment_graph.errors import StorageError
-from judgment_graph.ledger.index import FOLDERS, Index
 from judgment_graph.ledger.records import Entry, read_entry
 from judgment_graph.ledger.settings import Settings, new_baseline, new_config, read_settings
+from judgment_graph.ledger.shelf import Name, Shelf
 from judgment_graph.ledger.values import STATES, as_list, as_mapping, as_text, digest, slug, stamp, stamp_of
+from judgment_graph.ledger.view import FOLDERS
 from judgment_graph.redaction import Redactor, redacted
-from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
-from judgment_graph.storage.yaml_files import MAX_BYTES, Damaged, dump_yaml, parse_yaml, read_mapping
+from judgment_graph.storage.yaml_files import MAX_BYTES, Damaged, dump_yaml, parse_yaml
 
 Document = dict[str, Any]
 _log = logging.getLogger("judgment_graph")
 _ID = re.compile(r"[^/\\\x00.][^/\\\x00]*")
 _MAX_ID_BYTES = 240
+CONFIG = Name("config.yaml")
 
 
 class Files:
-    def __init__(self, root: Path, clock: Callable[[], datetime], redactor: Redactor) -> None:
-        self.root, self.clock, self._redactor, self.index = root, clock, redactor, Index(root)
+    def __init__(self, shelf: Shelf, clock: Callable[[], datetime], redactor: Redactor) -> None:
+        self.shelf, self.clock, self._redactor, self.view = shelf, clock, redactor, shelf.view
+
+    @property
+    def home(self) -> Path:
+        """The project's folder, from which editable files are named. For a database it is the current one."""
+        return Path.cwd() if self.shelf.folder is None else self.shelf.folder.parent
 
     @property
     def now(self) -> str:
@@ -38,64 +44,66 @@ class Files:
         """Text from outside passes through here once, before an id is made of it or it is written."""
         return redacted(value, self._redactor)
 
-    def path(self, folder: str, id: str) -> Path:
+    def name(self, folder: str, id: str) -> Name:
         if not isinstance(id, str) or not _ID.fullmatch(id) or len(os.fsencode(id)) > _MAX_ID_BYTES:
             raise ValueError(f"{id!r} is not an id.")
-        parent = self.root / folder
-        if any(part.is_symlink() for part in (parent, parent.parent) if part != self.root):
-            raise StorageError(f"{parent} is a link, and could lead out of the workspace.")
-        return parent / f"{id}.yaml"
+        return Name(folder, f"{id}.yaml")
+
+    def has(self, folder: str, id: str) -> bool:
+        return self.shelf.has(self.name(folder, id))
 
     def read(self, folder: str, id: str) -> Document | None:
-        return read_mapping(self.path(folder, id))
+        return self.shelf.mapping(self.name(folder, id))
 
     def ids(self, folder: str) -> list[str]:
-        return sorted(path.stem for path in (self.root / folder).glob("[!.]*.yaml"))
+        return sorted(name[:-5] for name in self.shelf.names(folder) if name.endswith(".yaml") and name[0] != ".")
 
     def each(self, folder: str) -> Iterator[Document]:
         """The sound files of a small folder, each with its file's name as its `id`."""
         for id in self.ids(folder):
-            if data := self._lenient(self.root / folder / f"{id}.yaml"):
+            if data := self._lenient(Name(folder, f"{id}.yaml")):
                 yield data | {"id": id}
 
-    def _lenient(self, path: Path) -> Document:
+    def _lenient(self, name: Name) -> Document:
+        """A file that is damaged or unreadable is skipped. A database that is down is not."""
         try:
-            return read_mapping(path) or {}
+            return self.shelf.mapping(name) or {}
         except StorageError as error:
+            if self.shelf.folder is None and not isinstance(error, Damaged):
+                raise
             _log.warning("Skipping %s", error)
             return {}
 
     def config(self) -> Document:
-        return self._lenient(self.root / "config.yaml")
+        return self._lenient(CONFIG)
 
-    def _text(self, path: Path, data: Document) -> str:
+    def _content(self, name: Name, data: Document) -> bytes:
         """We never write what we would refuse to read."""
         text = dump_yaml(data)
         try:
-            if len(text.encode()) > MAX_BYTES:
-                raise Damaged(path, 1, f"it would be over the limit of {MAX_BYTES:,} bytes")
-            parse_yaml(text, path)
+            if len(content := text.encode("utf-8", "replace")) > MAX_BYTES:
+                raise Damaged(name, 1, f"it would be over the limit of {MAX_BYTES:,} bytes")
+            parse_yaml(text, name)
         except Damaged as error:
-            raise ValueError(f"Cannot write {path.name}: {error.problem}.") from error
-        return text
+            raise ValueError(f"Cannot write {name.name}: {error.problem}.") from error
+        return content
 
     def create(self, folder: str, id: str, data: Document) -> bool:
-        path = self.path(folder, id)
-        return create_file(path, self._text(path, data))
+        name = self.name(folder, id)
+        return self.shelf.create(name, self._content(name, data))
 
     def write(self, folder: str, id: str, data: Document) -> None:
         """Only if it changes anything. A damaged file raises here, and so is never overwritten."""
         if self.read(folder, id) != data:
-            path = self.path(folder, id)
-            replace_file(path, self._text(path, data))
+            name = self.name(folder, id)
+            self.shelf.replace(name, self._content(name, data))
 
     def update(self, folder: str, id: str, **changes: Any) -> None:
         if (data := self.read(folder, id)) is not None:
             self.write(folder, id, data | changes)
 
     def delete(self, folder: str, id: str) -> None:
-        with reporting("delete", path := self.path(folder, id)):
-            path.unlink(missing_ok=True)
+        self.shelf.delete(self.name(folder, id))
 
     def find(self, id: str, states: Iterable[str] = STATES) -> tuple[Entry, Document]:
         """IVD can leave one id in several states, so those that the caller can act on come first."""
@@ -104,7 +112,7 @@ class Files:
                 try:
                     return read_entry(data, id, state), data
                 except ValueError as error:
-                    raise Damaged(self.path(f"ledger/{state}", id), 1, str(error)) from error
+                    raise Damaged(self.shelf.where(self.name(f"ledger/{state}", id)), 1, str(error)) from error
         raise ValueError(f"There is no entry with the id {id!r}.")
 
     def logged(self, data: Document, change: str) -> Document:
@@ -112,30 +120,27 @@ class Files:
 
     def move(self, entry: Entry, data: Document, state: str, change: str) -> Entry:
         """Rewritten in place and then renamed, so there is exactly one file at every moment."""
-        source, folder, id = self.path(f"ledger/{entry.state}", entry.id), f"ledger/{state}", entry.id
-        if state != entry.state and self.path(folder, id).exists():
+        source, folder, id = self.name(f"ledger/{entry.state}", entry.id), f"ledger/{state}", entry.id
+        if state != entry.state and self.has(folder, id):
             id = f"{id}_{uuid.uuid4().hex[:6]}"
         data = self.logged(data, change) | {"id": id, "state": state}
         self.write(f"ledger/{entry.state}", entry.id, data)
-        with reporting("move", source):
-            (target := self.path(folder, id)).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(source, target)
-            sync_folder(target.parent)
+        self.shelf.move(source, self.name(folder, id))
         return read_entry(data, id, state)
 
     def _baseline(self, domain: str) -> tuple[str, Document]:
         """Domains can share a slug: all those with no ASCII letter or digit do. The later ones add a hash."""
         plain, marked = f"{slug(domain)}_baseline", f"{slug(domain)}-{digest(domain)[:8]}_baseline"
-        if (path := self.path("baselines", marked)).exists():
-            return marked, self._lenient(path)
-        data = self._lenient(self.path("baselines", plain))
+        if self.has("baselines", marked):
+            return marked, self._lenient(self.name("baselines", marked))
+        data = self._lenient(self.name("baselines", plain))
         return (plain, data) if as_text(data.get("domain")) in (None, domain) else (marked, {})
 
     def baseline_id(self, domain: str) -> str:
         return self._baseline(domain)[0]
 
     def has_baseline(self, domain: str) -> bool:
-        return self.path("baselines", self.baseline_id(domain)).exists()
+        return self.has("baselines", self.baseline_id(domain))
 
     def require_baseline(self, domain: str) -> None:
         if not self.has_baseline(domain):
@@ -158,8 +163,7 @@ class Files:
     def scaffold(self, domains: Iterable[str]) -> None:
         """Create whatever is missing, and overwrite nothing."""
         for folder in ("baselines", "recommendations", *FOLDERS):
-            with reporting("create", self.root / folder):
-                self.path(folder, "any").parent.mkdir(parents=True, exist_ok=True)
-        create_file(self.root / "config.yaml", dump_yaml(new_config(self.now)))
+            self.shelf.make_folder(folder)
+        self.shelf.create(CONFIG, dump_yaml(new_config(self.now)).encode())
         for domain in domains:
             self.add_baseline(domain, self.now)

@@ -13,7 +13,7 @@ from judgment_graph.ledger.values import as_texts, cause_key
 def forget(files: Files, questions: Questions, id: str) -> list[str]:
     """Returns the paths erased. The entry goes last, so that a killed call can be made again."""
     entry, _ = files.find(id)
-    with files.index.view() as view:
+    with files.view() as view:
         others = [other for other in view.entries(entry.domain) if (other.id, other.state) != (id, entry.state)]
         patterns = [pattern for pattern in view.patterns(entry.domain) if id in pattern.members]
     key = cause_key(entry.cause or "")
@@ -33,9 +33,9 @@ def forget(files: Files, questions: Questions, id: str) -> list[str]:
     if entry.question_id:
         questions.erase_message(entry.question_id)
 
-    doomed = [place for place in (*doomed, (f"ledger/{entry.state}", id)) if files.path(*place).exists()]
+    doomed = [place for place in (*doomed, (f"ledger/{entry.state}", id)) if files.has(*place)]
     for place in doomed:
         files.delete(*place)
     detect(files, entry.domain)
-    files.index.discard()  # SQLite keeps deleted rows in its free pages.
+    files.shelf.scrub()
     return [f"{folder}/{name}.yaml" for folder, name in doomed]

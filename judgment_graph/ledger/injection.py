@@ -110,7 +110,7 @@ def build_block(
 ) -> Block:
     settings, now = files.settings(domain), files.clock()
     since = stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
-    with files.index.view() as view:
+    with files.view() as view:
         known = view.patterns(domain)
         latest, notes = view.for_agent(domain, agent, since, CANDIDATES if query else 4 * CORRECTIONS)
     mine = (p for p in known if p.status == "active" and (agent is None or p.agent_class in (None, agent)))

@@ -54,7 +54,7 @@ class Ledger:
     def _editable(self, root: Root, allowed: Sequence[str] | None) -> Editable:
         files = self._files
         names = files.settings().files if allowed is None else as_texts(allowed)
-        return Editable(files.root.parent if root is None else Path(root).absolute(), names, files.root)
+        return Editable(files.home if root is None else Path(root).absolute(), names, files.shelf.folder)
 
     def capture(
         self,
@@ -82,7 +82,7 @@ class Ledger:
     def entries(self, domain: str | None = None, state: str | None = None) -> list[Entry]:
         """Corrections and pairs, archived ones too, oldest first."""
         wanted = STATES if state is None else [choice("state", state, STATES)]
-        with self._files.index.view() as view:
+        with self._files.view() as view:
             return sorted((e for e in view.entries(domain) if e.state in wanted), key=lambda entry: entry.created)
 
     def codify_prompt(self, id: str, *, prompts: PromptSource = None) -> str:
@@ -107,7 +107,7 @@ class Ledger:
     def _with_corroboration(self, files: Files, entry: Entry) -> Entry:
         if entry.kind != "comparison_pair":
             return entry
-        with files.index.view() as view:
+        with files.view() as view:
             known = view.entries(entry.domain)
         pairs.corroborate(files, known, Causes(files, entry.domain).of)
         return files.find(entry.id, [entry.state])[0]
@@ -149,7 +149,7 @@ class Ledger:
         )
 
     def _domains_in_use(self) -> list[str]:
-        with self._files.index.view() as view:
+        with self._files.view() as view:
             return view.domains()
 
     def merge_candidates(self, domain: str | None = None) -> list[MergeCandidate]:
@@ -195,7 +195,7 @@ class Ledger:
     def patterns(self, domain: str | None = None) -> list[Pattern]:
         """Strongest first, with their freshness as of now. Addressed, archived and retired ones are listed too."""
         files = self._files
-        with files.index.view() as view:
+        with files.view() as view:
             stored = [pattern for pattern in view.patterns(domain) if pattern.status not in ("dissolved", "merged")]
         settings, now = cache(files.settings), files.clock()
         current = (settings(pattern.domain).as_of(pattern, now) for pattern in stored)

@@ -121,7 +121,7 @@ def _obvious_file(pattern: Pattern, editable: Editable) -> str | None:
 def draft(files: Files, pattern: Pattern, editable: Editable, fix: str | None, file: str | None) -> Document:
     if pattern.freshness == "expired":
         raise ValueError(f"The pattern {pattern.id} has expired, so its fix is not recommended.")
-    with files.index.view() as view:
+    with files.view() as view:
         entries, others = view.entries(pattern.domain), view.patterns(pattern.domain)
     wanted = set(pattern.members)
     members = [entry for entry in entries if entry.id in wanted]

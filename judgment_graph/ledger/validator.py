@@ -6,12 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.files import Document, Files
-from judgment_graph.ledger.index import FOLDERS
 from judgment_graph.ledger.records import is_pair, read_entry, read_pattern
+from judgment_graph.ledger.shelf import Name
 from judgment_graph.ledger.values import (
     DEPTHS,
     FIVE_FIELDS,
@@ -22,7 +21,8 @@ from judgment_graph.ledger.values import (
     as_mapping,
     stamp_of,
 )
-from judgment_graph.storage.yaml_files import Damaged, read_mapping, read_text
+from judgment_graph.ledger.view import FOLDERS
+from judgment_graph.storage.yaml_files import Damaged, to_text
 
 _REQUIRED = {
     "baseline": ("domain_id", "domain_depth", "goal_calibration", "pattern_half_life_policy"),
@@ -51,7 +51,7 @@ def _unknown(data: Document, key: str, allowed: tuple[str, ...]) -> Iterator[_Fi
         yield "warning", key, f"{key} is {data[key]!r}, and should be one of {', '.join(allowed)}"
 
 
-def _entry(data: Document, path: Path, has_baseline: set[str], files: Files) -> Iterator[_Finding]:
+def _entry(data: Document, path: Name, has_baseline: set[str], files: Files) -> Iterator[_Finding]:
     entry = read_entry(data, path.stem, path.parent.name)
     if entry.domain not in has_baseline and not files.has_baseline(entry.domain):
         yield "warning", "domain", f"the domain {entry.domain!r} has no baseline, so detection skips it"
@@ -80,7 +80,7 @@ def _entry(data: Document, path: Path, has_baseline: set[str], files: Files) -> 
             yield "warning", "diagnostic_hypotheses", "each hypothesis needs its text and a rival"
 
 
-def _findings(data: Document, path: Path, known: set[str], files: Files) -> Iterator[_Finding]:
+def _findings(data: Document, path: Name, known: set[str], files: Files) -> Iterator[_Finding]:
     folder = path.parent.name
     kind = "pair" if is_pair(data) else "entry" if path.parent.parent.name == "ledger" else folder.removesuffix("s")
     yield from (
@@ -103,8 +103,8 @@ def _findings(data: Document, path: Path, known: set[str], files: Files) -> Iter
         yield from _entry(data, path, known, files)
 
 
-def _line_of(path: Path, key: str) -> int:
-    text = read_text(path) or ""
+def _line_of(files: Files, path: Name, key: str) -> int:
+    text = to_text(files.shelf.content(path) or b"", path)
     found = re.search(rf"^[ \t]*{re.escape(key)}:", text, re.M)
     return text.count("\n", 0, found.start()) + 1 if found else 1
 
@@ -112,17 +112,17 @@ def _line_of(path: Path, key: str) -> int:
 def validate(files: Files) -> list[Problem]:
     folders = ("baselines", *FOLDERS, "recommendations", "merges")
     names = ["config.yaml", *(f"{folder}/{id}.yaml" for folder in folders for id in files.ids(folder))]
-    ids = Counter(Path(name).stem for name in names if name.startswith("ledger/"))
+    ids = Counter(Name(name).stem for name in names if name.startswith("ledger/"))
     bad_settings: list[str] = []
     files.settings(None, bad_settings)
-    problems = [Problem("error", names[0], _line_of(files.root / names[0], m.split()[0]), m) for m in bad_settings]
+    problems = [Problem("error", names[0], _line_of(files, Name(names[0]), m.split()[0]), m) for m in bad_settings]
     known: set[str] = set()
-    for name in files.index.progress(names):
-        path = files.root / name
+    for name in files.shelf.progress(names):
+        path = Name(name)
         try:
-            data = read_mapping(path)
+            data = files.shelf.mapping(path)
             for severity, key, message in () if data is None else _findings(data, path, known, files):
-                problems.append(Problem(severity, name, _line_of(path, key), message))
+                problems.append(Problem(severity, name, _line_of(files, path, key), message))
         except Damaged as error:
             problems.append(Problem("error", name, error.line, error.problem))
         except (StorageError, ValueError) as error:
@@ -130,10 +130,7 @@ def validate(files: Files) -> list[Problem]:
         if ids[path.stem] > 1:
             problems.append(Problem("warning", name, 1, "another state has an entry with this id"))
     for folder in folders:
-        strays = (
-            path for path in sorted((files.root / folder).glob("*")) if re.fullmatch(r"\.ya?ml", path.suffix, re.I)
-        )
-        for path in strays:
-            if path.suffix != ".yaml":
-                problems.append(Problem("warning", f"{folder}/{path.name}", 1, "only files that end in .yaml are read"))
+        for path in (Name(folder, name) for name in files.shelf.names(folder)):
+            if path.suffix != ".yaml" and re.fullmatch(r"\.ya?ml", path.suffix, re.I):
+                problems.append(Problem("warning", str(path), 1, "only files that end in .yaml are read"))
     return problems

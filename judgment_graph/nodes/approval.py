@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
+from langgraph.errors import GraphInterrupt
 
 from judgment_graph import effects
 from judgment_graph.deciding import feedback, transitions
@@ -22,12 +23,13 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.judging.labels import GOLD_BY_ACTION, keep_label
 from judgment_graph.nodes import running
 from judgment_graph.nodes.decide import REPLY_CHARS
-from judgment_graph.nodes.gate import put_question
+from judgment_graph.nodes.gate import Reply, put_question
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import last_reply, messages_of
+from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.text import clip, encodable
-from judgment_graph.workspace import Workspace, checked_workspace
+from judgment_graph.workspace import Workspace, checked_workspace, now_in, questions_of
 
 _log = logging.getLogger("judgment_graph")
 
@@ -75,7 +77,24 @@ class ApprovalNode(Node):
     def __init__(self, workspace: Workspace | None, prompts: PromptSource) -> None:
         super().__init__("ask")
         self._workspace = None if workspace is None else checked_workspace(workspace)
-        self._prompts = Prompts(prompts)
+        self._prompts, self._watch = Prompts(prompts), Watch(workspace)
+
+    def _with_deadline(self, request: Request, question: Question) -> Request:
+        """The inbox keeps the one from when the question was first filed."""
+        if self._workspace is None or "answer_within" not in question:
+            return request
+        deadline = now_in(self._workspace) + timedelta(seconds=min(question["answer_within"], 1e10))
+        return request.model_copy(update={"deadline": deadline, "on_deadline": question["on_deadline"]})
+
+    def _ask(self, judgment: Judgment, request: Request, place: running.Place) -> Steps[Reply]:
+        try:
+            return (yield from put_question(request, place, self._workspace))
+        except GraphInterrupt:
+            # A cancellation that came just before the question was filed found none to answer.
+            if self._workspace is None or not (said := (yield from self._watch.cancellation(judgment))):
+                raise
+        questions = yield from effects.offload(questions_of, self._workspace)
+        return Reply((yield from effects.offload(questions.take, request.id, said, place.claim)), False, questions)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before = read_judgment(state.get("judgment"))
@@ -84,13 +103,15 @@ class ApprovalNode(Node):
             return {}
         if place is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
-        request = _request(before, question, messages_of(state), place)
-        reply = yield from put_question(request, place, self._workspace)
+        request = self._with_deadline(_request(before, question, messages_of(state), place), question)
+        reply = yield from self._ask(before, request, place)
         answer = reply.answer
         if reply.questions:
             yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
 
         judgment = transitions.answered(before, question, answer, time.time())
+        if judgment["status"] == "active" and (said := (yield from self._watch.cancellation(judgment))):
+            judgment = transitions.cancelled(judgment, said)
         running.emit(
             "answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=reply.overruled
         )

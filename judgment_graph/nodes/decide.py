@@ -16,23 +16,27 @@ from judgment_graph.deciding.policy import Decision, Policy, checked_policy
 from judgment_graph.deciding.protocol import Advisor
 from judgment_graph.deciding.record import Judgment, changed, read_judgment
 from judgment_graph.effects import Steps
+from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
 from judgment_graph.judging.failures import is_control_flow
 from judgment_graph.judging.usage import metering
 from judgment_graph.nodes import running
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import as_mapping, last_reply, messages_of
+from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.text import clip, describe, encodable
+from judgment_graph.workspace import Workspace
 
 REPLY_CHARS = 2000
 _log = logging.getLogger("judgment_graph")
 
 
 class DecideNode(Node):
-    def __init__(self, policy: Policy | None, prompts: PromptSource) -> None:
+    def __init__(self, policy: Policy | None, prompts: PromptSource, workspace: Workspace | None) -> None:
         super().__init__("decide")
         self._policy, self._prompts = checked_policy(policy), Prompts(prompts)
+        self._watch = Watch(workspace)
 
     def _consult(self, advisor: Advisor, judgment: Judgment) -> Steps[tuple[Judgment, Decision]]:
         query = advice.query_for(judgment, running.thread_id() or judgment["run"]["id"])
@@ -57,10 +61,17 @@ class DecideNode(Node):
             return judgment, decision
         return advice.with_patterns(judgment, response), advice.advised(decision, response)
 
+    def _cancelled(self, judgment: Judgment, said: Answer) -> Update:
+        judgment = transitions.cancelled(judgment, said)
+        running.emit("decision", judgment, action="abort", status="aborted", reason=judgment["reason"], wait=0.0)
+        return {"judgment": judgment}
+
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before, messages = read_judgment(state.get("judgment")), messages_of(state)
         if before["status"] != "active":
             return {}
+        if said := (yield from self._watch.cancellation(before)):
+            return self._cancelled(before, said)
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
         place, reply = running.place() if self._policy.ask_human else None, last_reply(messages)
@@ -86,17 +97,22 @@ class DecideNode(Node):
             if best and (draft := next((m for m in messages if m.id == best["message_id"]), None)):
                 judgment = changed(judgment, best={**best, "reply": clip(encodable(draft.text), REPLY_CHARS)})
             return {"judgment": judgment}
-        if decision.wait:
-            yield from effects.sleep(decision.wait)
+        if decision.wait and (said := (yield from self._watch.sleep(judgment, decision.wait))):
+            return self._cancelled(judgment, said)
         if before["history"][-1]["status"] == "rate_limited" and messages and not isinstance(messages[-1], AIMessage):
             return {"judgment": judgment}  # The model has yet to answer what it was last told.
         message = feedback.after_decision(self._prompts, self._policy, before, decision)
         return {"judgment": judgment, "messages": [message]}
 
 
-def decide_node(policy: Policy | None = None, *, prompts: PromptSource = None) -> Runnable[Any, Update]:
-    """Applies the policy: ends the goal, prepares a question, or backs off and writes feedback."""
-    return DecideNode(policy, prompts)
+def decide_node(
+    policy: Policy | None = None, *, workspace: Workspace | None = None, prompts: PromptSource = None
+) -> Runnable[Any, Update]:
+    """Applies the policy: ends the goal, prepares a question, or backs off and writes feedback.
+
+    With a workspace, it also ends a goal that was cancelled there.
+    """
+    return DecideNode(policy, prompts, workspace)
 
 
 def route(state: Any) -> Literal["continue", "ask", "end"]:

@@ -19,6 +19,7 @@ from judgment_graph.judging.messages import origin_of
 from judgment_graph.nodes import running
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import LOOP_KEYS, case_of, last_id, messages_of
+from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.validation import criteria_list, goal_text, loop_name, nonblank
 from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
@@ -100,6 +101,8 @@ class GoalNode(Node):
         if place and self._workspace:
             yield from effects.offload(self._leave_old_questions, self._workspace, place)
         judgment = changed(self.fresh(state, earlier, goal, criteria), run={"snapshots": snapshots})
+        if goal and (old := (yield from Watch(self._workspace).last_cancellation())):
+            judgment = changed(judgment, run={"cancellation": old["id"]})
         if not goal:
             return consumed() | {"judgment": judgment}
 

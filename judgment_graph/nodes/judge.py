@@ -21,17 +21,22 @@ from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.nodes import running
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_new
+from judgment_graph.nodes.watch import Watch
+from judgment_graph.workspace import Workspace
 
 
 class JudgeNode(Node):
-    def __init__(self, assessor: Assessor, name: str = "judge") -> None:
+    def __init__(self, assessor: Assessor, name: str = "judge", workspace: Workspace | None = None) -> None:
         super().__init__(name)
-        self._assessor = assessor
+        self._assessor, self._watch = assessor, Watch(workspace)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
         run, me = judgment["run"], "".join(running.node_path()[-1:])
         if judgment["status"] != "active":
+            return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
+
+        if (yield from self._watch.cancellation(judgment)):  # `decide` ends it, and no judge need be paid.
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
 
         # Several of these nodes may judge one attempt, and none can overrule an earlier one's "no".

@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
-from judgment_graph.errors import StorageError
+from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.request import Request, new_request_id
 from judgment_graph.judging.drafting import NoDraft, draft
@@ -55,8 +55,7 @@ def _content(fix: Recommendation | None) -> str:
 
 def read_learning(state: Mapping[str, Any]) -> Learning:
     learning: Learning = json.loads(json.dumps(state["learning"]))
-    if learning["format"] > FORMAT:
-        raise StorageError(f"This thread has format {learning['format']}, and this release reads up to {FORMAT}.")
+    refuse_newer("This thread", learning["format"], FORMAT)
     return learning
 
 

@@ -13,6 +13,7 @@ from judgment_graph.nodes.context import ContextNode
 from judgment_graph.nodes.decide import DecideNode
 from judgment_graph.nodes.goal import Domain, GoalNode
 from judgment_graph.nodes.judge import JudgeNode
+from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
@@ -31,9 +32,12 @@ class Parts:
         prompts: PromptSource,
     ) -> None:
         self.policy = checked_policy(policy)
+        if self.policy.answer_within is not None and workspace is None:
+            raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
+        self.watch = Watch(workspace)
         assessor = Assessor(checks, judge, spot_blockers)
         self.goal = GoalNode(assessor.checks, workspace, domain, name, prompts, asks=self.policy.ask_human)
         self.context = None if workspace is None else ContextNode(workspace, None, prompts)
-        self.judge = JudgeNode(assessor)
-        self.decide = DecideNode(self.policy, prompts)
+        self.judge = JudgeNode(assessor, workspace=workspace)
+        self.decide = DecideNode(self.policy, prompts, workspace)
         self.ask = ApprovalNode(workspace, prompts)

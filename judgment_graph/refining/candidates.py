@@ -11,8 +11,10 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
+from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import digest
-from judgment_graph.refining.run import Json
+from judgment_graph.redaction import redact
+from judgment_graph.refining.run import Json, Run
 from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
 from judgment_graph.text import clip, encodable, one_line
 
@@ -91,10 +93,20 @@ def read_candidate(value: object, proposer: str = "operator") -> Json:
     return {
         "id": one_line(str(value.get("id") or ""), 100),
         "proposer": one_line(str(value.get("proposer") or proposer), 100),
-        "rationale": clip(encodable(str(value.get("rationale") or "")), 2000),
+        "rationale": clip(redact(encodable(str(value.get("rationale") or ""))), 2000),
         "edits": list(edits),
         "dropped": [],
     }
+
+
+def as_edited(run: Run, answer: Answer) -> Json:
+    """`fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones."""
+    shown = (run.candidate or {})["edits"]
+    edits = [{"addresses": [finding["key"] for finding in run.addressed]} | edit for edit in answer.edits or shown]
+    edits[0] |= {"after": answer.fix} if answer.fix else {}
+    by = answer.by or "operator"
+    candidate = read_candidate({"edits": edits, "rationale": answer.message or (run.candidate or {})["rationale"]}, by)
+    return {"candidate": candidate, "proposers": [by]}
 
 
 def _size(text: str) -> int:
@@ -156,7 +168,7 @@ def _kept(edit: Mapping[str, Any], name: str, findings: Collection[str]) -> Json
     named = edit.get("addresses")
     keys = named if isinstance(named, list | tuple) else [named]
     if not (known := [key for key in keys if isinstance(key, str) and key in findings]):
-        raise ValueError("addresses names no finding of this run")
+        raise ValueError(f"addresses names no finding of this run, whose first key is {next(iter(findings), None)!r}")
     anchor = one_line(str(edit.get("anchor") or ""), 200) or None
     texts = {"before": edit.get("before") if edit["op"] == "replace" else None, "after": edit["after"]}
     return {"file": name, "op": edit["op"], "anchor": anchor, **texts, "addresses": list(dict.fromkeys(known))}

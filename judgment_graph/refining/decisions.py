@@ -15,7 +15,7 @@ from judgment_graph.inbox.request import EXPIRY, Request
 from judgment_graph.ledger.files import Files
 from judgment_graph.refining import run as moves
 from judgment_graph.refining.memory import rejection
-from judgment_graph.refining.records import Records
+from judgment_graph.refining.records import WRITING, Records
 from judgment_graph.refining.run import Json, Run
 from judgment_graph.refining.writing import Root, Writer
 from judgment_graph.storage.edits import Editable
@@ -88,7 +88,7 @@ class Decisions:
             if editable and approves:
                 self.writer.require_as_gated(run, editable)
             asked = self._question(run)
-            if asked and asked.answer and asked.status != "withdrawn":
+            if asked and asked.answer and (approves or asked.status != "withdrawn"):
                 if approves and asked.answer.action == "approve":
                     run = self._carry_out(run, asked.answer, editable)
                     if asked.answer.by == answer.by:
@@ -133,13 +133,29 @@ class Decisions:
                 return self.writer.finish(run, editable)
             return self.writer.roll_back(run, self.signature(answer), editable)
 
-    def catch_up(self, agent_id: str, editable: Editable) -> None:
+    def edit_of(self, run: Run) -> Answer | None:
+        """A person's change to a waiting run's edits, which is yet to be gated."""
+        asked = self._question(run) if run.status == "awaiting_approval" else None
+        return asked.answer if asked and asked.answer and asked.answer.action == "edit" else None
+
+    def _catch_up(self, run: Run, editable: Editable, cases: str) -> None:
+        if not run.plan or self.writer.editable(run).root.resolve() != editable.root.resolve():
+            return
+        if run.writing:
+            with self.locked():
+                if (run := self.records.get(run.id)).writing:
+                    self.writer.finish(run, editable)
+            return
+        answer = (asked := self._question(run)) and asked.answer
+        fits = ("approve", "reject") if (run.plan or {})["cases"] == cases else ("reject",)
+        if answer and answer.action in fits:
+            self.settle(run.id, run.question_id, answer, editable)
+
+    def catch_up(self, agent_id: str, editable: Editable, cases: str) -> None:
         """Finish what is decided and not yet written, so that a new run starts from the files as they should be."""
-        for listed in self.records.newest(None, agent_id=agent_id, status="awaiting_approval"):
-            asked = self._question(run := self.current(listed))
-            answer = Answer("approve") if run.writing else asked and asked.answer
-            try:
-                if answer and answer.action != "edit":
-                    self.settle(run.id, run.question_id, answer, editable)
-            except (ValueError, JudgmentError) as error:
-                _log.warning("Run %s is approved, and could not be applied: %s", run.id, error)
+        for status in (WRITING, "awaiting_approval"):
+            for run in self.records.newest(None, agent_id=agent_id, status=status):
+                try:
+                    self._catch_up(self.current(run), editable, cases)
+                except (ValueError, JudgmentError) as error:
+                    _log.warning("Run %s is decided, and could not be written: %s", run.id, error)

@@ -8,6 +8,7 @@ from typing import Any
 from judgment_graph.refining.records import Extras, Records, key_of
 from judgment_graph.refining.rule import Outcome
 from judgment_graph.refining.run import Json, Run
+from judgment_graph.storage.store import Lock
 
 REPLAYS, COSTS, REJECTIONS, READ_UNTIL = "replays", "run-costs", "rejections", "read-until"
 NO_COST = {"spent": 0, "cached": 0, "unmetered": 0}
@@ -31,16 +32,27 @@ def rejection(run: Run, groups: Iterable[Sequence[Json]], by: str) -> Extras:
     return {(REJECTIONS, _rejection_key(run.agent_id, edits)): record | {"edits": edits} for edits in groups}
 
 
+def window_key(agent_id: str, *, report: bool) -> str:
+    """Reports keep a window of their own, so that looking first uses up no evidence."""
+    return key_of(agent_id, report)
+
+
+def read_up_to(records: Records, run: Run, *, report: bool = False) -> Extras:
+    """The row that moves the window past what this run read."""
+    key = window_key(run.agent_id, report=report)
+    return {(READ_UNTIL, key): max(run.read_until, records.row(READ_UNTIL, key) or "")} if run.read_until else {}
+
+
 def _is_new(finding: Json, evidence: Mapping[str, Any]) -> bool:
     count, sessions = evidence.get(finding["key"], (0, []))
     return bool(finding["count"] > count or set(finding["sessions"]) - set(sessions))
 
 
 class Memory:
-    """For one run of one agent."""
+    """For one run of one agent. Once `lock` is lost, nothing more is charged or saved."""
 
-    def __init__(self, records: Records, run: Run) -> None:
-        self._records, self._store, self._run = records, records.store, run
+    def __init__(self, records: Records, run: Run, lock: Lock | None = None) -> None:
+        self._records, self._store, self._run, self._lock = records, records.store, run, lock
 
     def _has_news(self, edits: Sequence[Json], evidence: Mapping[str, Any]) -> bool:
         keys = {key for edit in edits for key in edit["addresses"]}
@@ -77,6 +89,8 @@ class Memory:
 
     def charge(self, cost: Cost, replay: tuple[str, str, int, Outcome] | None = None) -> None:
         """A replay is saved together with what it cost."""
+        if self._lock and self._lock.check:
+            self._lock.check()
         with self._store.rows(f"replays {self._run.id}") as rows:
             key = key_of(self._run.id)
             rows.put(COSTS, key, plus(rows.get(COSTS, key) or NO_COST, cost))

@@ -9,11 +9,13 @@ from typing import Any
 from judgment_graph.errors import NoSuchRun
 from judgment_graph.ledger.values import digest, stamp
 from judgment_graph.refining.run import Run
-from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.rows import Rows
+from judgment_graph.storage.store import Store
 from judgment_graph.storage.typed import as_model
 
 RUNS, INDEX = "runs", "runs-index"
+WRITING = "writing"
+"""Listed like a status: the runs whose files are being written."""
 Extras = Mapping[tuple[str, str], Any]
 """Other rows to write in the same transaction, by collection and key."""
 
@@ -24,7 +26,12 @@ def key_of(*names: object) -> str:
 
 
 def _index_keys(run: Run) -> set[str]:
-    lists = ("all/", f"agent/{key_of(run.agent_id)}", f"status/{run.status}/")
+    lists = (
+        "all/",
+        f"agent/{key_of(run.agent_id)}",
+        f"status/{run.status}/",
+        *[f"status/{WRITING}/"] * bool(run.writing),
+    )
     return {f"{name}{run.started_at}/{run.serial:09}" for name in lists}
 
 
@@ -59,7 +66,7 @@ def add_to(rows: Rows, run: Run, extras: Extras | None = None) -> Run:
 
 
 class Records:
-    def __init__(self, store: FolderStore, clock: Callable[[], datetime]) -> None:
+    def __init__(self, store: Store, clock: Callable[[], datetime]) -> None:
         self.store, self.clock = store, clock
 
     @property

@@ -54,6 +54,8 @@ class Run(BaseModel):
     """What was gated: `root`, the allow-list `files`, their `hashes`, the hash of the `cases`, and the `diff`."""
     question_id: str | None = None
     """Names the present gating, and the question that follows it."""
+    read_until: str | None = None
+    """Where the next run's window starts, once this one's findings have been put to use."""
     recommendation_id: str | None = None
     patterns: Json = {}
     """For each finding from the ledger, its pattern's `domain` and `members`."""
@@ -82,6 +84,11 @@ class Run(BaseModel):
         """The findings that the winner's edits name."""
         keys = {key for edit in (self.candidate or {}).get("edits", []) for key in edit.get("addresses", [])}
         return [finding for finding in self.findings if finding.get("key") in keys]
+
+    @property
+    def undecided(self) -> bool:
+        """It ended with no word on its edits, through a crash, an error or the budget. It may be gated again."""
+        return self.error == ABANDONED or (self.status == "rejected" and (self.gate or {}).get("decided") is False)
 
     @property
     def evidence(self) -> Json:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,6 +19,7 @@ from judgment_graph.validation import flag, whole_number
 _ID_KEYS = ("id", "session_id", "thread_id")
 _TIME_KEYS = ("at", "updated_at", "created_at", "timestamp")
 _LAST_EPOCH_SECOND = 1e11  # In the year 5138. A larger number counts milliseconds.
+_UNNAMED = "transcript-"
 _UNDATED = datetime.max.replace(tzinfo=UTC)
 
 
@@ -137,8 +138,23 @@ def _faults(fields: Mapping[str, Any]) -> list[Fault]:
 
 
 def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
-    content = [(m.type, m.id, m.content, getattr(m, "tool_calls", None)) for m in messages]
-    return "transcript-" + hashlib.sha256(ascii([content, rest]).encode()).hexdigest()[:12]
+    content = [(m.type, m.content, [call["args"] for call in getattr(m, "tool_calls", [])]) for m in messages]
+    return _UNNAMED + hashlib.sha256(ascii([content, rest]).encode()).hexdigest()[:12]
+
+
+def _told_apart(sessions: Sequence[Session]) -> Iterator[Session]:
+    """Two with one id are one conversation only if they open alike. Two with none are always two."""
+    openings: dict[str, list[object]] = {}
+    for session in sessions:
+        known, first = (
+            openings.setdefault(session.id, []),
+            next((m for m in session.messages if m.type != "system"), None),
+        )
+        opening = object() if session.id.startswith(_UNNAMED) else first and first.content
+        if session.id.startswith(_UNNAMED) or opening not in known:
+            known.append(opening)
+        number = len(known) if known[-1] is opening else known.index(opening) + 1
+        yield replace(session, id=f"{session.id}#{number}") if number > 1 else session
 
 
 def _read_transcript(value: object) -> Session:
@@ -173,4 +189,4 @@ def read_transcripts(value: object) -> list[Session]:
             id = _first(item, _ID_KEYS) if isinstance(item, Mapping) else None
             name = f"Transcript {number}" + ("" if id is None else f" ({reprlib.repr(id)})")
             raise ValueError(f"{name} cannot be read. {error}") from error
-    return newest_first(sessions)[::-1]
+    return newest_first(list(_told_apart(sessions)))[::-1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import reprlib
@@ -14,6 +13,7 @@ from typing import Any
 
 from judgment_graph.ledger.values import digest
 from judgment_graph.refining.candidates import Limits
+from judgment_graph.refining.fingerprint import fingerprint
 from judgment_graph.refining.run import agent_name
 from judgment_graph.validation import duration, flag, fraction, nonblank, texts, whole_number
 
@@ -21,11 +21,6 @@ MODES = ("report", "propose", "auto_apply")
 MAX_CASES = 5000
 Replay = Callable[[dict[str, str], Any], Any]
 Case = Mapping[str, Any]
-
-
-def _describe(value: object) -> str:
-    """What stands in a case's hash for a value that is not JSON, such as a check or a message."""
-    return str(getattr(value, "content", None) or getattr(value, "name", None) or getattr(value, "__qualname__", value))
 
 
 def _cases(cases: object) -> dict[str, Case]:
@@ -136,10 +131,11 @@ class Settings:
 
     @cached_property
     def case_hashes(self) -> dict[str, str]:
-        return {
-            id: digest([json.loads(json.dumps(dict(case), default=_describe, skipkeys=True)), self.min_score])[:24]
-            for id, case in self.cases_by_id.items()
-        }
+        return {id: digest([fingerprint(case), self.min_score])[:24] for id, case in self.cases_by_id.items()}
+
+    @cached_property
+    def suite_hash(self) -> str:
+        return digest(self.case_hashes)
 
     @property
     def limits(self) -> Limits:

@@ -52,6 +52,8 @@ _ECHOES = (
     (re.compile(r" with kwargs \{"), re.compile(r"\}(?= with error:)")),
 )
 
+# A hash or a request id: eight or more characters, in which digits and letters take turns.
+_TOKEN = re.compile(r"(?<![^\W_])(?=[^\W_]{0,40}\d[a-zA-Z]{1,40}\d)[^\W_]{8,}")
 _EXIT_KEYS = ("returncode", "return_code", "exit_code", "exitCode", "exit_status")
 _HTTP_KEYS = ("status_code", "statusCode", "http_status", "status")
 _MESSAGE_KEYS = ("error", "message", "exception", "exception_info", "detail")
@@ -61,6 +63,7 @@ _OUTPUT_KEYS = ("stderr", "output", "stdout", "output_tail")
 def signature(text: str, redactor: Redactor) -> str:
     """What stays the same between two occurrences. HTTP statuses and exit codes are part of that."""
     line = _UUID.sub("<id>", excerpt(text, _SCANNED_CHARS, redactor))
+    line = _TOKEN.sub("<id>", line)
     return cut(_NUMBER.sub(lambda found: found[1] or "<n>", line), SIGNATURE_CHARS) or _NO_MESSAGE
 
 

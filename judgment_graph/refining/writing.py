@@ -11,6 +11,7 @@ from judgment_graph.ledger import applying, entries, recommendations
 from judgment_graph.ledger.files import Files
 from judgment_graph.refining import run as moves
 from judgment_graph.refining.candidates import Snapshot
+from judgment_graph.refining.memory import rejection
 from judgment_graph.refining.records import Records, key_of
 from judgment_graph.refining.run import Json, Run
 from judgment_graph.storage import changes
@@ -31,12 +32,13 @@ class Writer:
 
     def portable(self, root: Path) -> str:
         """Relative to the project where it can be, so that a moved or copied project edits its own files."""
-        root, home = root.resolve(), self._ledger.root.parent.resolve()
-        return str(root.relative_to(home) if root.is_relative_to(home) else root)
+        root, home = root.resolve(), self._ledger.home.resolve()
+        return str(root.relative_to(home) if self._ledger.shelf.folder and root.is_relative_to(home) else root)
 
     def editable(self, run: Run, root: Root = None) -> Editable:
-        plan, folder = run.plan or {}, self._ledger.root
-        return Editable(folder.parent / plan["root"] if root is None else Path(root).absolute(), plan["files"], folder)
+        plan = run.plan or {}
+        where = self._ledger.home / plan["root"] if root is None else Path(root).absolute()
+        return Editable(where, plan["files"], self._ledger.shelf.folder)
 
     def _changes(self, run: Run, *, backwards: bool) -> Changes:
         texts = self._records.row(TEXTS, key_of(run.id))
@@ -48,7 +50,7 @@ class Writer:
         if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
             raise FileChanged(
                 f"{', '.join(changed)} under {editable.root} changed after run {run.id} was gated, so nothing "
-                "was written. It must pass the gate again."
+                f"was written. Gate it again with the input {{'run': {run.id!r}}}, or `judgment refine run --again`."
             )
 
     def apply(self, run: Run, decision: Json, editable: Editable) -> Run:
@@ -63,7 +65,7 @@ class Writer:
         def begin(current: Run) -> Run:
             if (current.status, current.question_id) != (run.status, run.question_id):
                 raise ValueError(f"Run {run.id} became {current.status} meanwhile, so nothing was written.")
-            return current.changed(writing=signature)
+            return current.changed(writing=signature, plan=(run.plan or {}) | {"root": self.portable(editable.root)})
 
         return self.finish(self._records.change(run.id, begin), editable)
 
@@ -85,7 +87,8 @@ class Writer:
         self._keep_versions(run, texts, backwards)
         if backwards:
             self._rule_out(run)
-            return self._records.change(run.id, lambda run: run.changed(rollback=signature, writing=None))
+            refused = rejection(run, ([edit] for edit in (run.candidate or {})["edits"]), signature["by"])
+            return self._records.change(run.id, lambda run: run.changed(rollback=signature, writing=None), refused)
         self._close_patterns(run)
         return self._records.change(run.id, lambda run: moves.resolved(run, "applied", signature))
 

@@ -56,7 +56,7 @@ def replace_file(path: Path, text: str | bytes) -> None:
         os.replace(staged, path)
 
 
-def create_file(path: Path, text: str) -> bool:
+def create_file(path: Path, text: str | bytes) -> bool:
     """Write the file unless it exists, and say whether we did."""
     with reporting("write", path):
         if path.exists():

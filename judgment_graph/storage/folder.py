@@ -5,23 +5,28 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from judgment_graph.errors import NotInitialized, StorageError
+from judgment_graph.errors import NotInitialized, StorageError, refuse_newer
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
+from judgment_graph.storage.store import (
+    KEY,
+    LONG_LOCK_SECONDS,
+    SHORT_LOCK_SECONDS,
+    Lock,
+    Store,
+    still_held,
+)
 
 if TYPE_CHECKING:
     from judgment_graph.storage.rows import Rows
 
 FORMAT = 1
 MAX_RECORD_BYTES = 5_000_000
-_LOCK_TIMEOUT_SECONDS = 30
-_KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
 _RUN_TIME = ("inbox", "locks", "runs")
 _GITIGNORE = """\
 # Run-time files. Commit everything else in this folder.
@@ -39,11 +44,9 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
 
 
-class FolderStore:
-    """Records under one folder. A key that could be a path matches no record."""
-
+class FolderStore(Store):
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self.location = root, str(root)
 
     def create(self) -> None:
         if self.exists():
@@ -58,17 +61,13 @@ class FolderStore:
             return self.root.is_dir()
 
     def require(self) -> None:
-        """Refuse a folder that is missing, or that a later release wrote."""
         if not self.exists():
             raise NotInitialized(f"There is no workspace at {self.root}. Run `judgment init` or Workspace.init().")
         path = self.root / "FORMAT"
         version = self._load(path)
         if version is not None and type(version) is not int:
             raise StorageError(f"{path} is damaged: it should hold a version number, such as {FORMAT}.")
-        if version is not None and version > FORMAT:
-            raise StorageError(
-                f"{self.root} has format {version}, and this release reads up to {FORMAT}. Upgrade judgment-graph."
-            )
+        refuse_newer(self.root, version or FORMAT, FORMAT)
 
     def require_writable(self, collection: str) -> None:
         with reporting("write in", self.root / collection):
@@ -78,11 +77,10 @@ class FolderStore:
         return self.root / collection / f"{key}.json"
 
     def read(self, collection: str, key: str) -> Any:
-        """The record, or `None` if there is none."""
-        return self._load(self.where(collection, key)) if _KEY.fullmatch(str(key)) else None
+        return self._load(self.where(collection, key)) if KEY.fullmatch(str(key)) else None
 
     def write(self, collection: str, key: str, record: Mapping[str, Any]) -> None:
-        if not _KEY.fullmatch(key):
+        if not KEY.fullmatch(key):
             raise ValueError(f"{key!r} is not a record key.")
         self._folder(collection)
         replace_file(self.where(collection, key), json.dumps(record, ensure_ascii=False, indent=1) + "\n")
@@ -100,14 +98,13 @@ class FolderStore:
             except FileNotFoundError:
                 return []
         stems = (name[:-5] for name in names if name.startswith(prefix) and name.endswith(".json"))
-        return sorted(filter(_KEY.fullmatch, stems))
+        return sorted(filter(KEY.fullmatch, stems))
 
     def delete(self, collection: str, key: str) -> None:
         with reporting("delete", self.where(collection, key)):
             self.where(collection, key).unlink(missing_ok=True)
 
     def rows(self, changing: str | None = None) -> AbstractContextManager[Rows]:
-        """A transaction. To write, name what is changed: writers that give the same name take turns."""
         from judgment_graph.storage.rows import sqlite_rows
 
         self.require()
@@ -115,27 +112,25 @@ class FolderStore:
         return sqlite_rows(folder / "runs.sqlite", write=changing is not None)
 
     def changing(self, key: str) -> AbstractContextManager[None]:
-        """Exclude others during one short read and write. Keys share 256 lock files, so never nest these."""
-        return self._held(_digest(key)[:2], key, _LOCK_TIMEOUT_SECONDS)
+        """Keys share 256 lock files."""
+        return self._held(_digest(key)[:2], key, SHORT_LOCK_SECONDS)
 
     def holding(self, name: str) -> AbstractContextManager[None]:
-        """Wait for a lock of its own, for longer work."""
-        return self._held(_digest(name)[:32], name, 10 * _LOCK_TIMEOUT_SECONDS)
+        return self._held(_digest(name)[:32], name, LONG_LOCK_SECONDS)
 
     @contextmanager
     def _held(self, stem: str, name: str, timeout: float) -> Iterator[None]:
-        if (release := self._acquire(stem, timeout)) is None:
-            raise StorageError(f"Another process has held the lock on {name} for {timeout} seconds.")
+        if (lock := self._acquire(stem, timeout)) is None:
+            raise still_held(name, timeout)
         try:
             yield
         finally:
-            release()
+            lock.release()
 
-    def try_lock(self, name: str) -> Callable[[], None] | None:
-        """Take a long-lived lock if it is free, and return what releases it."""
+    def try_lock(self, name: str) -> Lock | None:
         return self._acquire(_digest(name)[:32], 0)
 
-    def _acquire(self, stem: str, timeout: float) -> Callable[[], None] | None:
+    def _acquire(self, stem: str, timeout: float) -> Lock | None:
         import filelock  # Slow to import, and listing questions takes no lock.
 
         path = self._folder("locks") / f"{stem}.lock"
@@ -146,7 +141,7 @@ class FolderStore:
                 lock.acquire(timeout=timeout, poll_interval=0.005)
             except filelock.Timeout:
                 return None
-        return lock.release
+        return Lock(lock.release)
 
     def _folder(self, collection: str) -> Path:
         folder = self.root / collection

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from judgment_graph.errors import StorageError
-from judgment_graph.storage.folder import FolderStore
+from judgment_graph.errors import StorageError, refuse_newer
+from judgment_graph.storage.store import Store
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -20,17 +20,15 @@ def first_problem(error: ValidationError) -> str:
 def as_model(record: object, where: object, model: type[Model]) -> Model:
     """The model has `format`, whose default is the newest that we read."""
     newest, version = model.model_fields["format"].default, record.get("format") if isinstance(record, dict) else None
-    if isinstance(version, int) and version > newest:
-        raise StorageError(
-            f"{where} has format {version}, and this release reads up to {newest}. Upgrade judgment-graph."
-        )
+    if isinstance(version, int):
+        refuse_newer(where, version, newest)
     try:
         return model.model_validate(record)
     except ValidationError as error:
         raise StorageError(f"{where} is damaged: {first_problem(error)}.") from error
 
 
-def read_record(store: FolderStore, collection: str, key: str, model: type[Model]) -> Model | None:
+def read_record(store: Store, collection: str, key: str, model: type[Model]) -> Model | None:
     """The model has `id`, which must be the key."""
     record = store.read(collection, key)
     if record is None:

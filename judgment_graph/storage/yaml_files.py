@@ -104,7 +104,7 @@ def parse_yaml(text: str, path: object) -> Any:
         raise Damaged(path, line, describe(error, 200)) from error
 
 
-def read_text(path: Path) -> str | None:
+def read_bytes(path: Path) -> bytes | None:
     """`None` if there is no such file."""
     with reporting("read", path):
         try:
@@ -116,16 +116,20 @@ def read_text(path: Path) -> str | None:
             return None
     if len(data) > MAX_BYTES:
         raise Damaged(path, 1, f"it is over the limit of {MAX_BYTES:,} bytes")
+    return data
+
+
+def to_text(content: bytes, path: object) -> str:
     try:
-        return decode_text(data)[0]
+        return decode_text(content)[0]
     except UnicodeDecodeError as error:
-        raise Damaged(path, data.count(b"\n", 0, error.start) + 1, "it is not UTF-8 or UTF-16") from error
+        raise Damaged(path, content.count(b"\n", 0, error.start) + 1, "it is not UTF-8 or UTF-16") from error
 
 
-def read_mapping(path: Path) -> dict[str, Any] | None:
-    if (text := read_text(path)) is None:
+def to_mapping(content: bytes | None, path: object) -> dict[str, Any] | None:
+    if content is None:
         return None
-    data = parse_yaml(text, path)
+    data = parse_yaml(to_text(content, path), path)
     if not isinstance(data, dict):
         raise Damaged(path, 1, "it is empty" if data is None else "it should be a mapping of keys to values")
     return data

@@ -8,24 +8,14 @@ from judgment_graph import effects
 from judgment_graph.effects import Steps
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.request import Request
-from judgment_graph.ledger.values import digest, moment_of
+from judgment_graph.ledger.values import moment_of
 from judgment_graph.nodes import running
 from judgment_graph.nodes.gate import put_question
 from judgment_graph.nodes.refinement.flow import Context, Flow, emit
-from judgment_graph.refining.candidates import read_candidate
-from judgment_graph.refining.run import GATE, Json, Run
+from judgment_graph.refining.candidates import as_edited
+from judgment_graph.refining.run import GATE, Run
 from judgment_graph.storage.changes import FileChanged
 from judgment_graph.text import count
-
-
-def _edited(run: Run, answer: Answer) -> Json:
-    """`fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones."""
-    shown = (run.candidate or {})["edits"]
-    edits = [{"addresses": [finding["key"] for finding in run.addressed]} | edit for edit in answer.edits or shown]
-    edits[0] |= {"after": answer.fix} if answer.fix else {}
-    by = answer.by or "operator"
-    candidate = read_candidate({"edits": edits, "rationale": answer.message or (run.candidate or {})["rationale"]}, by)
-    return {"candidate": candidate, "proposers": [by]}
 
 
 class Approving:
@@ -64,7 +54,7 @@ class Approving:
         return (yield from effects.offload(self._context.records.get, run.id))
 
     def _carry_out(self, run: Run, flow: Flow, answer: Answer) -> Run:
-        cases = digest(self._context.settings.case_hashes)
+        cases = self._context.settings.suite_hash
         waits = run.status == "awaiting_approval" and not run.writing
         if answer.action == "approve" and waits and (run.plan or {}).get("cases") != cases:
             raise FileChanged("The cases changed after the gate, so nothing was written.")
@@ -75,7 +65,7 @@ class Approving:
         if answer.action == "edit":
             if run.status == "awaiting_approval" and run.question_id == flow.question:
                 flow.note = f"{answer.by or 'A person'} changed the edit."
-                flow.go_to_gate(run, [_edited(run, answer)])
+                flow.go_to_gate(run, [as_edited(run, answer)])
             return run
         try:
             run = yield from effects.offload(self._carry_out, run, flow, answer)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
-from judgment_graph.errors import StorageError
+from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.request import new_request_id
 from judgment_graph.nodes import running
 from judgment_graph.nodes.node import AskingNode, Update
@@ -39,15 +39,17 @@ class Flow:
     tolerance: float = 0.0
     fresh: bool = False
     asked: bool = False
+    waited: bool = False
+    """A run that has once waited for a person is never applied unasked."""
 
     def go_to_gate(self, run: Run, proposed: list[Json]) -> None:
-        place = running.place()
+        place, self.waited = running.place(), self.waited or run.status == "awaiting_approval"
         self.next, self.proposed, self.previous = "gate", proposed, run.question_id
         self.question = new_request_id(place.thread_id) if place else uuid.uuid4().hex
 
 
 def stored(run: Run, flow: Flow) -> Update:
-    view = run.model_dump(exclude={"format", "serial", "plan", "patterns", "writing", "question_id"})
+    view = run.model_dump(exclude={"format", "serial", "plan", "patterns", "writing", "question_id", "read_until"})
     return {"refinement": view | {"diff": (run.plan or {}).get("diff"), "flow": dict(vars(flow))}}
 
 
@@ -85,8 +87,7 @@ class RefinementNode(AskingNode):
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         saved = state["refinement"]["flow"]
-        if saved["format"] > FORMAT:
-            raise StorageError(f"This thread has format {saved['format']}, and this release reads up to {FORMAT}.")
+        refuse_newer("This thread", saved["format"], FORMAT)
         flow = Flow(**saved | {"next": "end"})
         run = yield from effects.offload(self._context.records.get, state["refinement"]["id"])
         return stored((yield from self._step(run, flow)), flow)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from judgment_graph import effects
 from judgment_graph.effects import Steps
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.ledger.values import digest, stamp
+from judgment_graph.ledger.values import stamp
 from judgment_graph.nodes import running
 from judgment_graph.nodes.refinement.flow import Context, Flow, emit
 from judgment_graph.prompts import Prompts
@@ -16,14 +16,17 @@ from judgment_graph.refining import from_ledger, reports
 from judgment_graph.refining import run as moves
 from judgment_graph.refining.candidates import Snapshot, Tried, merged, try_edits, why_dropped
 from judgment_graph.refining.gate import NOTHING_PASSES, Gate
-from judgment_graph.refining.memory import Memory, rejection
+from judgment_graph.refining.memory import Memory, read_up_to, rejection
 from judgment_graph.refining.proposing import Proposers, prompt_for
 from judgment_graph.refining.records import key_of
 from judgment_graph.refining.replays import Replays
 from judgment_graph.refining.rule import Rule
-from judgment_graph.refining.run import ABANDONED, AUTO_APPLY, GATE, Json, Run
+from judgment_graph.refining.run import AUTO_APPLY, GATE, Json, Run
 from judgment_graph.refining.writing import TEXTS
+from judgment_graph.storage.store import Lock
 from judgment_graph.text import one_line
+
+_CHARS_PER_TOKEN = 4
 
 
 class Gating:
@@ -31,19 +34,21 @@ class Gating:
         self._context, self._settings, self._records = context, context.settings, context.records
         self._proposers, self._prompts = proposers, prompts
 
-    def _gate(self, run: Run, flow: Flow, files: Snapshot) -> Gate:
+    def _gate(self, run: Run, flow: Flow, files: Snapshot, lock: Lock | None = None) -> Gate:
         def progress(done: int, total: int) -> None:
             emit("progress", run, done=done, total=total)
 
         settings = self._settings
         rule = Rule(settings.false_pass_rate, flow.tolerance, settings.deterministic)
-        return Gate(files, list(settings.case_hashes), rule, Replays(settings, Memory(self._records, run), progress))
+        return Gate(
+            files, list(settings.case_hashes), rule, Replays(settings, Memory(self._records, run, lock), progress)
+        )
 
     def _cost(self, run: Run) -> Json:
         return {"tokens": self._settings.max_tokens, **Memory(self._records, run).cost()}
 
     def _try(self, run: Run, candidates: list[Json], files: Snapshot, *, remembering: bool = False) -> list[Tried]:
-        keys, settings = {finding["key"] for finding in run.findings}, self._settings
+        keys, settings = [finding["key"] for finding in run.findings], self._settings
         objection = Memory(self._records, run).objection if remembering else lambda edits: None
         return [try_edits(one, files, settings.files, keys, settings.limits, objection) for one in candidates]
 
@@ -51,22 +56,22 @@ class Gating:
         cost = self._cost(run)
         return self._records.change(run.id, lambda run: run.changed(cost=cost, **fields))
 
-    def _ask_proposers(self, run: Run, files: Snapshot) -> Steps[tuple[list[Json], list[str]]]:
-        memory = Memory(self._records, run)
-        old = yield from effects.offload(memory.rejected_edits)
-        replies = yield from self._proposers.ask(prompt_for(self._prompts, self._settings, files, run.findings, old))
+    def _ask_proposers(self, run: Run, prompt: str) -> Steps[tuple[list[Json], list[str]]]:
+        memory, replies = Memory(self._records, run), (yield from self._proposers.ask(prompt))
         for _, cost in replies:
             yield from effects.offload(memory.charge, cost)
         return [r for r, _ in replies if not isinstance(r, str)], [r for r, _ in replies if isinstance(r, str)]
 
-    def _refusal(self, run: Run, flow: Flow, files: Snapshot) -> Steps[str | None]:
+    def _refusal(self, run: Run, flow: Flow, files: Snapshot, prompt: str) -> Steps[str | None]:
         """Why no proposal could be gated, found out before one is paid for."""
         problem = yield from self._gate(run, flow, files).measure_baseline()
         if problem == NOTHING_PASSES:  # Likely a broken replay, whose results should not outlive its mending.
             yield from effects.offload(Memory(self._records, run).forget_replays, [files.version])
         cost = yield from effects.offload(self._cost, run)
-        spent = cost["tokens"] is not None and cost["spent"] >= cost["tokens"]
-        return problem or ("The budget of max_tokens was spent on the baseline." if spent else None)
+        needed = cost["spent"] + len(self._proposers.models) * len(prompt) // _CHARS_PER_TOKEN
+        if problem is None and cost["tokens"] is not None and needed >= cost["tokens"]:
+            return f"The baseline and the proposers need over {needed:,} tokens: more than the budget, max_tokens."
+        return problem
 
     def propose(self, run: Run, flow: Flow) -> Steps[Run]:
         files, failures = (yield from effects.offload(self._context.snapshot)), list[str]()
@@ -74,10 +79,12 @@ class Gating:
         if not own:
             if not self._proposers.models:
                 raise ValueError(f"Run {run.id} has no candidate, and there is no proposer to write one.")
-            if problem := (yield from self._refusal(run, flow, files)):
+            old = yield from effects.offload(Memory(self._records, run).rejected_edits)
+            prompt = prompt_for(self._prompts, self._settings, files, run.findings, old)
+            if problem := (yield from self._refusal(run, flow, files, prompt)):
                 problem = self._context.decisions.ledger.clean(problem)
                 return (yield from effects.offload(self._noted, run, error=problem, gate=reports.refusal(problem)))
-            candidates, failures = yield from self._ask_proposers(run, files)
+            candidates, failures = yield from self._ask_proposers(run, prompt)
         tried = yield from effects.offload(self._try, run, candidates, files, remembering=not (own and flow.fresh))
         failures += [f"{t.proposers[0]}: {why_dropped(t.candidate)}" for t in tried if not t.candidate["edits"]]
         failures, panel = self._context.decisions.ledger.clean(failures), merged(tried)
@@ -106,8 +113,9 @@ class Gating:
         def change(run: Run) -> Run:
             if run.question_id not in (flow.previous, flow.question):
                 return run
-            if run.status == "gating" or run.error == ABANDONED:
-                run = run.changed(status="completed")
+            concluded_here = run.question_id == flow.question and run.status == "rejected"
+            if run.status == "gating" or (run.undecided and not concluded_here):
+                run = run.changed(status="completed", decision=None)
             elif run.question_id == flow.question or run.status not in ("completed", "awaiting_approval"):
                 return run
             return moves.gating(run, [one.row() for one in panel]).changed(question_id=flow.question)
@@ -126,10 +134,11 @@ class Gating:
             [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]],
         )
         plan: Json = {"root": decisions.writer.portable(self._context.editable.root), "files": list(settings.files)}
-        plan |= {"hashes": files.hashes, "cases": digest(settings.case_hashes), "diff": files.diff(winner.edited)}
+        plan |= {"hashes": files.hashes, "cases": settings.suite_hash, "diff": files.diff(winner.edited)}
         lasts = settings.expires_after
         expires = lasts and stamp(self._records.clock() + timedelta(seconds=min(lasts, 1e10), microseconds=999_999))
         extras = {**rejection(run, (row["candidate"]["edits"] for row in lost), GATE)}
+        extras |= read_up_to(self._records, run) if best["gate"]["decided"] else {}
         extras |= {(TEXTS, key_of(run.id)): files.changes(winner.edited)} if best["gate"]["passed"] else {}
 
         def change(run: Run) -> Run:
@@ -141,11 +150,11 @@ class Gating:
         Memory(self._records, run).forget_replays([files.version] if said[0]["reason"] == NOTHING_PASSES else useless)
         return run
 
-    def _replay(self, run: Run, flow: Flow) -> Steps[Run]:
+    def _replay(self, run: Run, flow: Flow, lock: Lock) -> Steps[Run]:
         files = yield from effects.offload(self._context.snapshot)
         panel, unfit = yield from effects.offload(self._panel, run, flow.proposed, files)
         if not panel and flow.asked:  # The person is asked again about what had passed.
-            flow.note = one_line(f"{flow.note or ''} That could not be gated: {unfit}.", 1000)
+            flow.note = one_line(f"{flow.note or ''} That could not be gated: {unfit}. Edit or reject it.", 1000)
             renamed = {"question_id": flow.question}
             return (
                 yield from effects.offload(
@@ -159,7 +168,9 @@ class Gating:
         run = yield from effects.offload(self._begin, run, flow, panel)
         if run.status != "gating" or run.question_id != flow.question:
             return run
-        results = yield from self._gate(run, flow, files).judge(panel)
+        results = yield from self._gate(run, flow, files, lock).judge(panel)
+        if lock.check:
+            yield from effects.offload(lock.check)
         run = yield from effects.offload(self._conclude, run, files, panel, results)
         gate = run.gate or {}
         counts = {key: gate[key] for key in ("candidate_id", "passed", "cases", "passed_cases")}
@@ -171,7 +182,7 @@ class Gating:
     def _why_a_person(self, run: Run, flow: Flow) -> str | None:
         if len((run.candidate or {})["edits"]) > self._settings.auto_apply_max_edits:
             return "too_many_edits"
-        return "doubts" if (run.gate or {})["doubts"] else "was_waiting" if flow.previous else None
+        return "doubts" if (run.gate or {})["doubts"] else "was_waiting" if flow.asked or flow.waited else None
 
     def _answer_at_hand(self, run: Run, flow: Flow) -> Answer | None:
         if run.recommendation_id:
@@ -190,12 +201,12 @@ class Gating:
                 from_ledger.refuse(self._context.decisions.ledger, run.recommendation_id, (run.gate or {})["reason"])
 
     def gate(self, run: Run, flow: Flow) -> Steps[Run]:
-        if (release := (yield from effects.offload(self._records.store.try_lock, f"gating {run.id}"))) is None:
+        if (lock := (yield from effects.offload(self._records.store.try_lock, f"gating {run.id}"))) is None:
             raise ValueError(f"Another process is gating run {run.id}.")
         try:
-            run = yield from self._replay(run, flow)
+            run = yield from self._replay(run, flow, lock)
         finally:
-            yield from effects.offload(release)
+            yield from effects.offload(lock.release)
         flow.proposed = []
         yield from effects.offload(self._tell_ledger, run)
         if run.status == "awaiting_approval" and run.question_id == flow.question:

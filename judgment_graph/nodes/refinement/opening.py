@@ -18,12 +18,11 @@ from judgment_graph.nodes.refinement.flow import Context, Flow, emit, stored
 from judgment_graph.nodes.threads import read_threads
 from judgment_graph.refining import from_ledger
 from judgment_graph.refining import run as moves
-from judgment_graph.refining.candidates import read_candidate
+from judgment_graph.refining.candidates import as_edited, read_candidate
 from judgment_graph.refining.collecting import collect
 from judgment_graph.refining.findings import checked_findings
-from judgment_graph.refining.memory import READ_UNTIL, Memory
-from judgment_graph.refining.records import key_of
-from judgment_graph.refining.run import ABANDONED, Json, Run
+from judgment_graph.refining.memory import READ_UNTIL, Memory, read_up_to, window_key
+from judgment_graph.refining.run import Json, Run
 from judgment_graph.refining.sessions import Window, read_transcripts, read_window
 from judgment_graph.text import describe
 from judgment_graph.validation import flag, fraction, nonblank
@@ -54,11 +53,11 @@ class OpeningNode(Node):
     def _fail_abandoned(self) -> None:
         """A gating whose lock is free has lost its process. Its thread can still take it up again."""
         for run in self._records.newest(None, agent_id=self._settings.agent_id, status="gating"):
-            if run.question_id and (release := self._records.store.try_lock(f"gating {run.id}")):
+            if run.question_id and (lock := self._records.store.try_lock(f"gating {run.id}")):
                 try:
                     self._records.change(run.id, lambda run: moves.abandoned(run, self._records.now))
                 finally:
-                    release()
+                    lock.release()
 
     def _prepare(self, place: running.Place | None) -> bool:
         """Say whether there is a workspace to record in. A report runs without one."""
@@ -67,7 +66,7 @@ class OpeningNode(Node):
             return False
         self._records.store.require()
         if self._settings.mode != "report":
-            context.decisions.catch_up(self._settings.agent_id, context.editable)
+            context.decisions.catch_up(self._settings.agent_id, context.editable, self._settings.suite_hash)
             context.snapshot()
             self._fail_abandoned()
         if place:
@@ -77,12 +76,14 @@ class OpeningNode(Node):
     def _window(self, given: Mapping[str, Any], active: bool) -> Window:
         window = read_window(given.get("since"), given.get("last_sessions"))
         if window is None and active and not flag("full", given.get("full", False)):
-            since = moment_of(self._records.row(READ_UNTIL, key_of(self._settings.agent_id)))
+            since = moment_of(
+                self._records.row(
+                    READ_UNTIL, window_key(self._settings.agent_id, report=self._settings.mode == "report")
+                )
+            )
             window = Window(since=since) if since else None
         window = window or Window(last_sessions=self._settings.last_sessions)
-        # Checkpoints are dated by the real clock, whatever the workspace's says.
-        until = max(self._records.clock(), datetime.now(UTC))
-        return replace(window, until=until, exclude=tuple(self._settings.exclude_sessions))
+        return replace(window, exclude=tuple(self._settings.exclude_sessions))
 
     def _patterns(self) -> list[Pattern]:
         domain, agent = self._settings.domain, self._settings.agent_id
@@ -94,7 +95,9 @@ class OpeningNode(Node):
         sessions = yield from effects.offload(read_transcripts, given.get("transcripts", []))
         patterns = (yield from effects.offload(self._patterns)) if active else []
         if self._threads is not None and "findings" not in given:
-            sessions += yield from read_threads(self._threads, window, running.thread_id())
+            # Checkpoints are dated by the real clock, whatever the workspace's says.
+            so_far = replace(window, until=max(self._records.clock(), datetime.now(UTC)))
+            sessions += yield from read_threads(self._threads, so_far, running.thread_id())
         options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
         wanted = () if "findings" in given else patterns
         found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
@@ -130,7 +133,12 @@ class OpeningNode(Node):
         read = "transcripts" in given or (
             self._threads is not None and not given.keys() & {"findings", "recommendation"}
         )
-        mark = {(READ_UNTIL, key_of(run.agent_id)): began.isoformat()} if read else {}
+        run, report = (
+            run.changed(read_until=began.isoformat("T", "microseconds") if read else None),
+            self._settings.mode == "report",
+        )
+        used_up = active and (report or not run.findings)  # Otherwise the window moves once the gate has decided.
+        mark = (yield from effects.offload(read_up_to, self._records, run, report=report)) if used_up else {}
         run = (yield from effects.offload(self._records.add, run, mark)) if active else run
         emit("report", run, status=run.status, findings=len(run.findings), excluded=run.excluded)
         return run
@@ -150,7 +158,7 @@ class OpeningNode(Node):
         run = self._context.decisions.current(self._records.get(nonblank("run", id)))
         if run.agent_id != self._settings.agent_id:
             raise ValueError(f"Run {run.id} is of the agent {run.agent_id!r}, and not of {self._settings.agent_id!r}.")
-        if run.error != ABANDONED:
+        if not run.undecided:
             run.require("gate", "completed", "gating", "awaiting_approval")
         # A caller who filled the run through the store may have left fields out.
         findings = checked_findings(run.findings, str)
@@ -169,11 +177,13 @@ class OpeningNode(Node):
             run = yield from effects.offload(self._earlier_run, given["run"])
         else:
             run = yield from self._new_run(given, active)
-        if self._settings.mode != "report" and run.findings and not run.decision:
+        if self._settings.mode != "report" and run.findings and (run.undecided or not run.decision):
             if flow.fresh:
                 yield from effects.offload(Memory(self._records, run).forget_replays)
             if own or not run.to_gate_again:
                 flow.next, flow.proposed = "propose", own
             else:
-                flow.go_to_gate(run, run.to_gate_again)
+                changed = yield from effects.offload(self._context.decisions.edit_of, run)
+                flow.asked = changed is not None
+                flow.go_to_gate(run, [as_edited(run, changed)] if changed else run.to_gate_again)
         return dict.fromkeys(self._inputs) | stored(run, flow)

@@ -1,0 +1,43 @@
+"""Cancelling a goal from any process. A thread keeps its last cancellation; a goal notes the one it began with."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
+from judgment_graph.inbox.answers import read_answer
+from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.request import Request, thread_prefix
+from judgment_graph.storage.store import Store
+from judgment_graph.validation import thread_name
+
+FORMAT = 1
+CANCELLED = "inbox/cancelled"
+
+
+def _key(thread_id: str) -> str:
+    return hashlib.sha256(thread_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+def last_cancellation(store: Store, thread_id: str) -> dict[str, Any] | None:
+    record = store.read(CANCELLED, _key(thread_id))
+    if record is not None and not (isinstance(record, dict) and "id" in record):
+        raise StorageError(f"{store.where(CANCELLED, _key(thread_id))} is damaged: it has no id.")
+    return record
+
+
+def cancel(questions: Questions, thread: object, message: str | None, by: str | None) -> list[Request]:
+    """We write the record and then list questions, and a gate files and then reads it. So one sees the other."""
+    thread_id, answered = thread_name(thread), []
+    answer = read_answer({"action": "abort", "message": message, "by": by})
+    said = questions.without_secrets({"message": answer.message, "by": answer.by})
+    record = {"format": FORMAT, "id": uuid.uuid4().hex[-12:], "at": questions.clock().isoformat(), **said}
+    questions.store.write(CANCELLED, _key(thread_id), record)
+    for request in questions.open(lambda *_: None, thread_prefix(thread_id)):
+        if (request.thread_id, request.kind) == (thread_id, "escalation"):
+            with suppress(AlreadyAnswered, NoSuchQuestion):  # The goal then meets the record when it goes on.
+                answered.append(questions.answer(request.id, answer))
+    return answered

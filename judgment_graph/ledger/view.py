@@ -1,0 +1,95 @@
+"""The ledger's entries and patterns as rows, and the queries on them. The SQL suits SQLite and PostgreSQL alike."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from judgment_graph.errors import StorageError
+from judgment_graph.ledger.records import Entry, Pattern, Record, read_entry, read_pattern, restored
+from judgment_graph.ledger.values import STATES, as_text
+from judgment_graph.storage.rows import Execute
+from judgment_graph.storage.yaml_files import Damaged
+from judgment_graph.text import encodable
+
+FOLDERS = (*(f"ledger/{state}" for state in STATES), "patterns")
+COLUMNS = ("problem", "line", "role", "domain", "agent", "rank", "resolved_at", "note", "cause", "data")
+NO_COLUMNS = (None,) * len(COLUMNS)
+_log = logging.getLogger("judgment_graph")
+
+
+def columns_of(path: PurePath, folder: str, read: Callable[[], dict[str, Any] | None]) -> tuple[Any, ...] | None:
+    """What is indexed of one file in `FOLDERS`, or `None` if it is gone."""
+    try:
+        if (data := read()) is None:
+            return None
+        if encodable(path.name) != path.name:
+            raise ValueError("its name is not UTF-8")
+        if folder == "patterns":
+            pattern = read_pattern(data, path.stem)
+            about = "pattern" if pattern.status == "active" else "hidden", pattern.domain, pattern.agent_class
+            return None, 0, *about, path.stem, "", False, None, json.dumps(vars(pattern))
+        entry = read_entry(data, path.stem, path.parent.name)
+    except (StorageError, ValueError) as error:
+        line, problem = (error.line, error.problem) if isinstance(error, Damaged) else (1, str(error))
+        _log.warning("Skipping %s, line %d: %s", path, line, problem)
+        return encodable(problem), line, *NO_COLUMNS[2:]
+    is_note = entry.state != "archived" and bool(entry.failed_fix or entry.injection_status not in (None, "plausible"))
+    resolved_at = (entry.resolution or {}).get("resolved_at", "") if entry.state == "resolved" else ""
+    role, rank = "lesson" if entry.is_lesson else "entry", f"{entry.created} {as_text(data.get('serial'))} {entry.id}"
+    cause = (entry.codified or {}).get("diagnosed_cause") if entry.state != "raw" else None
+    texts = json.dumps(cause) if cause else None, json.dumps(vars(entry))
+    return None, 0, role, entry.domain, entry.agent, rank, resolved_at, is_note, *texts
+
+
+def _parsed(rows: Iterable[Sequence[Any]]) -> list[Any]:
+    """Each row's first column, parsed together since that is faster."""
+    return list(json.loads(f"[{','.join([row[0] for row in rows])}]"))
+
+
+def _records(kind: type[Record], rows: Iterable[Sequence[Any]]) -> list[Record]:
+    return [restored(kind, fields) for fields in _parsed(rows)]
+
+
+class View:
+    def __init__(self, execute: Execute, table: str, notes_hint: str = "") -> None:
+        self._sql, self._table, self._notes_hint = execute, table, notes_hint
+
+    def _data(self, condition: str, domain: str | None) -> Sequence[Any]:
+        only, values = ("", ()) if domain is None else (" AND domain = ?", (domain,))
+        return self._sql(f"SELECT data FROM {self._table} WHERE {condition}{only}", values)
+
+    def entries(self, domain: str | None = None) -> list[Entry]:
+        """In IVD's order: by state, and then by file name."""
+        found = _records(Entry, self._data("role IN ('lesson', 'entry')", domain))
+        return sorted(found, key=lambda entry: (STATES.index(entry.state), entry.id))
+
+    def patterns(self, domain: str | None = None) -> list[Pattern]:
+        found = _records(Pattern, self._data("folder = 'patterns' AND data IS NOT NULL", domain))
+        return sorted(found, key=lambda pattern: pattern.id)
+
+    def for_agent(self, domain: str, agent: str | None, since: str, limit: int) -> tuple[list[Entry], list[Entry]]:
+        """The latest lessons, and the entries that rule something out or in, unless resolved before `since`."""
+        wanted = "domain = ? AND coalesce(agent = ?, true) AND (resolved_at = '' OR resolved_at > ?)"
+        table, values = self._table, (domain, agent, since)
+        latest = self._sql(
+            f"SELECT data FROM {table} WHERE role = 'lesson' AND {wanted} ORDER BY rank DESC LIMIT ?", (*values, limit)
+        )
+        notes = self._sql(f"SELECT data, rank FROM {table} {self._notes_hint} WHERE note AND {wanted}", values)
+        return _records(Entry, latest), _records(Entry, sorted(notes, key=lambda row: row[1], reverse=True))
+
+    def causes(self, domain: str) -> list[str]:
+        """Each codified entry's cause, without the cost of restoring the entry."""
+        wanted = "domain = ? AND cause IS NOT NULL"
+        return _parsed(self._sql(f"SELECT cause FROM {self._table} WHERE {wanted} ORDER BY rank", (domain,)))
+
+    def domains(self) -> list[str]:
+        rows = self._sql(f"SELECT DISTINCT domain FROM {self._table} WHERE domain IS NOT NULL", ())
+        return sorted(domain for (domain,) in rows)
+
+    def damaged(self) -> list[tuple[str, int, str]]:
+        columns = "folder || '/' || name, line, problem"
+        return sorted(self._sql(f"SELECT {columns} FROM {self._table} WHERE problem IS NOT NULL", ()))

@@ -1,0 +1,177 @@
+"""Connections to PostgreSQL: transactions from one pool, and locks from another.
+
+Nothing outlives a transaction on the server, neither a lock nor a setting nor a prepared statement, so all of
+it works behind a transaction-pooling proxy.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from judgment_graph.errors import StorageError
+from judgment_graph.storage.address import Address
+from judgment_graph.storage.store import Lock, still_held
+from judgment_graph.text import one_line
+
+Connection = psycopg.Connection[Any]
+# A lock keeps its connection. With one pool, holders could take every connection and leave none to work with.
+WORK_CONNECTIONS, LOCK_CONNECTIONS = 10, 50
+_WAIT_SECONDS, _TRIES = 3, 4
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_KEEP_HOLDING = (
+    "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0; "
+    "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3"
+)
+
+
+def _lock_key(name: str) -> str:
+    """As SQL. Advisory locks belong to the whole database, and a workspace to one schema."""
+    digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+    return f"hashtextextended(coalesce(current_schema(), '') || '{digest}', 0)"
+
+
+def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
+    """A forked child leaves its parent's connections alone."""
+    for key in [key for key in pools if key[0] == os.getpid()]:
+        pools.pop(key).close(timeout=0.2)
+
+
+class _InThread(threading.local):
+    def __init__(self) -> None:
+        self.connection: Connection | None = None
+        self.locks: list[Lock] = []
+
+
+class Database:
+    def __init__(self, address: Address) -> None:
+        self._address, self._mine, self._opening = address, _InThread(), threading.Lock()
+        self._options: dict[str, Any] = address.settings | {"autocommit": True, "prepare_threshold": None}
+        self._pools: dict[tuple[int, int], ConnectionPool[Connection]] = {}
+        weakref.finalize(self, _close, self._pools)
+
+    def close(self) -> None:
+        _close(self._pools)
+
+    def _failure(self, error: Exception) -> StorageError:
+        return StorageError(f"Cannot use {self._address.shown}: {self._address.scrubbed(one_line(str(error), 500))}")
+
+    def _probe(self) -> None:
+        """A pool that cannot connect only times out, and never says why."""
+        psycopg.connect(**self._options).close()
+
+    def _pool(self, size: int) -> ConnectionPool[Connection]:
+        with self._opening:
+            if (key := (os.getpid(), size)) not in self._pools:
+                self._probe()
+                limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}
+                self._pools[key] = ConnectionPool(kwargs=self._options, num_workers=1, open=True, **limits)
+            return self._pools[key]
+
+    def _begin(self, size: int, sql: str) -> tuple[ConnectionPool[Connection], Connection, psycopg.Cursor[Any]]:
+        """A connection that has run its first statement. One that died while idle, as in a restart, is replaced."""
+        for left in reversed(range(_TRIES)):
+            pool = self._pool(size)
+            try:
+                connection = pool.getconn(_WAIT_SECONDS)
+            except PoolTimeout:
+                self._probe()
+                continue
+            try:
+                return pool, connection, connection.execute(sql)
+            except BaseException as error:
+                dead = connection.broken and isinstance(error, psycopg.Error)
+                _give_back(pool, connection)
+                if not (dead and left):
+                    raise
+                pool.check()
+        raise PoolTimeout(f"all {size} of this process's connections stayed busy")
+
+    @contextmanager
+    def transaction(self, changing: str | None = None, *, write: bool = False) -> Iterator[Connection]:
+        """One inside another, in the same thread, joins it. A write commits only while this thread has its locks."""
+        mine = self._mine
+        try:
+            if mine.connection is not None:
+                if changing:
+                    mine.connection.execute(f"SELECT pg_advisory_xact_lock({_lock_key(changing)})")
+                yield mine.connection
+                return
+            lock = f"; SET LOCAL lock_timeout = '30s'; SELECT pg_advisory_xact_lock({_lock_key(changing or '')})"
+            pool, mine.connection, _ = self._begin(WORK_CONNECTIONS, _BEGIN + (lock if changing else ""))
+            try:
+                yield mine.connection
+                for held in mine.locks if changing or write else ():
+                    if held.check:
+                        held.check()
+                if mine.connection.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS:
+                    raise psycopg.OperationalError("a statement failed, so its transaction was not committed")
+                mine.connection.commit()
+            finally:
+                connection, mine.connection = mine.connection, None
+                _give_back(pool, connection)
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+
+    def sql(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        """With `?` for each value. It joins this thread's transaction, or is one by itself."""
+        with self.transaction(write=not statement.startswith("SELECT")) as connection:
+            cursor = connection.execute(statement.replace("?", "%s"), values or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def lock(self, name: str, wait: float) -> Lock | None:
+        """Held by a transaction that stays open, so that the server lets go when the holder's connection ends."""
+        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+        start = f"{_BEGIN}; {_KEEP_HOLDING}; SET LOCAL lock_timeout = '{wait}s'; SELECT {function}({_lock_key(name)})"
+        try:
+            pool, connection, results = self._begin(LOCK_CONNECTIONS, start)
+        except psycopg.errors.LockNotAvailable:
+            raise still_held(name, wait) from None
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+        while results.nextset():
+            pass
+        if results.fetchone() == (False,):
+            _give_back(pool, connection)
+            return None
+
+        def check() -> None:
+            try:
+                connection.execute("SELECT 1")
+            except psycopg.Error as error:
+                raise StorageError(f"The lock on {name} was lost, so this work stops. {self._failure(error)}") from None
+
+        return Lock(lambda: _give_back(pool, connection), check)
+
+    @contextmanager
+    def holding(self, name: str, wait: float) -> Iterator[None]:
+        lock = self.lock(name, wait)
+        assert lock is not None
+        self._mine.locks.append(lock)
+        try:
+            yield
+        finally:
+            self._mine.locks.remove(lock)
+            lock.release()
+
+
+def _give_back(pool: ConnectionPool[Connection], connection: Connection) -> None:
+    with suppress(psycopg.Error):
+        connection.rollback()
+    pool.putconn(connection)
+
+
+_SHARED: weakref.WeakValueDictionary[str, Database] = weakref.WeakValueDictionary()
+
+
+def shared_database(address: Address) -> Database:
+    """Workspaces on one URL share their pools, so opening many does not use up the server's connections."""
+    return _SHARED.setdefault(repr(sorted(address.settings.items())), Database(address))

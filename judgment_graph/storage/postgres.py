@@ -1,0 +1,108 @@
+"""The PostgreSQL back end. Needs the `postgres` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from judgment_graph.errors import NotInitialized, StorageError, refuse_newer
+from judgment_graph.storage.rows import Rows
+from judgment_graph.storage.store import KEY, LONG_LOCK_SECONDS, Lock, Store
+
+try:
+    from judgment_graph.storage.address import Address
+    from judgment_graph.storage.database import shared_database
+except ImportError as error:
+    raise ImportError("A PostgreSQL workspace needs the extra `postgres`: install judgment-graph[postgres].") from error
+
+FORMAT = 1
+# In the connection's current schema. A ledger file is kept as its bytes; the later columns are read from those.
+_SCHEMA = f"""
+CREATE TABLE judgment_records (
+    collection text COLLATE "C", key text COLLATE "C", body text NOT NULL, PRIMARY KEY (collection, key)
+);
+CREATE TABLE judgment_files (
+    folder text COLLATE "C", name text COLLATE "C", content bytea NOT NULL,
+    problem text, line integer, role text, domain text, agent text, rank text COLLATE "C",
+    resolved_at text COLLATE "C", note boolean, cause text, data text,
+    PRIMARY KEY (folder, name)
+);
+CREATE INDEX judgment_files_by_role ON judgment_files (domain, role, rank);
+CREATE INDEX judgment_files_notes ON judgment_files (domain) WHERE note;
+CREATE INDEX judgment_files_problems ON judgment_files (folder) WHERE problem IS NOT NULL;
+CREATE TABLE judgment_format (version integer PRIMARY KEY);
+INSERT INTO judgment_format VALUES ({FORMAT});
+"""
+_IS_CREATED = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'judgment_format'"
+
+
+class PostgresStore(Store):
+    def __init__(self, url: str) -> None:
+        address = Address.of(url)
+        self.location, self.database, self._seen = address.shown, shared_database(address), False
+        self._rows = Rows(self.database.sql, "judgment_records")
+
+    def create(self) -> None:
+        """In one transaction, and one worker at a time."""
+        with self.database.transaction("the schema"):
+            if not self.exists():
+                self.database.sql(_SCHEMA)
+            self.require()
+
+    def exists(self) -> bool:
+        self._seen = self._seen or bool(self.database.sql(_IS_CREATED))
+        return self._seen
+
+    def require(self) -> None:
+        if not self.exists():
+            raise NotInitialized(f"There is no workspace in {self.location}. Run `judgment init` or Workspace.init().")
+        [(version,)] = self.database.sql("SELECT coalesce(max(version), 0) FROM judgment_format")
+        refuse_newer(f"The schema in {self.location}", version, FORMAT)
+
+    def require_writable(self, collection: str) -> None:
+        self.database.sql("DELETE FROM judgment_records WHERE false")
+
+    def where(self, collection: str, key: str) -> str:
+        return f"The row {collection}/{key} of judgment_records in {self.location}"
+
+    def read(self, collection: str, key: str) -> Any:
+        return self._rows.get(collection, key) if KEY.fullmatch(str(key)) else None
+
+    def write(self, collection: str, key: str, record: Mapping[str, Any]) -> None:
+        if not KEY.fullmatch(key):
+            raise ValueError(f"{key!r} is not a record key.")
+        self._rows.put(collection, key, record)
+
+    def move(self, source: str, target: str, key: str) -> None:
+        with self.database.transaction(write=True):
+            if (record := self._rows.get(source, key)) is None:
+                raise StorageError(f"{self.where(source, key)} is missing.")
+            self._rows.put(target, key, record)
+            self._rows.delete(source, key)
+
+    def keys(self, collection: str, prefix: str = "") -> list[str]:
+        return self._rows.keys(collection, prefix) if not prefix or KEY.fullmatch(prefix) else []
+
+    def delete(self, collection: str, key: str) -> None:
+        self._rows.delete(collection, key)
+
+    @contextmanager
+    def rows(self, changing: str | None = None) -> Iterator[Rows]:
+        with self.database.transaction(changing and f"rows {changing}"):
+            self.require()
+            yield self._rows
+
+    @contextmanager
+    def changing(self, key: str) -> Iterator[None]:
+        with self.database.transaction(f"record {key}"):
+            yield
+
+    def holding(self, name: str) -> AbstractContextManager[None]:
+        return self.database.holding(name, LONG_LOCK_SECONDS)
+
+    def try_lock(self, name: str) -> Lock | None:
+        return self.database.lock(name, 0)
+
+    def close(self) -> None:
+        self.database.close()

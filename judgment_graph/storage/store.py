@@ -1,0 +1,86 @@
+"""What a back end offers: JSON records in collections, transactions, and locks that die with their holder."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from judgment_graph.errors import StorageError
+
+if TYPE_CHECKING:
+    from judgment_graph.storage.rows import Rows
+
+KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
+"""A key that could be a path matches no record."""
+SHORT_LOCK_SECONDS, LONG_LOCK_SECONDS = 30, 300
+
+
+@dataclass(frozen=True)
+class Lock:
+    release: Callable[[], None]
+    check: Callable[[], None] | None = None
+    """Raises `StorageError` once the lock is lost. It is `None` for a lock that only death can take away."""
+
+
+def still_held(name: str, seconds: float) -> StorageError:
+    return StorageError(f"Another process has held the lock on {name} for {seconds} seconds.")
+
+
+class Store(ABC):
+    location: str
+    """For messages, and so with no password."""
+
+    @abstractmethod
+    def create(self) -> None: ...
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def require(self) -> None:
+        """Refuse a workspace that is missing, or that a later release wrote."""
+
+    @abstractmethod
+    def require_writable(self, collection: str) -> None: ...
+
+    @abstractmethod
+    def where(self, collection: str, key: str) -> object: ...
+
+    @abstractmethod
+    def read(self, collection: str, key: str) -> Any:
+        """The record, or `None` if there is none."""
+
+    @abstractmethod
+    def write(self, collection: str, key: str, record: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def move(self, source: str, target: str, key: str) -> None: ...
+
+    @abstractmethod
+    def keys(self, collection: str, prefix: str = "") -> list[str]: ...
+
+    @abstractmethod
+    def delete(self, collection: str, key: str) -> None: ...
+
+    @abstractmethod
+    def rows(self, changing: str | None = None) -> AbstractContextManager[Rows]:
+        """A transaction. To write, name what is changed: writers that give the same name take turns."""
+
+    @abstractmethod
+    def changing(self, key: str) -> AbstractContextManager[None]:
+        """Exclude others during one short read and write of a record. Never nest these."""
+
+    @abstractmethod
+    def holding(self, name: str) -> AbstractContextManager[None]:
+        """Wait for a lock, for longer work in this thread. Each write under it is durable by itself."""
+
+    @abstractmethod
+    def try_lock(self, name: str) -> Lock | None:
+        """Take a long-lived lock if it is free. Any thread may release it."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give up idle connections, if there are any."""
