@@ -13,7 +13,7 @@ from judgment_graph.storage.store import Lock
 
 
 class _Fence(BaseCallbackHandler):
-    """No node, model or tool starts without the lock, and a node that ends without it has its result dropped."""
+    """No node, model or tool starts without the lock, and a step that ends without it makes no checkpoint."""
 
     raise_error = True
 
