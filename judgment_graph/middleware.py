@@ -35,7 +35,7 @@ from judgment_graph.nodes import replies, running
 from judgment_graph.nodes.goal import Domain, consumed
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.parts import Parts
-from judgment_graph.nodes.state import last_id, messages_of
+from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, last_id, messages_of
 from judgment_graph.nodes.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.workspace import Workspace
@@ -47,9 +47,9 @@ _ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
 class _State(AgentState[Any]):
-    goal: NotRequired[str]
-    criteria: NotRequired[list[str]]
-    judgment: NotRequired[Annotated[dict[str, Any], OmitFromInput]]
+    goal: NotRequired[Annotated[str, GOAL]]
+    criteria: NotRequired[Annotated[list[str], CRITERIA]]
+    judgment: NotRequired[Annotated[dict[str, Any], JUDGMENT, OmitFromInput]]
     # We work from a private copy, which no subagent or caller can write, and publish it as `judgment`.
     _judgment: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
     _judgment_refusal: NotRequired[Annotated[str | None, PrivateStateAttr]]

@@ -70,6 +70,8 @@ class Request(BaseModel):
     """The nodes from the root graph down to the gate."""
     checkpoint_id: str
     """The root graph's checkpoint while the question is open."""
+    served_by: dict[str, str] | None = None
+    """On an Agent Server: the `graph_id` and `assistant_id` of the run that asked."""
 
     @model_validator(mode="after")
     def _answer_fits_status(self) -> Self:

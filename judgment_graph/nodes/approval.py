@@ -57,6 +57,7 @@ def _request(judgment: Judgment, question: Question, messages: Sequence[BaseMess
         last_reply=clip(encodable(reply.text), REPLY_CHARS) if reply else "",
         path=running.node_path(),
         checkpoint_id=place.checkpoint_id,
+        served_by=place.served_by,
     )
 
 

@@ -188,6 +188,7 @@ class Learner:
             recommendation=asdict(fix),
             path=running.node_path(),
             checkpoint_id=place.checkpoint_id,
+            served_by=place.served_by,
         )
         learning["answer"] = (yield from put_question(request, place, self._workspace)).answer.to_json()
 

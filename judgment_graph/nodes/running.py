@@ -76,6 +76,8 @@ class Place:
     checkpoint_id: str
     """The root graph's checkpoint, which does not move while a subgraph runs."""
     claim: str | None
+    served_by: dict[str, str] | None
+    """What an Agent Server calls the graph and the assistant."""
 
 
 def place() -> Place | None:
@@ -83,10 +85,12 @@ def place() -> Place | None:
         return None
     config = _config()
     configurable = config["configurable"]
+    served_by = {key: str(configurable[key]) for key in ("graph_id", "assistant_id") if configurable.get(key)}
     return Place(
         thread_id=thread_name(configurable.get("thread_id")),
         checkpoint_id=next(iter(configurable["checkpoint_map"].values())),
         claim=config.get("metadata", {}).get(CLAIM),
+        served_by=served_by if len(served_by) == 2 else None,
     )
 
 

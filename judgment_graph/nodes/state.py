@@ -7,12 +7,16 @@ from typing import Annotated, Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 from langgraph.channels import LastValue
 from langgraph.graph import add_messages
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from judgment_graph.judging.case import Case
 
 LOOP_KEYS = ("goal", "criteria", "judgment")
+# For the forms that clients draw from a graph's JSON schemas.
+GOAL = Field(description="What must be true when the agent is done. It is consumed when the work starts.")
+CRITERIA = Field(description="Sentences that must each hold. They are optional, and are consumed with the goal.")
+JUDGMENT = Field(description='How the goal stands. Only the `status` "satisfied" means that it is verified.')
 
 
 class OneStep(LastValue[Any]):

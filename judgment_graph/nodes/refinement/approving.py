@@ -42,6 +42,7 @@ class Approving:
             on_deadline="reject",
             path=running.node_path(),
             checkpoint_id=place.checkpoint_id,
+            served_by=place.served_by,
         )
 
     def ask(self, run: Run, flow: Flow) -> Steps[Run]:
