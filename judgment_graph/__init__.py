@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from judgment_graph.graphs.refinement import refinement_graph
     from judgment_graph.graphs.replay import agent_replay
     from judgment_graph.graphs.resuming import aresume, aresume_answered, resume, resume_answered
+    from judgment_graph.inbox.notifying import webhook
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.checks import Check
     from judgment_graph.judging.llm import LLMJudge
@@ -64,6 +65,7 @@ __all__ = [
     "resolve_pass",
     "resume",
     "resume_answered",
+    "webhook",
 ]
 
 # Names are imported on first use, so that `judgment inbox` does not wait for LangGraph.
@@ -79,6 +81,7 @@ _MODULES = {
     "graphs.refinement": "refinement_graph",
     "graphs.replay": "agent_replay",
     "graphs.resuming": "aresume aresume_answered resume resume_answered",
+    "inbox.notifying": "webhook",
     "judging.case": "Case",
     "judging.checks": "Check",
     "judging.llm": "LLMJudge",

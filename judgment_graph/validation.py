@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import reprlib
+from collections.abc import Mapping
 
 from judgment_graph.text import encodable
 
@@ -63,6 +65,14 @@ def texts(name: str, value: object, limit: int = MAX_NAME_CHARS) -> tuple[str, .
     if not isinstance(value, list | tuple):
         raise ValueError(f"{name} must be a list of texts, got {reprlib.repr(value)}.")
     return tuple(nonblank(f"An item of {name}", item, limit) for item in value)
+
+
+def http_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        # Refused here, because the HTTP library's own error would quote the secret.
+        if not isinstance(value, str) or not re.fullmatch(r"[!-~]+(?: +[!-~]+)*", value):
+            raise ValueError(f"The header {name!r} must be printable ASCII, with no space or line break at its ends.")
+    return dict(headers)
 
 
 def goal_text(value: object) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from judgment_graph.inbox import cancellations
 from judgment_graph.inbox.inbox import Inbox
+from judgment_graph.inbox.notifying import OnQuestion
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
 from judgment_graph.judging.labels import Labels
@@ -51,6 +52,7 @@ class Workspace:
     Args:
         redactor: Removes your own secrets from text before it is written, beside the common key formats.
         embeddings: Any LangChain `Embeddings`, for `ledger.similar` in place of word matching.
+        on_question: Called with each new question, such as `webhook(url)`. Its failure never stops a loop.
     """
 
     def __init__(
@@ -60,15 +62,18 @@ class Workspace:
         *,
         redactor: Redactor | None = None,
         embeddings: Embeddings | None = None,
+        on_question: OnQuestion | None = None,
     ) -> None:
-        location = os.fspath(path)
+        if on_question is not None and not callable(on_question):
+            raise TypeError(f"on_question must be a function, such as webhook(url), got {type(on_question).__name__}.")
+        location = self._location = os.fspath(path)
         if not location.strip():
             raise ValueError("The workspace's path is blank.")
         self._store = _store_at(location)
         self.path = self._store.root if isinstance(self._store, FolderStore) else None
         """The folder, or `None` for a database."""
         self._clock, self._redactor, self._embeddings = clock, with_own(redactor), embeddings
-        self._questions = Questions(self._store, self._now, self._redactor, self._on_answer)
+        self._questions = Questions(self._store, self._now, self._redactor, self._on_answer, on_question)
         self.inbox = Inbox(self._questions)
         self.labels = Labels(self._store)
 
@@ -186,6 +191,11 @@ def decisions_of(workspace: Workspace) -> Decisions:
 
 def redactor_of(workspace: Workspace) -> Redactor:
     return workspace._redactor
+
+
+def with_callback(workspace: Workspace, on_question: OnQuestion) -> Workspace:
+    """For the command line, whose workspaces have no other options."""
+    return Workspace(workspace._location, on_question=on_question)
 
 
 def elsewhere(workspace: Workspace, path: Path) -> Workspace:

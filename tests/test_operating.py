@@ -1,15 +1,18 @@
-"""Cancelling a goal, and questions with a deadline, in every way in. The models are scripted."""
+"""Cancelling, deadlines, notices and summaries, in every way in. The models are scripted."""
 
 import threading
 
 import pytest
 from typer.testing import CliRunner
 
-from judgment_graph import AlreadyAnswered, Policy, Verdict, Workspace, goal_loop
+from judgment_graph import AlreadyAnswered, Policy, Verdict, Workspace, goal_loop, webhook
 from judgment_graph.cli import app
+from judgment_graph.deciding.summaries import latest_summaries
 from judgment_graph.testing import ScriptedJudge, tool_call
+from judgment_graph.workspace import store_of
 from tests.lessons import KEY, Clock
-from tests.ways import Driver, ask, done, status
+from tests.postgres import free_port
+from tests.ways import Driver, ask, done, question, status
 
 both = pytest.mark.both_back_ends
 
@@ -103,3 +106,35 @@ def test_bad_arguments(workspace):
             build()
     _, request = ask(workspace)
     assert (workspace.cancel("../t1"), workspace.inbox.pending()) == ([], [request])
+
+
+def test_a_new_question_is_announced_once_and_a_failure_stops_nothing(make, tmp_path, caplog):
+    told = []
+
+    async def on_question(request):
+        told.append((request.id, len(workspace.inbox.pending())))
+        webhook(f"http://127.0.0.1:{free_port()}/secret-path")(request)
+
+    workspace = Workspace.init(tmp_path / ".judgment", on_question=on_question)
+    loop = make(judge=ScriptedJudge(["blocked", True]), workspace=workspace)
+    asked = question(loop.start())["id"]
+    assert (status(loop.resume("retry")), told) == ("satisfied", [(asked, 1)])
+    assert ("ConnectError" in caplog.text, "secret-path" in caplog.text) == (True, False)
+
+
+def test_a_callback_that_hangs_is_left_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr("judgment_graph.inbox.notifying.WAIT_SECONDS", 0.05)
+    never = threading.Event()
+    assert ask(Workspace.init(tmp_path / ".judgment", on_question=lambda request: never.wait()))[1].status == "pending"
+    never.set()
+
+
+@both
+def test_each_finished_goal_leaves_one_summary(make, workspace):
+    loop = make(judge=ScriptedJudge([False, False, True]), policy=Policy(max_attempts=1), workspace=workspace)
+    loop.start("A secret plan"), loop.resume("retry")
+    assert latest_summaries(store_of(workspace)) == []
+    loop.resume("accept"), loop.start(thread_id="t2")
+    summaries = latest_summaries(store_of(workspace))
+    found = sorted((s["status"], s["attempts"], s["reviewed"], s["overruled"], s["tokens"] > 0) for s in summaries)
+    assert (found, "secret" in str(summaries)) == ([("accepted", 2, 2, 1, True), ("satisfied", 1, 0, 0, True)], False)

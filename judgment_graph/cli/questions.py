@@ -59,6 +59,12 @@ def _show(request: Request) -> None:
         say(f"\nAnswer with: judgment answer {request.id} {'|'.join(request.actions)} [-m MESSAGE]")
 
 
+def _when(request: Request) -> str:
+    from judgment_graph.runner.job import LOOP
+
+    return "with `judgment resume`" if request.loop == LOOP else "at your program's next resume_answered()"
+
+
 def init(
     domain: Annotated[
         list[str] | None, typer.Option("--domain", "-d", help="A kind of work to make a baseline for. Repeats.")
@@ -139,7 +145,7 @@ def answer(
     if as_json:
         say_json(request.model_dump(mode="json"))
     else:
-        say(f"Answered {action}. Thread {request.thread_id!r} goes on at your program's next resume_answered().")
+        say(f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}.")
 
 
 def cancel(
@@ -154,6 +160,6 @@ def cancel(
     if as_json:
         say_json({"thread_id": thread, "answered": [request.id for request in answered]})
     elif answered:
-        say(f"Cancelled. Thread {thread!r} ends at your program's next resume_answered().")
+        say(f"Cancelled. Thread {thread!r} ends {_when(answered[0])}.")
     else:
         say(f"No question is waiting on thread {thread!r}. If a goal is running there, it ends at its next step.")

@@ -86,6 +86,8 @@ class Run(TypedDict):
     """With `waits`: the pauses since the last attempt that counted."""
     cancellation: NotRequired[str]
     """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
+    reviews: NotRequired[list[int]]
+    """How many answers have borne on a verdict, and how many of those went against it."""
     log: NotRequired[list[list[Any]]]
     logged_seconds: NotRequired[float]
     error_patterns: NotRequired[list[str]]

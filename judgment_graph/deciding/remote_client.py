@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -14,8 +13,9 @@ import httpx
 
 from judgment_graph.deciding.protocol import Advisor, JudgmentQuery, JudgmentResponse, read_response
 from judgment_graph.text import describe
-from judgment_graph.validation import duration, whole_number
+from judgment_graph.validation import duration, http_headers, whole_number
 
+_HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
 ROUTE = "/api/marianne/judgment"
 _WORTH_REPEATING = (408, 409, 425, 429)
 
@@ -34,14 +34,6 @@ def _checked_url(endpoint: str) -> str:
     if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
         raise ValueError("endpoint must be an http:// or https:// URL with no query.")  # It may hold a password.
     return endpoint.rstrip("/") + ROUTE
-
-
-def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    for name, value in headers.items():
-        # Refused here, because the HTTP library's own error would quote the secret.
-        if not isinstance(value, str) or not re.fullmatch(r"[!-~]+(?: +[!-~]+)*", value):
-            raise ValueError(f"The header {name!r} must be printable ASCII, with no space or line break at its ends.")
-    return {"Content-Type": "application/json", "Accept-Encoding": "identity", **headers}
 
 
 class JudgmentClient:
@@ -64,7 +56,7 @@ class JudgmentClient:
         fallback: Advisor | None = None,
         max_reply_bytes: int = 1_000_000,
     ) -> None:
-        self._url, self._headers = _checked_url(endpoint), _checked_headers(headers or {})
+        self._url, self._headers = _checked_url(endpoint), _HEADERS | http_headers(headers or {})
         self.endpoint, self.timeout = endpoint.rstrip("/"), duration("timeout", timeout)
         if fallback is not None and not callable(getattr(fallback, "get_judgment", None)):
             raise TypeError(f"fallback must have a get_judgment method, got {fallback!r}.")

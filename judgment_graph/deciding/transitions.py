@@ -22,6 +22,7 @@ from judgment_graph.deciding.record import (
 from judgment_graph.deciding.signature import signature, signature_of
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.judging.failures import Failure
+from judgment_graph.judging.labels import GOLD_BY_ACTION
 from judgment_graph.judging.usage import Usage, tokens, total
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.text import one_line
@@ -184,10 +185,22 @@ def cancelled(judgment: Judgment, said: Answer) -> Judgment:
     return _ended(judgment, "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
 
 
+def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
+    """`accept` says that the work is done and `retry` that it is not. The other answers do not say."""
+    status = (judgment["verdict"] or {}).get("status")
+    if status not in ("met", "unmet") or answer.action not in GOLD_BY_ACTION:
+        return judgment
+    reviewed, overruled = judgment["run"].get("reviews", (0, 0))
+    return changed(
+        judgment, run={"reviews": [reviewed + 1, overruled + (GOLD_BY_ACTION[answer.action] != (status == "met"))]}
+    )
+
+
 def answered(judgment: Judgment, question: Question, answer: Answer, now: float) -> Judgment:
     message = answer.message and one_line(answer.message, 500)
     judgment = changed(
-        judgment, answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message}
+        _reviewed(judgment, answer),
+        answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message},
     )
     reason = f"{answer.by or 'A person'} answered {answer.action}" + (f": {message}" if message else ".")
     if answer.action == "accept" and judgment["history"][-1]["status"] == "met":

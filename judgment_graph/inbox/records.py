@@ -10,6 +10,7 @@ from typing import Any
 
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.notifying import OnQuestion, notify
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.redaction import Redactor, redact, redacted
 from judgment_graph.storage.store import Store
@@ -34,7 +35,9 @@ class Questions:
         clock: Callable[[], datetime],
         redactor: Redactor,
         on_answer: Callable[[Request], None],
+        on_question: OnQuestion | None,
     ) -> None:
+        self._on_question = on_question
         self.store, self.clock, self._redactor, self._on_answer = store, clock, redactor, on_answer
 
     def _announced(self, request: Request) -> Request:
@@ -77,7 +80,9 @@ class Questions:
                 self._save(request.model_copy(update={"created": self.clock()}))
             elif not known.closed and known.checkpoint_id != request.checkpoint_id:
                 self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}))
-            return known is None
+        if known is None and self._on_question:
+            notify(self._on_question, self.get(request.id))
+        return known is None
 
     def lapsed(self, request: Request) -> Request:
         """The question, with the answer that its deadline gives if that has passed."""

@@ -33,7 +33,7 @@ def _matches(root: Path, pattern: str) -> Iterator[Path]:
             yield from (Path(folder, name) for name in (*folders, *files))
 
 
-def _digests(root: Path, globs: Sequence[str]) -> dict[str, str]:
+def digests_of(root: Path, globs: Sequence[str]) -> dict[str, str]:
     digests = {}
     for path in sorted({path for pattern in globs for path in _matches(root, pattern)}):
         name = path.relative_to(root) if path.is_relative_to(root) else path
@@ -57,15 +57,28 @@ def _listing(digests: Mapping[str, str]) -> dict[str, str]:
 
 
 def take_snapshot(root: Path, globs: Sequence[str]) -> dict[str, Any]:
-    digests = _digests(root, globs)
+    digests = digests_of(root, globs)
     if not digests:
         raise ValueError(f"no file in {root} matches {', '.join(globs)}")
     files = _listing(digests) if len(digests) <= MAX_LISTED_FILES else None
     return {"digest": _overall(digests), "count": len(digests), "files": files, "taken": time.time()}
 
 
+def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [
+        f"{'added' if name not in before else 'changed' if name in now else 'removed'}: {encodable(name)}"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+    ]
+
+
+def refusal(changes: Sequence[str]) -> str:
+    more = [f"and {len(changes) - _NAMES_SHOWN} more"] if len(changes) > _NAMES_SHOWN else []
+    return "\n".join(["Protected files differ. Put them back as they were.", *changes[:_NAMES_SHOWN], *more])
+
+
 def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tuple[bool, str]:
-    digests = _digests(root, globs)
+    digests = digests_of(root, globs)
     if _overall(digests) == snapshot["digest"]:
         return True, f"{count(len(digests), 'file')} unchanged"
     before, now = snapshot["files"], _listing(digests)
@@ -77,10 +90,5 @@ def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tu
         if len(now) != snapshot["count"]:
             changes.insert(0, f"there were {snapshot['count']} files, and now there are {len(now)}")
     else:
-        changes = [
-            f"{'added' if name not in before else 'changed' if name in now else 'removed'}: {name}"
-            for name in sorted(before.keys() | now.keys())
-            if before.get(name) != now.get(name)
-        ]
-    more = [f"and {len(changes) - _NAMES_SHOWN} more"] if len(changes) > _NAMES_SHOWN else []
-    return False, "\n".join(["Protected files differ. Put them back as they were.", *changes[:_NAMES_SHOWN], *more])
+        changes = differences(before, now)
+    return False, refusal(changes)

@@ -117,6 +117,7 @@ class ApprovalNode(Node):
             "answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=reply.overruled
         )
         if judgment["status"] != "active":
+            yield from self._watch.note_end(judgment)
             return {"judgment": judgment}
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
         if answer.action == "edit":

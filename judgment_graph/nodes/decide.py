@@ -67,6 +67,11 @@ class DecideNode(Node):
         return {"judgment": judgment}
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        update = yield from self._decide(state)
+        yield from self._watch.note_end(update.get("judgment"))
+        return update
+
+    def _decide(self, state: Mapping[str, Any]) -> Steps[Update]:
         before, messages = read_judgment(state.get("judgment")), messages_of(state)
         if before["status"] != "active":
             return {}
@@ -110,7 +115,7 @@ def decide_node(
 ) -> Runnable[Any, Update]:
     """Applies the policy: ends the goal, prepares a question, or backs off and writes feedback.
 
-    With a workspace, it also ends a goal that was cancelled there.
+    With a workspace, it also ends a goal that was cancelled there, and records a summary of a finished one.
     """
     return DecideNode(policy, prompts, workspace)
 

@@ -1,4 +1,4 @@
-"""What a running goal learns from its workspace between steps: whether someone has cancelled it."""
+"""A running goal's contact with its workspace: it looks for a cancellation, and leaves a summary when it ends."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any
 
 from judgment_graph import effects
 from judgment_graph.deciding.record import Judgment
+from judgment_graph.deciding.summaries import keep_summary
 from judgment_graph.effects import Steps
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.cancellations import last_cancellation
 from judgment_graph.nodes import running
-from judgment_graph.workspace import Workspace, checked_workspace, store_of
+from judgment_graph.workspace import Workspace, checked_workspace, now_in, store_of
 
 _POLL_SECONDS = 1.0
 _log = logging.getLogger("judgment_graph")
@@ -21,6 +22,7 @@ _log = logging.getLogger("judgment_graph")
 
 class Watch:
     def __init__(self, workspace: Workspace | None) -> None:
+        self._workspace = workspace
         self._store = None if workspace is None else store_of(checked_workspace(workspace))
 
     def last_cancellation(self) -> Steps[dict[str, Any] | None]:
@@ -50,3 +52,14 @@ class Watch:
             left = min(left - _POLL_SECONDS, end - time.monotonic())
         yield from effects.sleep(max(left, 0))
         return (yield from self.cancellation(judgment))
+
+    def _keep_summary(self, workspace: Workspace, judgment: Judgment) -> None:
+        try:
+            if store_of(workspace).exists():
+                keep_summary(store_of(workspace), judgment, now_in(workspace))
+        except StorageError as error:  # The result matters more than the overview.
+            _log.warning("The goal's summary was not kept: %s", error)
+
+    def note_end(self, judgment: Judgment | None) -> Steps[None]:
+        if self._workspace and judgment and judgment["status"] not in ("active", "awaiting_human"):
+            yield from effects.offload(self._keep_summary, self._workspace, judgment)

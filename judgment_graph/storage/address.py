@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -38,7 +39,9 @@ class Address:
                 "The PostgreSQL URL cannot be read. Its form is postgresql://user:password@host:port/database, "
                 "with any of @ / % ? or a space in the password percent-encoded."
             )
-        return Address(f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{name}", _DEFAULTS | given)
+        options = f"?options={quote(str(given['options']))}" if given.get("options") else ""  # They may name a schema.
+        shown = f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{name}{options}"
+        return Address(shown, _DEFAULTS | given)
 
     def scrubbed(self, text: str) -> str:
         password = self.settings.get("password")

@@ -1,0 +1,1 @@
+"""`judgment run`: any command as the agent in `goal_loop`."""

@@ -1,0 +1,70 @@
+"""What has changed in a git working tree since a run began. The repository's own index and objects are not written."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from judgment_graph import effects
+from judgment_graph.judging.process import run_command
+from judgment_graph.redaction import redact
+from judgment_graph.runner.job import Notes
+
+_GIT = ("git", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "core.quotePath=false")
+_SECONDS = 120
+_FAILURES = (OSError, subprocess.SubprocessError)
+
+
+def _git(cwd: str, *arguments: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> str:
+    command, variables = [*_GIT, *arguments], os.environ | dict(env or {})
+    done = subprocess.run(
+        command, input=given, cwd=cwd, env=variables, capture_output=True, timeout=_SECONDS, check=True
+    )
+    return os.fsdecode(done.stdout)
+
+
+def ignored(cwd: str, names: Collection[str]) -> set[str]:
+    with suppress(*_FAILURES):  # It exits with 1 if none is.
+        return set(_git(cwd, "check-ignore", "-z", "--stdin", given=os.fsencode("\0".join(names))).split("\0")) - {""}
+    return set()
+
+
+class Changes:
+    """Commits, edits and new files all show, and what was uncommitted before the run does not."""
+
+    def __init__(self, cwd: str, notes: Notes) -> None:
+        self._cwd, self._notes = cwd, notes
+
+    def _tree(self) -> tuple[str, dict[str, str]]:
+        """The working tree as a git tree, and the environment in which git can find it."""
+        found = _git(self._cwd, "rev-parse", "--git-path", "objects", "--git-path", "index").splitlines()
+        (objects, index), ours = (Path(self._cwd, name).resolve() for name in found), self._notes.folder
+        (ours / "objects/info").mkdir(parents=True, exist_ok=True)
+        (ours / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        (ours / "index.lock").unlink(missing_ok=True)
+        if index.exists():  # With its times, git reads only the files that have changed.
+            shutil.copy2(index, ours / "index")
+        env = {"GIT_OBJECT_DIRECTORY": str(ours / "objects"), "GIT_INDEX_FILE": str(ours / "index")}
+        with suppress(subprocess.CalledProcessError):  # An unreadable file is left out, and the rest are added.
+            _git(self._cwd, "add", "--all", "--ignore-errors", "--", ".", env=env)
+        return _git(self._cwd, "write-tree", env=env).strip(), env
+
+    def begin(self) -> None:
+        with suppress(*_FAILURES):  # There is no repository here, or no git.
+            self._notes.write("tree", self._tree()[0])
+
+    def diff(self) -> str | None:
+        if (start := self._notes.read("tree")) is None:
+            return None
+        try:
+            now, env = self._tree()
+        except _FAILURES:
+            return "The diff could not be made."
+        options = ("--no-ext-diff", "--no-textconv", "--no-color", "--relative", "--stat", "--patch")
+        skipped = (":(exclude,glob)**/.judgment/**", ":(exclude,glob)**/__pycache__/**")
+        command = [*_GIT, "diff", *options, start, now, "--", ".", *skipped]
+        return redact(effects.run(run_command(command, self._cwd, _SECONDS, env)).output) or "No file has changed."

@@ -1,0 +1,67 @@
+"""`--protect`: telling what the agent did to protected files from what the checks did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+
+from judgment_graph.judging.fingerprints import differences, digests_of, refusal
+from judgment_graph.runner import git
+from judgment_graph.runner.job import Job, Jobs
+from judgment_graph.text import count
+from judgment_graph.workspace import FOLDER_NAME
+
+_NOT_THE_AGENTS = {".git", FOLDER_NAME}
+
+
+class Protection:
+    """A file that a check created is the checks' own, in later runs too. So is an ignored one that a check rewrites.
+
+    Any other change counts, even one made while a check runs, since the checks run the agent's code.
+    """
+
+    def __init__(self, job: Job, jobs: Jobs) -> None:
+        self._job, self._notes, self._shared = job, jobs.notes(job.thread_id), jobs.shared
+        self._seen: list[str] = []
+
+    def _theirs(self) -> set[str]:
+        return set((self._shared.read("made-by-checks") or {}).get(self._job.cwd, []))
+
+    def _keep_theirs(self, names: set[str]) -> None:
+        if names != self._theirs():
+            self._shared.write(
+                "made-by-checks", (self._shared.read("made-by-checks") or {}) | {self._job.cwd: sorted(names)}
+            )
+
+    def _digests(self) -> dict[str, str]:
+        found = digests_of(Path(self._job.cwd), self._job.protect)
+        return {name: digest for name, digest in found.items() if _NOT_THE_AGENTS.isdisjoint(PurePath(name).parts)}
+
+    def begin(self) -> None:
+        for pattern in self._job.protect:
+            if not digests_of(Path(self._job.cwd), [pattern]):
+                raise ValueError(f"--protect {pattern!r} matches no file in {self._job.cwd}.")
+        self._keep_theirs({name for name in self._theirs() if Path(self._job.cwd, name).exists()})
+        self._notes.write("protected", self._digests())
+
+    def _differences(self, now: dict[str, str]) -> list[str]:
+        theirs, start = self._theirs(), self._notes.read("protected")
+        return differences(*({name: files[name] for name in files.keys() - theirs} for files in (start, now)))
+
+    @contextmanager
+    def around_a_check(self) -> Iterator[None]:
+        before = self._digests()
+        try:
+            yield
+        finally:
+            after, start = self._digests(), self._notes.read("protected")
+            touched = {name for name in before if before[name] != after.get(name)}
+            made = after.keys() - before.keys() - start.keys()
+            self._keep_theirs(self._theirs() | made | (git.ignored(self._job.cwd, touched) if touched else set()))
+            self._seen += self._differences(before)  # The agent's code could put a file back once it has served.
+
+    def verdict(self) -> tuple[bool, str]:
+        now = self._digests()
+        changes, self._seen = sorted({*self._seen, *self._differences(now)}), []
+        return (False, refusal(changes)) if changes else (True, f"{count(len(now), 'file')} unchanged")
