@@ -76,7 +76,9 @@ class Database:
                 self._pools[key] = ConnectionPool(kwargs=self._options, num_workers=1, open=True, **limits)
             return self._pools[key]
 
-    def _begin(self, size: int, sql: str) -> tuple[ConnectionPool[Connection], Connection, psycopg.Cursor[Any]]:
+    def _begin(
+        self, size: int, sql: str, values: Sequence[Any] = ()
+    ) -> tuple[ConnectionPool[Connection], Connection, psycopg.Cursor[Any]]:
         """A connection that has run its first statement. One that died while idle, as in a restart, is replaced."""
         for left in reversed(range(_TRIES)):
             pool = self._pool(size)
@@ -86,7 +88,7 @@ class Database:
                 self._probe()
                 continue
             try:
-                return pool, connection, connection.execute(sql)
+                return pool, connection, connection.execute(sql, values or None)
             except BaseException as error:
                 dead = connection.broken and isinstance(error, psycopg.Error)
                 _give_back(pool, connection)
@@ -123,9 +125,23 @@ class Database:
 
     def sql(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """With `?` for each value. It joins this thread's transaction, or is one by itself."""
-        with self.transaction(write=not statement.startswith("SELECT")) as connection:
-            cursor = connection.execute(statement.replace("?", "%s"), values or None)
+        statement, reads = statement.replace("?", "%s"), statement.startswith("SELECT")
+        if reads and self._mine.connection is None:
+            return self._read(statement, values)
+        with self.transaction(write=not reads) as connection:
+            cursor = connection.execute(statement, values or None)
             return cursor.fetchall() if cursor.description else []
+
+    def _read(self, statement: str, values: Sequence[Any]) -> list[Any]:
+        """One round trip, where BEGIN and COMMIT would make it three."""
+        try:
+            pool, connection, cursor = self._begin(WORK_CONNECTIONS, statement, values)
+            try:
+                return cursor.fetchall()
+            finally:
+                _give_back(pool, connection)
+        except psycopg.Error as error:
+            raise self._failure(error) from None
 
     def lock(self, name: str, wait: float) -> Lock | None:
         """Held by a transaction that stays open, so that the server lets go when the holder's connection ends."""
