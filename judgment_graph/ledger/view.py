@@ -68,7 +68,7 @@ class View:
         return sorted(found, key=lambda entry: (STATES.index(entry.state), entry.id))
 
     def patterns(self, domain: str | None = None) -> list[Pattern]:
-        found = _records(Pattern, self._data("folder = 'patterns' AND data IS NOT NULL", domain))
+        found = _records(Pattern, self._data("folder = 'patterns' AND role IN ('pattern', 'hidden')", domain))
         return sorted(found, key=lambda pattern: pattern.id)
 
     def for_agent(self, domain: str, agent: str | None, since: str, limit: int) -> tuple[list[Entry], list[Entry]]:
