@@ -1,25 +1,23 @@
-"""CPU and checkpoint bytes beside deepagents' RubricMiddleware: `python -m benchmarks.cost`.
+"""CPU, checkpoint bytes and the judge's request, beside deepagents' RubricMiddleware.
 
 Both sides get instant scripted models, 200-character replies and a judge that always says unmet.
 """
 
-import gc
 import json
-import logging
 import sqlite3
 import statistics
-import time
-import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from deepagents.middleware.rubric import GraderResponse, RubricMiddleware
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage
+from langchain.agents.middleware import AgentMiddleware, hook_config
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from benchmarks.table import print_table
+from benchmarks.measure import Row, compared, milliseconds, result
 from judgment_graph import LLMJudge, Policy, goal_loop
 from judgment_graph.judging.llm import reply_schema
 from judgment_graph.middleware import JudgmentMiddleware
@@ -28,8 +26,10 @@ from judgment_graph.testing import ScriptedModel, tool_call
 GOAL = "Write the quarterly report."
 REPLY = ("The report now covers revenue and costs. " * 5)[:200]
 REASON = "The outlook section is missing."
-ROUNDS = 200
+PEER = "deepagents"
+MAX_REQUEST_CHARS = 16_000
 Run = Callable[[dict[str, Any]], None]
+Curves = dict[str, dict[int, float]]
 
 
 def _runner(graph: Any, input: dict[str, Any], attempts: int) -> Run:
@@ -41,12 +41,15 @@ def _runner(graph: Any, input: dict[str, Any], attempts: int) -> Run:
     return run
 
 
-def _options(attempts: int, timeout: float | None = None) -> dict[str, Any]:
-    verdict = tool_call(
-        "Verdict", issue=GOAL, deny_evidence=[REASON], affirm_evidence=[], criteria=[], reason=REASON, status="unmet"
+def verdict(status: str) -> AIMessage:
+    return tool_call(
+        "Verdict", issue=GOAL, deny_evidence=[REASON], affirm_evidence=[], criteria=[], reason=REASON, status=status
     )
+
+
+def _options(attempts: int, timeout: float | None = None) -> dict[str, Any]:
     policy = Policy(max_attempts=attempts, stall_after=None, ask_human=False)
-    return {"judge": LLMJudge(ScriptedModel([verdict]), timeout=timeout), "policy": policy}
+    return {"judge": LLMJudge(ScriptedModel([verdict("unmet")]), timeout=timeout), "policy": policy}
 
 
 def peer(attempts: int, saver: SqliteSaver | None = None) -> Run:
@@ -63,6 +66,20 @@ def our_middleware(attempts: int, saver: SqliteSaver | None = None, timeout: flo
     middleware = JudgmentMiddleware(**_options(attempts, timeout))
     agent = create_agent(ScriptedModel([REPLY]), middleware=[middleware], checkpointer=saver)
     return _runner(agent, {"goal": GOAL}, attempts)
+
+
+def empty_middleware(attempts: int) -> Run:
+    """The floor: it calls the judge's model and sends the agent back, and builds, reads and counts nothing."""
+    judge = ScriptedModel([verdict("unmet")])
+
+    class Empty(AgentMiddleware):
+        @hook_config(can_jump_to=["model"])
+        def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+            judge.invoke(GOAL)
+            more = len(state["messages"]) < 2 * attempts
+            return {"messages": [HumanMessage(REASON)], "jump_to": "model"} if more else None
+
+    return _runner(create_agent(ScriptedModel([REPLY]), middleware=[Empty()]), {"messages": [("user", GOAL)]}, attempts)
 
 
 def our_loop(attempts: int, saver: SqliteSaver | None = None) -> Run:
@@ -89,51 +106,54 @@ def stored_bytes(build: Callable[[int, SqliteSaver], Run], attempts: int) -> int
     return int(size)
 
 
-def fixed_prompts() -> list[int]:
-    """Ours and theirs: the messages and the reply's schema, for a one-letter goal and a one-letter reply."""
+def request_chars(goal: str, history: list[BaseMessage], reply: str) -> list[int]:
+    """Ours and theirs: the messages that the judge's model gets, and the reply's schema."""
     ours = ScriptedModel([{"status": "met"}])
-    create_agent(ScriptedModel(["r"]), middleware=[JudgmentMiddleware(judge=LLMJudge(ours))]).invoke({"goal": "g"})
-    passed = [{"name": "g", "passed": True}]
+    agent = create_agent(ScriptedModel([reply]), middleware=[JudgmentMiddleware(judge=LLMJudge(ours))])
+    agent.invoke({"messages": history, "goal": goal})
+    passed = [{"name": goal, "passed": True}]
     theirs = ScriptedModel([tool_call("GraderResponse", result="satisfied", explanation="", criteria=passed)])
-    agent = create_agent(ScriptedModel(["r"]), middleware=[RubricMiddleware(model=theirs)])
-    agent.invoke({"messages": [("user", "g")], "rubric": "g"})
+    agent = create_agent(ScriptedModel([reply]), middleware=[RubricMiddleware(model=theirs)])
+    agent.invoke({"messages": history or [("user", goal)], "rubric": goal})
     return [
         sum(len(message.text) for message in model.calls[0]) + len(json.dumps(convert_to_openai_tool(schema)))
         for model, schema in ((ours, reply_schema()), (theirs, GraderResponse))
     ]
 
 
-def cpu_seconds(runs: list[Run]) -> list[float]:
-    """The median of rounds in which the sides take turns, so that a busy machine slows them alike."""
-    times: list[list[float]] = [[] for _ in runs]
-    for _ in range(ROUNDS):
-        for run, taken in zip(runs, times, strict=True):
-            gc.collect()
-            began = time.process_time()
-            run({})
-            taken.append(time.process_time() - began)
-    return [statistics.median(taken) for taken in times]
-
-
-def main() -> None:
-    warnings.filterwarnings("ignore", message=".*is in beta")
-    logging.getLogger("deepagents").setLevel(logging.ERROR)
-    ours, theirs, timed = cpu_seconds([our_middleware(10), peer(10), our_middleware(10, timeout=120)])
-    peer_bytes, at_100, at_10 = stored_bytes(peer, 100), stored_bytes(our_loop, 100), stored_bytes(our_loop, 10)
-    rows = [
-        ("Middleware CPU, 10 attempts (ms)", ours * 1000, theirs * 1000, "0.8"),
-        ("The same, with the judge's own timeout on", timed * 1000, theirs * 1000, ""),
-        ("goal_loop bytes, 100 attempts", at_100, peer_bytes, "0.1"),
-        ("The same, against our own at 10 attempts", at_100, at_10, "15"),
-        ("goal_loop around create_agent, bytes", stored_bytes(our_nested_loop, 100), peer_bytes, ""),
-        ("Middleware bytes, 100 attempts", stored_bytes(our_middleware, 100), peer_bytes, ""),
-        ("Fixed judge prompt (characters)", *fixed_prompts(), "0.5"),
+def cpu_rows(rounds: int = 200) -> list[Row]:
+    runs = [our_middleware(10), our_middleware(10, timeout=120), empty_middleware(10), peer(10)]
+    ours, timed, empty, theirs = map(statistics.median, milliseconds([partial(run, {}) for run in runs], rounds))
+    return [
+        compared("**Middleware CPU**, 10 attempts", ours, theirs, PEER, "ms", 0.8),
+        compared("… with our own timeout on the judge", timed, theirs, PEER, "ms"),
+        compared("… of an empty middleware loop", empty, theirs, PEER, "ms"),
     ]
-    print_table(
-        ["Measure", "Ours", "Against", "Ratio", "Target"],
-        [[name, f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.3f}", target] for name, a, b, target in rows],
-    )
 
 
-if __name__ == "__main__":
-    main()
+def byte_curves(attempts: tuple[int, ...] = (10, 25, 50, 75, 100)) -> Curves:
+    builders = {PEER: peer, "middleware": our_middleware, "goal_loop": our_loop}
+    return {name: {n: stored_bytes(build, n) for n in attempts} for name, build in builders.items()}
+
+
+def byte_rows(curves: Curves) -> list[Row]:
+    ours = curves["goal_loop"]
+    few, many = min(ours), max(ours)
+    theirs = curves[PEER][many]
+    return [
+        compared(f"**Checkpoint bytes**, `goal_loop`, {many} attempts", ours[many], theirs, PEER, limit=0.1),
+        compared("… against our own", ours[many], ours[few], f"at {few} attempts", limit=15),
+        compared("… around `create_agent`", stored_bytes(our_nested_loop, many), theirs, PEER),
+        compared("… of the middleware", curves["middleware"][many], theirs, PEER),
+    ]
+
+
+def request_rows(messages: int = 100) -> list[Row]:
+    long = REPLY * 25
+    history = [(AIMessage if n % 2 else HumanMessage)(f"{n}. {long}") for n in range(messages - 1)]
+    ours, theirs = request_chars(GOAL, history, long)
+    row = compared(f"**Judge request**, characters, {messages} long messages", ours, theirs, PEER)
+    return [
+        row._replace(target=f"ours ≤ {MAX_REQUEST_CHARS:,}", result=result(ours <= MAX_REQUEST_CHARS)),
+        compared("… its fixed part", *request_chars("g", [], "r"), PEER, limit=0.5),
+    ]

@@ -1,13 +1,15 @@
 """What the judge is shown of recorded transcripts: `python -m benchmarks.evidence`."""
 
 import json
-import time
+import statistics
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from benchmarks.measure import Row, compared, milliseconds
 from benchmarks.recorded import rows
 from benchmarks.table import print_table
 from judgment_graph import Case
@@ -49,14 +51,13 @@ def kept(records: list[Any], choose: Callable[[Case], str]) -> dict[str, str]:
     return counts | {"Longest request, with prompt and schema": f"{longest:,}"}
 
 
-def seconds_for(messages: int) -> float:
-    case = Case("Finish.", messages=[AIMessage(f"Step {n}. " + "text " * 200) for n in range(messages)])
-    times = []
-    for _ in range(7):
-        began = time.process_time()
-        METHODS["budget"](case)
-        times.append(time.process_time() - began)
-    return min(times)
+def growth_rows(few: int = 1_000, rounds: int = 30) -> list[Row]:
+    cases = [
+        Case("Finish.", messages=[AIMessage(f"Step {n}. " + "text " * 200) for n in range(count)])
+        for count in (10 * few, few)
+    ]
+    times = map(statistics.median, milliseconds([partial(METHODS["budget"], case) for case in cases], rounds))
+    return [compared(f"**Evidence** from {10 * few:,} messages, CPU", *times, f"from {few:,}", "ms", 12)]
 
 
 def main() -> None:
@@ -68,8 +69,6 @@ def main() -> None:
     }
     names = next(iter(columns.values()))
     print_table(["", *columns], [[name, *(column.get(name, "") for column in columns.values())] for name in names])
-    growth = seconds_for(10_000) / seconds_for(1_000)
-    print(f"Choosing from 10,000 messages takes {growth:.1f} times as long as from 1,000.")
 
 
 if __name__ == "__main__":

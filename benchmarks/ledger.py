@@ -1,4 +1,4 @@
-"""The ledger's speed as it grows: `python -m benchmarks.ledger`."""
+"""The ledger's speed as it grows: `python -m benchmarks.ledger`. Times are CPU, but for `capture`, which waits."""
 
 import statistics
 import tempfile
@@ -30,12 +30,12 @@ def filled(folder: Path, count: int) -> Workspace:
     return workspace
 
 
-def seconds(action: Callable[[], object], rounds: int = 5) -> float:
+def seconds(action: Callable[[], object], rounds: int = 5, clock: Callable[[], float] = time.process_time) -> float:
     times = []
     for _ in range(rounds):
-        began = time.perf_counter()
+        began = clock()
         action()
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
     return statistics.median(times)
 
 
@@ -88,7 +88,8 @@ def main() -> None:
         for file in (huge.path / "ledger/codified").iterdir():  # Where captures go.
             file.rename(huge.path / "ledger/raw" / file.name)
         pairs = [
-            [seconds(lambda w=w: w.ledger.capture("Be brief.", "support"), 1) for w in (tiny, huge)] for _ in range(99)
+            [seconds(lambda w=w: w.ledger.capture("Be brief.", "support"), 1, time.perf_counter) for w in (tiny, huge)]
+            for _ in range(99)
         ]
         few, many = map(statistics.median, zip(*pairs, strict=True))
         print(f"capture takes {few * 1000:.1f} ms at 100 entries, and {many / few:.2f} times that at 100,000.")

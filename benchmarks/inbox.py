@@ -1,0 +1,84 @@
+"""Listing pending questions among many settled ones, and how soon `judgment inbox` is done."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+from langgraph.checkpoint.memory import InMemorySaver
+
+from benchmarks.measure import Row, compared, milliseconds, skipped
+from benchmarks.typical import Desk
+from judgment_graph import Workspace
+from judgment_graph.inbox.records import CLOSED
+from judgment_graph.inbox.request import new_request_id
+from judgment_graph.workspace import store_of
+from tests.postgres import scratch_schema
+
+
+def _copy_settled(workspace: Workspace, location: str, original: str, copies: int) -> None:
+    """In bulk, because a durable write of each would take minutes."""
+    store = store_of(workspace)
+    text = json.dumps(store.read(CLOSED, original))
+    records = ((key, text.replace(original, key)) for key in map(new_request_id, map(str, range(copies))))
+    if workspace.path:
+        for key, body in records:
+            store.where(CLOSED, key).write_text(body)
+        return
+    import psycopg
+
+    with psycopg.connect(location) as connection, connection.cursor().copy("COPY judgment_records FROM STDIN") as rows:
+        for key, body in records:
+            rows.write_row((CLOSED, key, body))
+
+
+@contextmanager
+def filled(url: str | None, pending: int, settled: int) -> Iterator[Workspace]:
+    """A scratch workspace: in PostgreSQL if there is a URL, and otherwise a folder."""
+    scratch = scratch_schema(url) if url else tempfile.TemporaryDirectory()
+    with scratch as location, closing(Workspace.init(location)) as workspace:
+        desk = Desk(workspace, InMemorySaver(), attempts=1)
+        desk.answer(first := desk.ask("settled"))
+        desk.resume()
+        _copy_settled(workspace, location, first, settled - 1)
+        for number in range(pending):
+            desk.ask(f"pending {number}")
+        yield workspace
+
+
+def _listing(url: str | None, measure: str, pending: int, sizes: tuple[int, int], rounds: int) -> Row:
+    with ExitStack() as stack:
+        listings = [stack.enter_context(filled(url, pending, settled)).inbox.pending for settled in sizes]
+        if (found := [len(listing()) for listing in listings]) != [pending, pending]:
+            raise RuntimeError(f"Expected {pending} pending questions, and found {found}.")
+        times = map(statistics.median, milliseconds(listings, rounds, time.perf_counter))
+    return compared(measure, *times, f"among {sizes[1]:,}", "ms", 2)
+
+
+def pending_rows(
+    url: str | None, pending: int = 50, sizes: tuple[int, int] = (100_000, 1_000), rounds: int = 100
+) -> list[Row]:
+    in_folder, in_postgres = f"**{pending} pending questions** among {sizes[0]:,}, folder", "… in PostgreSQL"
+    return [
+        _listing(None, in_folder, pending, sizes, rounds),
+        _listing(url, in_postgres, pending, sizes, rounds) if url else skipped(in_postgres),
+    ]
+
+
+def start_up_rows(pending: int = 50, rounds: int = 7) -> list[Row]:
+    with filled(None, pending, 1) as workspace, tempfile.TemporaryDirectory() as cache:
+        # Both sides get compiled bytecode, whether or not their installer wrote any.
+        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        commands = [
+            ["-m", "judgment_graph.cli", "inbox", "--workspace", str(workspace.path)],
+            ["-c", "import langchain.agents"],
+        ]
+        run = partial(subprocess.run, env=env, check=True, stdout=subprocess.DEVNULL)
+        times = milliseconds([partial(run, [sys.executable, *each]) for each in commands], rounds, time.perf_counter)
+    return [compared("**`judgment inbox`**, start to exit", *map(min, times), "`import langchain.agents`", "ms", 1 / 3)]
