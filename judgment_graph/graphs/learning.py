@@ -1,13 +1,14 @@
 """`learning_graph`: from raw corrections to applied fixes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Checkpointer
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from judgment_graph.ledger.ledger import Root
@@ -18,11 +19,17 @@ from judgment_graph.workspace import Workspace, checked_workspace
 
 
 class LearningInput(TypedDict, total=False):
-    domain: str | None
+    """Turn recurring corrections into fixes."""
+
+    domain: Annotated[str | None, Field(description="Whose corrections. By default, the graph's domain, or all.")]
 
 
 class LearningState(LearningInput, total=False):
-    learning: dict[str, Any]
+    """What the latest run learned."""
+
+    learning: Annotated[
+        dict[str, Any], Field(description="Its `status`, and the ids of what it codified, drafted and applied.")
+    ]
 
 
 def _after_recommend(state: LearningState) -> str:

@@ -9,6 +9,7 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Durability
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from judgment_graph.deciding.policy import Policy
@@ -19,13 +20,14 @@ from judgment_graph.nodes.agent import Agent, agent_node
 from judgment_graph.nodes.decide import route
 from judgment_graph.nodes.goal import Domain
 from judgment_graph.nodes.parts import Parts
-from judgment_graph.nodes.state import OneStep
+from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, OneStep
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
 # A snapshot stores the whole history, and without one a read replays every write since the last.
 _WRITES_PER_SNAPSHOT = 500
 _STEPS_PER_TURN = 3
+_MESSAGES = Field(description="The conversation. With no new message, the goal is sent as the user's.")
 
 
 def _as_messages(write: Any, history: Sequence[BaseMessage]) -> Any:
@@ -49,16 +51,22 @@ def _add_batches(history: Any, writes: Sequence[Any]) -> Any:
 
 
 class GoalInput(TypedDict, total=False):
-    goal: str
-    criteria: list[str]
-    messages: list[AnyMessage]
+    """A goal for the agent to work on until it is verified."""
+
+    goal: Annotated[str, GOAL]
+    criteria: Annotated[list[str], CRITERIA]
+    messages: Annotated[list[AnyMessage], _MESSAGES]
 
 
 class GoalState(TypedDict, total=False):
-    messages: Annotated[list[AnyMessage], DeltaChannel(_add_batches, snapshot_frequency=_WRITES_PER_SNAPSHOT)]
-    goal: Annotated[str, OneStep]
-    criteria: Annotated[list[str], OneStep]
-    judgment: dict[str, Any]
+    """The conversation, and the judgment of its latest goal."""
+
+    messages: Annotated[
+        list[AnyMessage], _MESSAGES, DeltaChannel(_add_batches, snapshot_frequency=_WRITES_PER_SNAPSHOT)
+    ]
+    goal: Annotated[str, GOAL, OneStep]
+    criteria: Annotated[list[str], CRITERIA, OneStep]
+    judgment: Annotated[dict[str, Any], JUDGMENT]
 
 
 def goal_loop(
@@ -103,13 +111,13 @@ def goal_loop(
     )
     graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(GoalState, input_schema=GoalInput)
     graph.add_node("goal", parts.goal)
+    if parts.context:
+        graph.add_node("context", parts.context).add_edge("goal", "context")
     graph.add_node("agent", agent_node(agent, share_state=False, durability=agent_durability, prompts=prompts))
     graph.add_node("judge", parts.judge)
     graph.add_node("decide", parts.decide)
     graph.add_node("ask", parts.ask)
     graph.add_edge(START, "goal")
-    if parts.context:
-        graph.add_node("context", parts.context).add_edge("goal", "context")
     graph.add_edge("context" if parts.context else "goal", "agent")
     graph.add_edge("agent", "judge")
     graph.add_edge("judge", "decide")

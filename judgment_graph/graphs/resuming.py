@@ -5,25 +5,30 @@ from __future__ import annotations
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import StateSnapshot
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
 from judgment_graph.graphs.continuation import Continuations, checkpoint_of
-from judgment_graph.graphs.ownership import Graph, asked_by
+from judgment_graph.graphs.ownership import Graph
+from judgment_graph.graphs.remote import RemoteThreads
+from judgment_graph.graphs.threads import LocalThreads
 from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.validation import thread_name
 from judgment_graph.workspace import Workspace, checked_workspace, questions_of
 
-_LOCK_POLL_SECONDS = 0.05
 
-
-def _open(graph: Graph, workspace: Workspace, config: RunnableConfig | None, context: Any) -> Steps[Continuations]:
+def _open(
+    graph: Graph | RemoteGraph, workspace: Workspace, config: RunnableConfig | None, context: Any
+) -> Steps[Continuations]:
     questions = yield from effects.offload(questions_of, checked_workspace(workspace))
-    return Continuations(graph, questions, config, context)
+    if isinstance(graph, RemoteGraph):
+        return Continuations(RemoteThreads(graph, config, context), questions)
+    return Continuations(LocalThreads(graph, config, context), questions)
 
 
 def _the_question(runner: Continuations, thread_id: str, state: StateSnapshot, request_id: str | None) -> Request:
@@ -56,14 +61,14 @@ def _resume(
     thread_id = thread_name(thread)
     runner = yield from opening
     # The question is fixed before any waiting, or a slow second answer would settle the next question.
-    state = yield from runner.state(thread_id)
+    state = yield from runner.threads.state(thread_id)
     request = yield from effects.offload(_the_question, runner, thread_id, state, request_id)
     answer = read_answer(given, request.form)
-    if not asked_by(runner.graph, request, name):
+    if not runner.threads.asked(request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
     while (lock := (yield from runner.try_lock(thread_id))) is None:
         (yield from effects.offload(runner.questions.get, request.id)).refuse_second_answer()
-        yield from effects.sleep(_LOCK_POLL_SECONDS)
+        yield from effects.sleep(runner.threads.poll_seconds)
     try:
         request = yield from effects.offload(runner.questions.answer, request.id, answer)
         if (result := (yield from runner.finish(request, lock))) is None:
@@ -77,9 +82,13 @@ def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[d
     runner = yield from opening
     results: dict[str, Any] = {}
     failures: dict[str, Exception] = {}
+    passed_over = False
     for listed in (yield from effects.offload(runner.questions.open, failures.__setitem__)):
         waits = listed.answer is None and not listed.overdue(runner.questions.clock())
-        if waits or listed.thread_id in failures or not asked_by(runner.graph, listed, name):
+        if waits or listed.thread_id in failures:
+            continue
+        if not runner.threads.asked(listed, name):
+            passed_over = True
             continue
         lock = None
         try:
@@ -99,11 +108,13 @@ def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[d
                 yield from effects.offload(lock.release)
     if failures:
         raise ResumeFailed.of(failures, results)
+    if passed_over and not results:  # With a misspelt name, every answer would be passed over for ever.
+        yield from runner.threads.require_graph()
     return results
 
 
 def resume(
-    graph: Graph,
+    graph: Graph | RemoteGraph,
     workspace: Workspace,
     thread_id: str,
     answer: object,
@@ -129,7 +140,7 @@ def resume(
 
 
 async def aresume(
-    graph: Graph,
+    graph: Graph | RemoteGraph,
     workspace: Workspace,
     thread_id: str,
     answer: object,
@@ -144,7 +155,7 @@ async def aresume(
 
 
 def resume_answered(
-    graph: Graph,
+    graph: Graph | RemoteGraph,
     workspace: Workspace,
     config: RunnableConfig | None = None,
     context: Any = None,
@@ -154,6 +165,7 @@ def resume_answered(
     """Continue every answered thread that this graph asked about. Returns `{thread_id: state}`.
 
     Any number of processes may call it. It also finishes what a killed one had begun.
+    With a `RemoteGraph`, the threads continue on its server.
 
     Args:
         name: The loop whose questions to take. It is read from the graph, unless a function or a tool
@@ -166,7 +178,7 @@ def resume_answered(
 
 
 async def aresume_answered(
-    graph: Graph,
+    graph: Graph | RemoteGraph,
     workspace: Workspace,
     config: RunnableConfig | None = None,
     context: Any = None,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from judgment_graph.nodes.refinement.approving import Approving
@@ -23,28 +24,47 @@ from judgment_graph.validation import loop_name
 from judgment_graph.workspace import Workspace, checked_workspace
 
 
+def _about(text: str, **schema: Any) -> Any:
+    """For a form. The first step is what checks the input."""
+    return Field(description=text, json_schema_extra=schema)
+
+
 class GateInput(TypedDict, total=False):
-    findings: Annotated[list[dict[str, Any]] | None, OneStep]
-    candidate: Annotated[dict[str, Any] | None, OneStep]
-    run: Annotated[str | None, OneStep]
-    recommendation: Annotated[str | None, OneStep]
+    """Edits to gate, with the findings that they address."""
+
+    findings: Annotated[list[dict[str, Any]] | None, _about("Your own findings. Each needs a `key`."), OneStep]
+    candidate: Annotated[
+        dict[str, Any] | None,
+        _about("Your own `edits`. Each needs `file`, `op`, `after` and `addresses`, and `before` to replace."),
+        OneStep,
+    ]
+    run: Annotated[str | None, _about("The id of a run to gate again, or to go on with."), OneStep]
+    recommendation: Annotated[str | None, _about("The id of an approved fix from the ledger."), OneStep]
 
 
 class RefinementInput(GateInput, total=False):
-    transcripts: Annotated[list[Any] | None, OneStep]
-    since: Annotated[str | None, OneStep]
-    last_sessions: Annotated[int | None, OneStep]
-    full: Annotated[bool | None, OneStep]
-    fresh: Annotated[bool | None, OneStep]
-    tolerance: Annotated[float | None, OneStep]
+    """Conversations to find failures in, or your own findings and edits. Every field is optional."""
+
+    transcripts: Annotated[
+        list[Any] | None, _about("Conversations: each a list of messages, or an object with `messages`."), OneStep
+    ]
+    since: Annotated[str | None, _about("Read only what came after this ISO 8601 time."), OneStep]
+    last_sessions: Annotated[int | None, _about("Read only this many of the latest conversations.", minimum=1), OneStep]
+    full: Annotated[bool | None, _about("Also read what earlier runs have read."), OneStep]
+    fresh: Annotated[bool | None, _about("Discard saved replays, and gate a candidate that was rejected."), OneStep]
+    tolerance: Annotated[
+        float | None, _about("The gate's tolerance, for this run alone.", minimum=0, maximum=1), OneStep
+    ]
 
 
 class GateState(GateInput, total=False):
-    refinement: dict[str, Any]
+    """The latest run. Its input is consumed when it starts."""
+
+    refinement: Annotated[dict[str, Any], _about("The run's record, with its `id`, `status`, `findings` and `diff`.")]
 
 
 class RefinementState(RefinementInput, GateState, total=False):
-    pass
+    """The latest run. Its input is consumed when it starts."""
 
 
 _ROUTES = {
