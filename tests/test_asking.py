@@ -109,7 +109,7 @@ def test_a_refused_answer_leaves_the_question_open_and_is_not_replayed(make, wor
     asked = question(loop.start())
     for bad, cause in [
         ("eh", "Unknown action 'eh'"),
-        ({"action": "edit"}, "needs a new goal"),
+        ({"action": "edit"}, "needs a new value for goal"),
         ({"action": "edit", "goal": " "}, "blank"),
         ({"action": "retry", "mesage": "typo"}, "unknown key 'mesage'"),
         ({"decisions": []}, "exactly one"),

@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 from benchmarks.recorded import SHARED
 from judgment_graph.cli import app
 from tests.provider import Reply
+from tests.public_api import listing
 from tests.ways import shared_rows
 
 ROOT = Path(__file__).parents[1]
@@ -121,3 +122,12 @@ def test_the_refining_example(monkeypatch, capfd, recorded):
         "as it was: True",
     ):
         assert part in said
+
+
+def test_the_reference_is_current():
+    assert listing() in (ROOT / "docs/reference.md").read_text("utf-8")
+
+
+def test_every_command_is_in_the_manual():
+    manual = (ROOT / "docs/cli.md").read_text("utf-8")
+    assert [c.name for c in app.registered_commands if not re.search(rf"`(judgment )?{c.name}\b", manual)] == []
