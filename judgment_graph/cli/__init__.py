@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, moving, questions, refine, run
+from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, moving, questions, refine, run, serve
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Start here": (demo.demo, run.run, run.resume, questions.init, lessons.status),
+    "Start here": (demo.demo, run.run, run.resume, serve.serve, questions.init, lessons.status),
     "Questions and judges": (questions.inbox, questions.answer, questions.cancel, judge.judge, calibrate.calibrate),
     "Corrections": (
         *(entries.capture, entries.entries, entries.codify, entries.pair, entries.disprove),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -78,12 +79,12 @@ def _resume(
         yield from effects.offload(lock.release)
 
 
-def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[dict[str, Any]]:
+def _resume_answered(opening: Steps[Continuations], name: str | None, only: str = "") -> Steps[dict[str, Any]]:
     runner = yield from opening
     results: dict[str, Any] = {}
     failures: dict[str, Exception] = {}
     passed_over = False
-    for listed in (yield from effects.offload(runner.questions.open, failures.__setitem__)):
+    for listed in (yield from effects.offload(runner.questions.open, failures.__setitem__, only)):
         waits = listed.answer is None and not listed.overdue(runner.questions.clock())
         if waits or listed.thread_id in failures:
             continue
@@ -111,6 +112,24 @@ def _resume_answered(opening: Steps[Continuations], name: str | None) -> Steps[d
     if passed_over and not results:  # With a misspelt name, every answer would be passed over for ever.
         yield from runner.threads.require_graph()
     return results
+
+
+class OneAtATime:
+    """`resume_answered` for a caller that chooses which question goes on, and when."""
+
+    def __init__(self, graph: Graph | RemoteGraph, workspace: Workspace) -> None:
+        self._open = partial(_open, graph, workspace, None, None)
+        self._threads = effects.run(self._open()).threads
+
+    def asked(self, request: Request) -> bool:
+        return self._threads.asked(request, None)
+
+    def resume(self, request: Request) -> Any:
+        """The thread's state, or `None` if it was not continued. Raises the thread's own exception."""
+        try:
+            return effects.run(_resume_answered(self._open(), None, request.id)).get(request.thread_id)
+        except ResumeFailed as failed:
+            raise failed.exceptions[0] from None
 
 
 def resume(

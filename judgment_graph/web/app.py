@@ -1,0 +1,92 @@
+"""The routes, and the page that each kind of failure gets."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from importlib.resources import files
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from judgment_graph.deciding.remote_client import ROUTE
+from judgment_graph.errors import JudgmentError, NoSuchQuestion
+from judgment_graph.text import describe
+from judgment_graph.web import advising, lessons, overview, questions
+from judgment_graph.web.forms import Form, read_form
+from judgment_graph.web.rendering import problem
+from judgment_graph.web.site import Site
+
+_STATIC = {"review.css": "text/css", "review.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_log = logging.getLogger("judgment_graph")
+
+
+def _explained(request: Request, respond: Callable[[Form], Response]) -> Response:
+    """`respond` gets a post's form, or else the query."""
+    path, typed = request.scope["path"], None
+    try:
+        if request.method == "POST":
+            return respond(typed := read_form(request.state.body))
+        return respond(Form(request.query_params))
+    except NoSuchQuestion as error:
+        return problem(path, 404, "No such question", f"{error} It may belong to another workspace.", typed)
+    except JudgmentError as error:
+        return problem(path, 503, "The workspace cannot be used", str(error), typed)
+    except ValueError as error:
+        return problem(path, 400, "That did not work", str(error), typed)
+    except Exception as error:
+        _log.exception("The page %r failed.", path)
+        advice = "A stored record may be damaged. `judgment inbox` and `judgment validate` can tell."
+        return problem(path, 500, "This page could not be shown", f"{advice} {describe(error)}", typed)
+
+
+async def _unrouted(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        response = problem(request.scope["path"], 405, "Not allowed", f"This address takes no {request.method}.")
+        response.headers.update(error.headers or {})
+        return response
+    return problem(request.scope["path"], 404, "No such page", "Nothing is at this address.")
+
+
+def make_app(site: Site) -> FastAPI:
+    app = FastAPI(
+        openapi_url=None,
+        exception_handlers={HTTPException: _unrouted},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+
+    @app.get("/")
+    def inbox_page(request: Request) -> Response:
+        return _explained(request, lambda query: questions.inbox(site, query))
+
+    @app.get("/questions/{id}")
+    def question_page(request: Request, id: str) -> Response:
+        return _explained(request, lambda _: questions.question(site, id))
+
+    @app.post("/questions/{id}")
+    def answer(request: Request, id: str) -> Response:
+        return _explained(request, lambda form: questions.answer(site, id, form))
+
+    @app.get("/lessons")
+    def lessons_page(request: Request) -> Response:
+        return _explained(request, lambda query: lessons.lessons(site, query))
+
+    @app.post("/lessons")
+    def change_lessons(request: Request) -> Response:
+        return _explained(request, lambda form: lessons.change(site, form))
+
+    @app.get("/overview")
+    def overview_page(request: Request) -> Response:
+        return _explained(request, lambda query: overview.overview(site, query))
+
+    @app.get("/static/{name}")
+    def static(name: str) -> Response:
+        if name not in _STATIC:
+            raise HTTPException(404)
+        return Response((files("judgment_graph.web") / "static" / name).read_bytes(), media_type=_STATIC[name])
+
+    @app.post(ROUTE)
+    async def advise(request: Request) -> Response:
+        return await advising.advise(request.state.body)
+
+    return app

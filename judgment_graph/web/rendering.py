@@ -1,0 +1,61 @@
+"""Filling templates. Every value is escaped, and loses the characters that could reorder a line."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from jinja2 import ChainableUndefined, Environment, PackageLoader
+
+from judgment_graph.inbox.display import side_as_text
+from judgment_graph.ledger.values import moment_of
+from judgment_graph.text import count, one_line, printable
+from judgment_graph.web import wording
+from judgment_graph.web.forms import Form
+from judgment_graph.web.site import Site
+from judgment_graph.workspace import now_in, store_of
+
+
+def _shown(value: object) -> object:
+    """A subclass of `str` is the markup of one of our macros."""
+    return "" if value is None else printable(value) if type(value) is str else value
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("judgment_graph.web"),
+    autoescape=True,
+    finalize=_shown,
+    undefined=ChainableUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters |= {
+    "line": lambda text, limit: one_line(str(text or ""), limit),
+    "counted": count,
+    "moment": moment_of,
+    "side": side_as_text,
+    "cause": lambda name: wording.CAUSES.get(name, name),
+    **{f.__name__: f for f in (wording.state, wording.tone, wording.span, wording.ago, wording.exact)},
+    **{f.__name__: f for f in (wording.short, wording.diff_lines)},
+}
+
+
+def _html(template: str, status: int, **values: Any) -> Response:
+    return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values).encode("utf-8", "replace"), status)
+
+
+def page(site: Site, template: str, status: int = 200, **values: Any) -> Response:
+    shared = {"by": site.by, "now": now_in(site.workspace), "location": store_of(site.workspace).location}
+    return _html(template, status, **shared, **values)
+
+
+def see(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+def problem(path: str, status: int, title: str, detail: str, typed: Form | None = None, **values: Any) -> Response:
+    """It reads nothing from the workspace, which may be what failed. `typed` is offered for sending again."""
+    if path.startswith("/api/"):
+        return JSONResponse({"error": one_line(f"{title}. {detail}", 1000)}, status)
+    return _html("problem", status, title=title, detail=detail, typed=typed, code=status, **values)
