@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from judgment_graph.text import encodable
 from judgment_graph.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
 
 # By the form of the question. An approval is of a ledger's fix, and a refinement is the approval of gated edits.
@@ -60,6 +61,8 @@ def _edits(value: object) -> list[dict[str, Any]]:
     try:
         text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
         edits = json.loads(nonblank("edits", text, _MAX_EDITS_CHARS))
+        # Text can spell what no store keeps: NaN, or half of a surrogate pair.
+        edits = json.loads(encodable(json.dumps(edits, allow_nan=False, ensure_ascii=False)))
     except (TypeError, json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"edits must be JSON: {error}.") from error
     if not isinstance(edits, list) or not edits or not all(isinstance(edit, dict) for edit in edits):

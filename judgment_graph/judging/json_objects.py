@@ -17,6 +17,8 @@ _UP_TO_A_BRACE = re.compile(r'(?:[^{}"]++|"(?:[^"\\]++|\\.)*+")*+([{}])', re.S)
 @dataclass
 class Found:
     objects: list[dict[str, Any]] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+    """Each object as it was written."""
     broken: list[tuple[str, str]] = field(default_factory=list)
     """Each balanced stretch that is not JSON, with the reason."""
     prose: list[str] = field(default_factory=list)
@@ -53,6 +55,7 @@ def find_objects(text: str) -> Found:
             source, position = text[mark.start() : end], end
             try:
                 found.objects.append(json.loads(source, strict=False, object_pairs_hook=_one_value_per_key))
+                found.sources.append(source)
             except (ValueError, RecursionError) as error:
                 found.broken.append((source, str(error)))
             continue

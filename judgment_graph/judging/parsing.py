@@ -44,9 +44,9 @@ def _squeezed(text: str) -> str:
     return _NOT_CONTENT.sub("", text.replace("&lt;", "<")).lower()
 
 
-def _is_quoted(data: Mapping[str, Any], transcript: str) -> bool:
-    """Whether every filled field stands in the transcript, in any order, spacing or escaping."""
-    return all(
+def _is_quoted(data: Mapping[str, Any], source: str, transcript: str) -> bool:
+    """Whether it stands in the transcript as written, or every filled field does in any order, spacing or escaping."""
+    return _squeezed(source) in transcript or all(
         any(_squeezed(f"{key}:{json.dumps(value, ensure_ascii=escaped)}") in transcript for escaped in (False, True))
         for key, value in data.items()
         if value not in ("", [], None)
@@ -147,9 +147,9 @@ def parse_verdict(text: object, *, criteria: Sequence[str] = (), transcript: str
         if _VERDICT_KEY.search(source):
             raise VerdictParseError(f"the verdict is not valid JSON: {problem}")
     objects = found.objects
-    if any(key in transcript for key in (*_BOOLEAN_KEYS, "status")):
-        squeezed = _squeezed(transcript)
-        objects = [data for data in objects if not _is_quoted(data, squeezed)]
+    if any(key in transcript for key in (*_BOOLEAN_KEYS, "status", "\\u")):
+        squeezed, written = _squeezed(transcript), zip(objects, found.sources, strict=True)
+        objects = [data for data, source in written if not _is_quoted(data, source, squeezed)]
     claims = list(filter(_claims_a_verdict, objects))
     if not claims:
         if any(map(_claims_a_verdict, found.objects)):

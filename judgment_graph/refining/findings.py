@@ -56,7 +56,7 @@ def _checked(value: object, redactor: Redactor) -> Finding:
         raise ValueError("It has no key.")
     key = given["key"]
     nonblank("key", key, KEY_CHARS)
-    if len(key) > KEY_CHARS or not key.isprintable():
+    if len(key) > KEY_CHARS or printable(key) != key or any(char.isspace() and char != " " for char in key):
         raise ValueError(f"key must be one printable line of at most {KEY_CHARS} characters, got {reprlib.repr(key)}.")
     kind = _text("kind", given.get("kind", key.partition(":")[0]), TITLE_CHARS, redactor) or "other"
     sessions = given.get("sessions", [])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from judgment_graph.judging.messages import to_messages
 from judgment_graph.ledger.values import moment_of
@@ -138,7 +138,10 @@ def _faults(fields: Mapping[str, Any]) -> list[Fault]:
 
 
 def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
-    content = [(m.type, m.content, [call["args"] for call in getattr(m, "tool_calls", [])]) for m in messages]
+    content = [
+        (m.type, m.content, [call["args"] for call in m.tool_calls] if isinstance(m, AIMessage) else [])
+        for m in messages
+    ]
     return _UNNAMED + hashlib.sha256(ascii([content, rest]).encode()).hexdigest()[:12]
 
 
