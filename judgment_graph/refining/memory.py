@@ -37,10 +37,16 @@ def window_key(agent_id: str, *, report: bool) -> str:
     return key_of(agent_id, report)
 
 
+def window_start(records: Records, key: str) -> str:
+    """Empty if there is none. One in the future was set by a wrong clock, and would hide all that comes until then."""
+    start: str = records.row(READ_UNTIL, key) or ""
+    return start if start <= records.clock().isoformat("T", "microseconds") else ""
+
+
 def read_up_to(records: Records, run: Run, *, report: bool = False) -> Extras:
     """The row that moves the window past what this run read."""
     key = window_key(run.agent_id, report=report)
-    return {(READ_UNTIL, key): max(run.read_until, records.row(READ_UNTIL, key) or "")} if run.read_until else {}
+    return {(READ_UNTIL, key): max(run.read_until, window_start(records, key))} if run.read_until else {}
 
 
 def _is_new(finding: Json, evidence: Mapping[str, Any]) -> bool:

@@ -21,7 +21,7 @@ from judgment_graph.refining import run as moves
 from judgment_graph.refining.candidates import as_edited, read_candidate
 from judgment_graph.refining.collecting import collect
 from judgment_graph.refining.findings import checked_findings
-from judgment_graph.refining.memory import READ_UNTIL, Memory, read_up_to, window_key
+from judgment_graph.refining.memory import Memory, read_up_to, window_key, window_start
 from judgment_graph.refining.run import Json, Run
 from judgment_graph.refining.sessions import Window, read_transcripts, read_window
 from judgment_graph.text import describe
@@ -76,11 +76,8 @@ class OpeningNode(Node):
     def _window(self, given: Mapping[str, Any], active: bool) -> Window:
         window = read_window(given.get("since"), given.get("last_sessions"))
         if window is None and active and not flag("full", given.get("full", False)):
-            since = moment_of(
-                self._records.row(
-                    READ_UNTIL, window_key(self._settings.agent_id, report=self._settings.mode == "report")
-                )
-            )
+            key = window_key(self._settings.agent_id, report=self._settings.mode == "report")
+            since = moment_of(window_start(self._records, key))
             window = Window(since=since) if since else None
         window = window or Window(last_sessions=self._settings.last_sessions)
         return replace(window, exclude=tuple(self._settings.exclude_sessions))
