@@ -55,7 +55,7 @@ def _traced(url: str, costs: Costs) -> Iterator[Desk]:
 
     def tracing(*args: Any, **options: Any) -> Any:
         connection = connect(*args, **options)
-        file = files.enter_context(tempfile.TemporaryFile())
+        file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         connection.pgconn.trace(file.fileno())
         traces.append((connection, file))
         return connection

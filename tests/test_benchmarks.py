@@ -67,6 +67,7 @@ def test_the_plot_names_its_curves(tmp_path):
     pytest.importorskip("matplotlib")
     from benchmarks.plot import draw
 
-    assert len(cost.byte_rows(stored := cost.byte_curves((1, 2)))) == 4
+    stored = cost.byte_curves((1, 2))
+    assert len(cost.byte_rows(stored)) == 4
     draw(tmp_path / "plot.svg", stored, {})
     assert [name for name in stored if f">{name}<" not in (tmp_path / "plot.svg").read_text()] == []
