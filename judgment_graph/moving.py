@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,11 @@ from judgment_graph.errors import StorageError
 from judgment_graph.inbox.cancellations import CANCELLED
 from judgment_graph.inbox.records import CLOSED, OPEN
 from judgment_graph.judging.labels import LABELS
-from judgment_graph.ledger.files import CONFIG
+from judgment_graph.ledger.settings import HALF_LIFE_DAYS, new_baseline, new_config
 from judgment_graph.ledger.shelf import Name
+from judgment_graph.ledger.values import as_mapping
+from judgment_graph.storage.folder import GITIGNORE
+from judgment_graph.storage.yaml_files import dump_yaml, to_mapping
 from judgment_graph.workspace import Workspace, create, ledger_files, store_of
 
 _RECORDS = (OPEN, CLOSED, CANCELLED, LABELS)
@@ -49,8 +53,18 @@ def _contents(workspace: Workspace) -> tuple[dict[Place, Any], list[str]]:
     return present, [str(name) for name in names if _CHECKPOINTER.fullmatch(str(name))]
 
 
-def _is_set_up(place: Place) -> bool:
-    return place[0] == "file" and (place[1] == "baselines" or Name(*place[1:]) in (CONFIG, Name(".gitignore")))
+def _is_stub(place: Place, content: Any) -> bool:
+    """Whether it is a file just as `init` wrote it, so that to replace it loses nothing."""
+    if place[0] != "file":
+        return False
+    if (name := Name(*place[1:])) == Name(".gitignore"):
+        return bool(content == GITIGNORE.encode())
+    with suppress(StorageError):
+        data = to_mapping(content, name) or {}
+        created = str(as_mapping(data.get("judgment_phase", data)).get("created"))
+        stubs = new_config(created), new_baseline(str(data.get("domain")), created, HALF_LIFE_DAYS)
+        return content in [dump_yaml(stub).encode() for stub in stubs]
+    return False
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -59,12 +73,14 @@ def _same(first: Any, second: Any) -> bool:
 
 def copy_workspace(source: Workspace, target: Workspace) -> Copied:
     """The target is new, or just initialised, or holds part of this same copy. The source is not changed."""
+    if source.path and source.path.is_dir() and not any((source.path / name).exists() for name in ("FORMAT", "ledger")):
+        raise ValueError(f"{source.path} is not a workspace. Name the .judgment folder itself.")
     store, (wanted, left_behind) = store_of(target), _contents(source)
     if source.path and target.path and target.path.resolve().is_relative_to(source.path.resolve()):
         raise ValueError(f"{target.path} is the workspace that would be copied, or is inside it.")
     there = _contents(target)[0] if store.exists() else {}
     if others := [
-        place for place, value in there.items() if not _is_set_up(place) and not _same(value, wanted.get(place))
+        place for place, value in there.items() if not _same(value, wanted.get(place)) and not _is_stub(place, value)
     ]:
         raise StorageError(
             f"{store.location} has data of its own, such as {'/'.join(others[0][1:])}, so nothing was copied."

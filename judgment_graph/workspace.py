@@ -38,8 +38,8 @@ def _store_at(location: str) -> Store:
         from judgment_graph.storage.postgres import PostgresStore
 
         return PostgresStore(f"postgresql://{location[url.end() :]}")
-    if url := re.match(r"[a-z][a-z0-9+]+://", location):
-        raise ValueError(f"A workspace is a folder or a postgresql:// URL, and cannot be opened from a {url[0]} URL.")
+    if re.search(r"\w://|\bpassword\s*=", location):  # Not quoted, since it may hold a password.
+        raise ValueError("A workspace is a folder, or a URL that starts with postgresql://, and this is neither.")
     return FolderStore(Path(location).expanduser().absolute())
 
 

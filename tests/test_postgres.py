@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from judgment_graph import ResumeFailed, StorageError, Verdict, Workspace, refinement_graph, resume_answered
 from judgment_graph.cli import app
-from judgment_graph.storage.database import Database
+from judgment_graph.storage.database import LONG_LIVED_LOCKS, Database
 from judgment_graph.workspace import store_of
 from tests import postgres
 from tests.lessons import pattern_of
@@ -81,6 +81,8 @@ def test_two_schemas_share_neither_data_nor_locks(database):
         "postgresql://tester:{secret}%zz@127.0.0.1:{port}/postgres",
         "postgresql://tester:{secret}@[::1/postgres",
         "postgresql:/tester:{secret}@127.0.0.1:{closed}/postgres",
+        "jdbc:postgresql://tester:{secret}@127.0.0.1:{closed}/db",
+        "host=127.0.0.1 password={secret}",
         "mysql://tester:{secret}@127.0.0.1:{closed}/db",
     ],
 )
@@ -220,3 +222,13 @@ def test_the_extra_is_named_when_it_is_missing():
         [sys.executable, "-c", program], capture_output=True, text=True, cwd=Path(__file__).parent, check=False
     )
     assert "judgment-graph[postgres]" in result.stderr
+
+
+def test_a_process_that_holds_all_its_long_locks_still_works(database):
+    workspace = Workspace.init(database)
+    held = [store_of(workspace).try_lock(f"thread {n}") for n in range(LONG_LIVED_LOCKS + 1)]
+    Workspace(database).close()
+    assert (held.pop(), all(held), workspace.ledger.detect()) == (None, True, [])
+    for lock in held:
+        lock.release()
+    store_of(workspace).try_lock("another").release()

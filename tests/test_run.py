@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 from judgment_graph import Workspace
 from judgment_graph.cli import app
+from judgment_graph.runner.job import Jobs
 from tests.provider import Reply
 from tests.worker import wait_until
 
@@ -96,7 +97,7 @@ def test_the_prompt_as_an_argument_is_only_text(argument):
         (["Go", *DONE, "--timeout", "0", "--", "true"], "--timeout"),
         (["Go", *DONE, "--webhook", "ftp://secret", "--", "true"], "http://"),
         (["Go", *DONE, "--", "sh", "-c", "echo {prompt}"], "could be run as code"),
-        (["Go", *DONE, "--", "sh", "-c", "{prompt}"], "could be run as code"),
+        (["Go", *DONE, "--", "env", "bash", "-lc", "{prompt}"], "could be run as code"),
     ],
 )
 def test_bad_usage_exits_with_2_and_leaves_nothing(words, cause):
@@ -111,7 +112,7 @@ def test_a_goal_that_ends_unverified_exits_with_1():
     assert "exhausted" in judgment("run", "Go", *DONE, "--no-ask", "--max-attempts", 1, "--", "true", code=1)
     assert "judge_error" in judgment("run", "Go", "--check", "no-such-check", "--no-ask", "--", "true", code=1)
     thread = judgment("run", "Go", *DONE, "--json", "--", "true", code=3)["thread_id"]
-    assert "judgment resume" in judgment("cancel", thread)
+    assert "judgment resume" in judgment("cancel", thread[-8:])
     assert "aborted" in judgment("resume", thread[-8:], code=1)
 
 
@@ -193,7 +194,7 @@ def test_an_interrupted_run_leaves_no_child_and_is_resumed(stop):
     options = {"stdin": subprocess.DEVNULL, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen([*JUDGMENT, "run", "Go", *DONE, "--", *HANGING], **options) as running:
         wait_until(lambda: Path("../pids").exists() and list(Path("../state").rglob("process.json")))
-        assert "another process" in judgment("resume")
+        assert "another process" in judgment("resume", code=3)
         running.send_signal(stop)
     assert running.returncode == (-stop if stop == signal.SIGKILL else 130)
     wait_until(lambda: len(alive()) == 2 * (stop == signal.SIGKILL))
@@ -209,7 +210,7 @@ def test_a_run_that_arrived_with_a_folder_is_never_run(project, tmp_path, monkey
         monkeypatch.chdir(shutil.copytree(project, tmp_path / "clone"))
     else:
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "theirs"))
-    assert ("not started by you" in judgment("resume"), len(prompts())) == (True, 3)
+    assert ("not started by you" in judgment("resume", code=1), len(prompts())) == (True, 3)
 
 
 def test_on_a_terminal_it_asks_in_place():
@@ -237,3 +238,42 @@ def test_a_question_is_posted_to_the_webhook(server):
     )
     [posted] = server.requests
     assert (posted["id"], "<" in posted["text"], posted["goal"]) == (stop["question_id"], False, "Go <!channel>")
+
+
+def test_a_file_that_a_check_made_once_is_protected_in_a_later_run():
+    words = [
+        "--check",
+        "test -f tests/golden || cp out tests/golden; cmp out tests/golden",
+        "--protect",
+        "tests",
+        "--no-ask",
+    ]
+    judgment("run", "Go", *words, "--", "sh", "-c", "echo good > out")
+    Path("out").write_text("bad")
+    assert "changed: tests/golden" in judgment("run", "Go", *words, "--", "cp", "out", "tests/golden", code=1)
+
+
+def test_an_agent_that_cleans_the_repository_loses_no_answer():
+    git("init", "-q")
+    judgment("run", "Go", *DONE, "--", "sh", "-c", "echo === >> ../prompts; git clean -fdq", code=3)
+    answer("abort")
+    assert ("aborted" in judgment("resume", code=1), len(prompts())) == (True, 3)
+    assert "was deleted" in judgment("run", "Go", *DONE, "--", "git", "clean", "-fdxq", code=1)
+
+
+def test_a_run_is_not_started_anew_when_its_checkpointer_is_gone():
+    judgment("run", "Go", *DONE, "--", *AGENT, code=3)
+    Path(".judgment/runs/threads.sqlite").unlink()
+    assert ("was deleted" in judgment("resume", code=1), len(prompts())) == (True, 3)
+    assert ("nothing to resume" in judgment("resume"), Workspace().inbox.pending()) == (True, [])
+
+
+def test_a_cancelled_run_does_not_run_again_and_needs_no_folder(project, monkeypatch):
+    Workspace.init()
+    monkeypatch.chdir("tests")
+    subprocess.run([*JUDGMENT, "run", "Go", *DONE, "--", "sh", "-c", "kill $PPID; sleep 60"], check=False)
+    monkeypatch.chdir(project)
+    shutil.rmtree("tests")
+    judgment("cancel", Jobs(Workspace()).ids()[0])
+    said = judgment("resume", code=1)
+    assert ("cancelled the goal" in said, "$ sh" in said) == (True, False)

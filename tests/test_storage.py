@@ -186,3 +186,22 @@ def test_a_folder_that_ivd_wrote_reads_the_same_after_import(location, tmp_path)
     source = Workspace(shutil.copytree(SHARED / "cases/ivd-project/.judgment", tmp_path / "ivd"))
     judgment("import", source.path, "--workspace", location)
     assert Workspace(location).ledger.entries() == source.ledger.entries() != []
+
+
+@pytest.mark.parametrize("name", [".gitignore", "config.yaml", "baselines/ours_baseline.yaml"])
+def test_a_copy_replaces_no_file_that_a_person_has_changed(workspace, location, tmp_path, name):
+    path = Workspace.init(tmp_path / "target", ["ours"]).path / name
+    path.write_text(edited := path.read_text() + "# Mine\n")
+    assert "has data of its own" in judgment("export", tmp_path / "target", "--workspace", location, code=1)
+    assert (path.read_text(), "not a workspace" in judgment("import", tmp_path, "--workspace", location, code=2)) == (
+        edited,
+        True,
+    )
+
+
+def test_odd_text_is_no_error(workspace):
+    workspace.ledger.capture("Kept.", agent="a\0b")
+    assert ("Kept." in workspace.ledger.context("default", "a\0b").text, workspace.ledger.context("a\0b").text) == (
+        True,
+        "",
+    )

@@ -61,6 +61,6 @@ def test_every_paused_thread_resumes(workspace, location):
 
     shutil.copytree("job", (jobs := Jobs(workspace)).folder / COMMAND_THREAD)
     if not workspace.path:
-        shutil.copy(".judgment/threads.sqlite", jobs.checkpointer)
+        shutil.copy(".judgment/runs/threads.sqlite", jobs.checkpointer)
     result = CliRunner().invoke(app, ["resume", "--workspace", str(location)], catch_exceptions=False)
     assert (result.exit_code, "satisfied, after 2 attempts" in result.output) == (0, True), result.output

@@ -77,7 +77,7 @@ def test_thread_ids_are_data(tmp_path, workspace, thread_id):
         (lambda path: Workspace.init(path, domains=[" "]), "blank"),
         (lambda path: Workspace.init(path, clock=datetime.now), "time zone"),
         (lambda path: Workspace(""), "blank"),
-        (lambda path: Workspace("s3://user:secret@host"), "an s3:// URL|a s3:// URL"),
+        (lambda path: Workspace("s3://user:secret@host"), "starts with postgresql://"),
     ],
 )
 def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, build, cause):

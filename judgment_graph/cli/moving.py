@@ -7,6 +7,7 @@ import typer
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, warn
 from judgment_graph.cli.tables import report
 from judgment_graph.errors import NotInitialized
+from judgment_graph.text import count
 from judgment_graph.workspace import Workspace, store_of
 
 Other = Annotated[str, typer.Argument(metavar="PATH|URL", help="A folder or a postgresql:// URL.")]
@@ -14,10 +15,13 @@ Other = Annotated[str, typer.Argument(metavar="PATH|URL", help="A folder or a po
 
 def _copy(source: Workspace, target: Workspace, as_json: bool) -> None:
     from judgment_graph.moving import copy_workspace
+    from judgment_graph.runner.job import Jobs
 
     copied = copy_workspace(source, target)
     counts = ", ".join(f"{name}: {number:,}" for name, number in copied.counts.items())
     report(copied, f"Copied to {store_of(target).location} ({counts}).", as_json)
+    if unfinished := len(Jobs(source).ids()):
+        warn(f"{count(unfinished, 'run')} of `judgment run` can be resumed only in the first workspace.")
     for name in copied.left_behind:
         warn(f"{name} is not the workspace's own, and was not copied. Paused threads stay in their checkpointer.")
 

@@ -15,13 +15,15 @@ from judgment_graph.cli.output import (
     say_json,
     warn,
 )
-from judgment_graph.cli.tables import say_with_diffs
+from judgment_graph.cli.tables import full_id, say_with_diffs
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.text import count, one_line
 from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of, store_of
+
+_PART_OF_AN_ID = 6
 
 
 def _full_id(workspace: Workspace, start: str) -> str:
@@ -148,15 +150,26 @@ def answer(
         say(f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}.")
 
 
+def _thread_meant(workspace: Workspace, given: str) -> str:
+    """Running threads are listed nowhere, so a short name such as `1` is taken as it stands."""
+    from judgment_graph.runner.job import Jobs
+
+    if asked := questions_of(workspace).find(given):
+        return asked.thread_id
+    matches = [id for id in Jobs(workspace).ids() if given in id and len(given) >= _PART_OF_AN_ID]
+    return full_id(given, matches, "run") if matches else given
+
+
 def cancel(
-    thread: Annotated[str, typer.Argument(help="The thread's id.")],
+    thread: Annotated[str, typer.Argument(help="The thread's id, its question's, or part of a `judgment run`'s.")],
     message: Annotated[str | None, typer.Option("--message", "-m", help="Why.")] = None,
     by: Annotated[str | None, typer.Option(help="Who cancels. By default, your login name.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """End a thread's running or waiting goal as aborted, at its next step. Later goals are not affected."""
-    answered = find_workspace(workspace).cancel(thread, message, by=by or login_name())
+    thread = _thread_meant(opened := find_workspace(workspace), thread)
+    answered = opened.cancel(thread, message, by=by or login_name())
     if as_json:
         say_json({"thread_id": thread, "answered": [request.id for request in answered]})
     elif answered:

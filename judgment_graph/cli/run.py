@@ -40,7 +40,7 @@ def _stoppable() -> Iterator[None]:
     """A hang-up or a polite kill ends the command's children as Ctrl-C does. Under nohup a hang-up stays ignored."""
     numbers = [
         n
-        for name in ("SIGTERM", "SIGHUP")
+        for name in ("SIGTERM", "SIGHUP", "SIGQUIT")
         if (n := getattr(signal, name, None)) and signal.getsignal(n) == signal.SIG_DFL
     ]
     for number in numbers:
@@ -78,7 +78,7 @@ def _answered_here(workspace: Workspace, question_id: str) -> bool:
 
 
 def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "Stop | None":
-    at_terminal = sys.stdin.isatty() and sys.stdout.isatty() and not as_json
+    at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not as_json
     stop = runner.advance(new=new)
     while stop and stop.question_id and at_terminal and _answered_here(runner.workspace, stop.question_id):
         stop = runner.advance()
@@ -190,7 +190,7 @@ def resume(
 ) -> None:
     """Continue the answered and interrupted runs that you started on this machine with `judgment run`.
 
-    Exits with 3 if any still waits, or else with 1 if any ended unverified or could not go on.
+    Exits with 3 if any still waits or is running, or else with 1 if any ended unverified or could not go on.
     """
     from judgment_graph.runner.job import LOOP, Jobs
     from judgment_graph.runner.progress import Progress
@@ -199,18 +199,19 @@ def resume(
     opened = find_workspace(workspace)
     jobs, stops, failed = Jobs(opened), [], False
     known, waiting = jobs.ids(), questions_of(opened).open(lambda *_: None)
-    for name in sorted({request.thread_id for request in waiting if request.loop == LOOP} - set(known)):
-        warn(f"{name} was not started by you, on this machine and in this workspace, so it is not run.")
+    foreign = sorted({request.thread_id for request in waiting if request.loop == LOOP} - set(known))
+    for name in foreign:
+        warn(f"{name} was not started by you, on this machine and with this path or URL, so it is not run.")
     with _stoppable():
         for thread_id in known if thread is None else [full_id(thread, known, "unfinished run of yours")]:
             try:
-                if (job := jobs.find(thread_id)) and (stop := _drive(Runner(job, opened, Progress()), as_json)):
-                    stops.append(stop)
+                if job := jobs.find(thread_id):
+                    stops.append(_drive(Runner(job, opened, Progress()), as_json))
             except (JudgmentError, ValueError) as error:
                 warn(f"{thread_id}: {error}")
                 failed = True
     if as_json:
-        say_json([_as_json(stop) for stop in stops])
-    elif not known:
+        say_json([_as_json(stop) for stop in stops if stop])
+    elif not known and not foreign:
         say("There is nothing to resume.")
-    raise typer.Exit(_exit_code(stops) or failed * REFUSED)
+    raise typer.Exit(_exit_code(stops) or (REFUSED if failed or (foreign and not known) else 0))

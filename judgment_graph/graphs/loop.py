@@ -16,7 +16,7 @@ from judgment_graph.deciding.policy import Policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.messages import to_messages
-from judgment_graph.nodes.agent import Agent, agent_node
+from judgment_graph.nodes.agent import Agent, AgentNode
 from judgment_graph.nodes.decide import route
 from judgment_graph.nodes.goal import Domain
 from judgment_graph.nodes.parts import Parts
@@ -113,7 +113,7 @@ def goal_loop(
     graph.add_node("goal", parts.goal)
     if parts.context:
         graph.add_node("context", parts.context).add_edge("goal", "context")
-    graph.add_node("agent", agent_node(agent, share_state=False, durability=agent_durability, prompts=prompts))
+    graph.add_node("agent", AgentNode(agent, False, agent_durability, prompts, parts.watch))
     graph.add_node("judge", parts.judge)
     graph.add_node("decide", parts.decide)
     graph.add_node("ask", parts.ask)

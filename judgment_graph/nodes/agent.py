@@ -25,6 +25,7 @@ from judgment_graph.judging.messages import to_messages
 from judgment_graph.nodes import replies, running
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import LOOP_KEYS, messages_of
+from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.validation import flag
 
@@ -62,7 +63,9 @@ class _Written:
 
 
 class AgentNode(Node):
-    def __init__(self, agent: Agent, share_state: bool, durability: Durability, prompts: PromptSource) -> None:
+    def __init__(
+        self, agent: Agent, share_state: bool, durability: Durability, prompts: PromptSource, watch: Watch
+    ) -> None:
         super().__init__("agent")
         if isinstance(agent, BaseLanguageModel) or not (isinstance(agent, Runnable) or callable(agent)):
             raise TypeError(
@@ -74,7 +77,7 @@ class AgentNode(Node):
         self._agent, self._durability = agent, durability
         self._wants_config = not isinstance(agent, Runnable) and _takes_config(agent)
         self._share_state = flag("share_state", share_state)
-        self._prompts = Prompts(prompts)
+        self._prompts, self._watch = Prompts(prompts), watch
 
     @property
     def deps(self) -> list[Runnable[Any, Any]]:
@@ -113,6 +116,8 @@ class AgentNode(Node):
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, history = read_judgment(state.get("judgment")), messages_of(state)
         active = judgment["status"] == "active"
+        if active and (yield from self._watch.cancellation(judgment)):
+            return {}
         given = list(history)
         if active and (brief := replies.brief(self._prompts, judgment, history)):
             given = replies.with_system(history, SystemMessage(brief, id=replies.BRIEF_ID))
@@ -166,4 +171,4 @@ def agent_node(
         durability: How a compiled agent checkpoints. `"exit"` stores far less, and after a crash
             repeats the attempt in progress; `"sync"` repeats only the step in progress.
     """
-    return AgentNode(agent, share_state, durability, prompts)
+    return AgentNode(agent, share_state, durability, prompts, Watch(None))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,7 @@ from judgment_graph.text import clip, encodable, fence
 PLACEHOLDER = "{prompt}"
 MAX_ARGUMENT_BYTES = 120_000
 """Linux takes 131,072 in one argument."""
+_SHELL = re.compile(r"(?:a|ba|da|z|k|c|tc|fi|pw)?sh")
 _LAST_OUTPUT_CHARS, _SAID = 2000, 5
 
 
@@ -41,8 +43,9 @@ def check_command(command: Sequence[str], search_path: str) -> None:
         )
     if shutil.which(command[0], path=search_path) is None:
         raise ValueError(f"The command {command[0]!r} is not found, or is not executable.")
+    has_shell = any(_SHELL.fullmatch(os.path.basename(word)) for word in command)
     for before, argument in pairwise(command):
-        is_script = before == "-c" and os.path.basename(command[0]) in ("sh", "bash", "dash", "zsh", "ksh", "fish")
+        is_script = has_shell and re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*|--?[Cc]ommand", before)
         if PLACEHOLDER in argument and (is_script or not _takes_prompt(argument)):
             raise ValueError(
                 f"{PLACEHOLDER} must be a whole argument, or follow --option=. Inside {argument!r} it could be run as "
@@ -77,6 +80,9 @@ def _as_argument(prompt: str) -> str:
 class CommandAgent:
     def __init__(self, job: Job, notes: Notes, changes: Changes, progress: Progress) -> None:
         self._job, self._notes, self._changes, self._progress = job, notes, changes, progress
+
+    def has_run(self) -> bool:
+        return self._notes.read("process") is not None
 
     def end_leftover(self) -> None:
         """If we were killed outright, the command may still be at work. Its start time tells it from a reused id."""

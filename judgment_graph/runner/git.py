@@ -33,6 +33,12 @@ def ignored(cwd: str, names: Collection[str]) -> set[str]:
     return set()
 
 
+def tracked(cwd: str) -> set[str]:
+    with suppress(*_FAILURES):
+        return set(_git(cwd, "ls-files", "-z").split("\0"))
+    return set()
+
+
 class Changes:
     """Commits, edits and new files all show, and what was uncommitted before the run does not."""
 

@@ -18,6 +18,8 @@ from pydantic import BaseModel, ConfigDict
 
 from judgment_graph.errors import StorageError
 from judgment_graph.storage.files import replace_file, reporting
+from judgment_graph.storage.folder import FolderStore
+from judgment_graph.storage.store import Lock
 from judgment_graph.storage.typed import as_model
 from judgment_graph.workspace import Workspace, store_of
 
@@ -82,7 +84,8 @@ class Jobs:
         where = str(workspace.path.resolve()) if workspace.path else store_of(workspace).location
         name = hashlib.sha256(ascii([_machine(), where]).encode()).hexdigest()[:24]
         self.folder = (given if given.is_absolute() else Path.home() / ".local/state") / "judgment" / name
-        self.checkpointer = (workspace.path or self.folder) / "threads.sqlite"
+        # That folder ignores itself in git, so an agent's `git clean` or `git stash -u` leaves it alone.
+        self.checkpointer = (workspace.path / "runs" if workspace.path else self.folder) / "threads.sqlite"
         self.shared = Notes(self.folder)
 
     def notes(self, thread_id: str) -> Notes:
@@ -91,6 +94,10 @@ class Jobs:
     def prepare(self) -> None:
         with reporting("create", self.folder):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
+
+    def try_lock(self, thread_id: str) -> Lock | None:
+        """Unlike the workspace's, this lock outlasts a deleted folder and a lost connection."""
+        return FolderStore(self.folder / thread_id).try_lock("job")
 
     def add(self, job: Job) -> None:
         self.notes(job.thread_id).write("job", job.model_dump())

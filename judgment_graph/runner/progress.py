@@ -16,9 +16,15 @@ _STYLES = {"passed": "green", "met": "green", "failed": "red", "unmet": "red"}
 _DETAIL_LINES = 6
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The run matters more than whoever was watching it."""
+        self.quiet = True
+
+
 class Progress:
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)

@@ -16,7 +16,7 @@ _NOT_THE_AGENTS = {".git", FOLDER_NAME}
 
 
 class Protection:
-    """A file that a check created is the checks' own, in later runs too. So is an ignored one that a check rewrites.
+    """A file becomes the checks' own when one creates it, or rewrites one that git ignores or a check once made.
 
     Any other change counts, even one made while a check runs, since the checks run the agent's code.
     """
@@ -26,13 +26,14 @@ class Protection:
         self._seen: list[str] = []
 
     def _theirs(self) -> set[str]:
-        return set((self._shared.read("made-by-checks") or {}).get(self._job.cwd, []))
+        return set(self._notes.read("made-by-checks") or ())
 
-    def _keep_theirs(self, names: set[str]) -> None:
-        if names != self._theirs():
-            self._shared.write(
-                "made-by-checks", (self._shared.read("made-by-checks") or {}) | {self._job.cwd: sorted(names)}
-            )
+    def _note(self, made: set[str], rewritten: set[str]) -> None:
+        cwd, by_folder = self._job.cwd, self._shared.read("made-by-checks") or {}
+        earlier = {name for name in by_folder.get(cwd, ()) if Path(cwd, name).exists()} - git.tracked(cwd)
+        theirs = self._theirs() | made | (rewritten & earlier) | git.ignored(cwd, rewritten)
+        self._notes.write("made-by-checks", sorted(theirs))
+        self._shared.write("made-by-checks", by_folder | {cwd: sorted(earlier | made)})
 
     def _digests(self) -> dict[str, str]:
         found = digests_of(Path(self._job.cwd), self._job.protect)
@@ -42,7 +43,6 @@ class Protection:
         for pattern in self._job.protect:
             if not digests_of(Path(self._job.cwd), [pattern]):
                 raise ValueError(f"--protect {pattern!r} matches no file in {self._job.cwd}.")
-        self._keep_theirs({name for name in self._theirs() if Path(self._job.cwd, name).exists()})
         self._notes.write("protected", self._digests())
 
     def _differences(self, now: dict[str, str]) -> list[str]:
@@ -58,7 +58,8 @@ class Protection:
             after, start = self._digests(), self._notes.read("protected")
             touched = {name for name in before if before[name] != after.get(name)}
             made = after.keys() - before.keys() - start.keys()
-            self._keep_theirs(self._theirs() | made | (git.ignored(self._job.cwd, touched) if touched else set()))
+            if (made | touched) - self._theirs():
+                self._note(made, touched)
             self._seen += self._differences(before)  # The agent's code could put a file back once it has served.
 
     def verdict(self) -> tuple[bool, str]:

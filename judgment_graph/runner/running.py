@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -31,7 +30,7 @@ from judgment_graph.runner.job import LOOP, Job, Jobs
 from judgment_graph.runner.progress import Progress
 from judgment_graph.runner.protection import Protection
 from judgment_graph.storage.store import Lock
-from judgment_graph.workspace import Workspace, questions_of, store_of, with_callback
+from judgment_graph.workspace import Workspace, questions_if_active, questions_of, store_of, with_callback
 
 
 @dataclass(frozen=True)
@@ -95,6 +94,7 @@ class Runner:
         """The file may have come with a clone, so it may be no link, and may name no class to load."""
         if (path := self._jobs.checkpointer).is_symlink():
             raise StorageError(f"{path} is a link, and could lead out of the workspace.")
+        store_of(self.workspace).require_writable("runs")
         try:
             with closing(sqlite3.connect(path, timeout=60, check_same_thread=False)) as connection:
                 saver = SqliteSaver(connection, serde=JsonPlusSerializer(allowed_msgpack_modules=None))
@@ -112,12 +112,22 @@ class Runner:
         if self.job.judge:
             self._changes.begin()
 
+    def _lost(self) -> StorageError:
+        """To start again would ignore its answers and its spent budget, so the job ends here."""
+        if questions := questions_if_active(self.workspace):
+            for request in questions.on_thread(self.job.thread_id):
+                questions.close(request.id)
+        self._jobs.remove(self.job.thread_id)
+        return StorageError(f"{self._jobs.checkpointer} was deleted, so {self.job.thread_id} has ended unverified.")
+
     def _go_on(self, loop: Any, lock: Lock) -> dict[str, Any]:
         job, questions = self.job, questions_of(self.workspace)
         asked = [questions.lapsed(request) for request in questions.on_thread(job.thread_id) if not request.closed]
         for request in (request for request in asked if request.answer):
             effects.run(Continuations(LocalThreads(loop, None, None), questions).finish(request, lock))
         state = loop.get_state(self._config)
+        if state.created_at is None and self._agent.has_run():
+            raise self._lost()
         judgment = state.values.get("judgment")
         waits = state.interrupts and questions.find(judgment["question"]["id"])
         if state.created_at is None or (state.tasks and not waits):
@@ -127,21 +137,23 @@ class Runner:
 
     def advance(self, *, new: bool = False) -> Stop | None:
         """Run until the goal ends or a person must answer. `None` if another process has the job, or has ended it."""
-        job = self.job
-        if (lock := store_of(self.workspace).try_lock(f"thread {job.thread_id}")) is None:
-            return None
-        try:
-            if new:
-                self._jobs.add(job)
-            elif self._jobs.find(job.thread_id) is None:
+        thread_id = self.job.thread_id
+        with ExitStack() as held:
+            if (own := self._jobs.try_lock(thread_id)) is None:
                 return None
-            if not Path(job.cwd).is_dir():
-                raise StorageError(f"{job.thread_id} was started in {job.cwd}, which is no longer there.")
+            held.callback(own.release)
+            if (lock := store_of(self.workspace).try_lock(f"thread {thread_id}")) is None:
+                return None
+            held.callback(lock.release)
+            if new:
+                self._jobs.add(self.job)
+            elif self._jobs.find(thread_id) is None:
+                return None
             self._agent.end_leftover()
             with self._opened() as loop:
-                stop = Stop(job.thread_id, self._go_on(loop, lock))
+                stop = Stop(thread_id, self._go_on(loop, lock))
             if stop.question_id is None:
-                self._jobs.remove(job.thread_id)
+                self._jobs.remove(thread_id)
+            elif not self._jobs.checkpointer.exists():
+                raise self._lost()
             return stop
-        finally:
-            lock.release()

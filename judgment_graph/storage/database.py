@@ -11,20 +11,22 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg_pool import ConnectionPool, PoolTimeout
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from judgment_graph.errors import StorageError
 from judgment_graph.storage.address import Address
 from judgment_graph.storage.store import Lock, still_held
-from judgment_graph.text import one_line
+from judgment_graph.text import encodable, one_line
 
 Connection = psycopg.Connection[Any]
 # A lock keeps its connection. With one pool, holders could take every connection and leave none to work with.
 WORK_CONNECTIONS, LOCK_CONNECTIONS = 10, 50
+LONG_LIVED_LOCKS = 40
+"""How many threads one process continues at once. The other lock connections are for their work."""
 _WAIT_SECONDS, _TRIES = 3, 4
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _KEEP_HOLDING = (
@@ -41,8 +43,9 @@ def _lock_key(name: str) -> str:
 
 def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
     """A forked child leaves its parent's connections alone."""
-    for key in [key for key in pools if key[0] == os.getpid()]:
-        pools.pop(key).close(timeout=0.2)
+    for key in [key for key in list(pools) if key[0] == os.getpid()]:
+        if pool := pools.pop(key, None):
+            pool.close(timeout=0.2)
 
 
 class _InThread(threading.local):
@@ -53,7 +56,8 @@ class _InThread(threading.local):
 
 class Database:
     def __init__(self, address: Address) -> None:
-        self._address, self._mine, self._opening = address, _InThread(), threading.Lock()
+        self._address, self._mine = address, _InThread()
+        self._unwaited: dict[int, threading.Semaphore] = {}
         self._options: dict[str, Any] = address.settings | {"autocommit": True, "prepare_threshold": None}
         self._pools: dict[tuple[int, int], ConnectionPool[Connection]] = {}
         weakref.finalize(self, _close, self._pools)
@@ -69,21 +73,25 @@ class Database:
         psycopg.connect(**self._options).close()
 
     def _pool(self, size: int) -> ConnectionPool[Connection]:
-        with self._opening:
-            if (key := (os.getpid(), size)) not in self._pools:
-                self._probe()
-                limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}
-                self._pools[key] = ConnectionPool(kwargs=self._options, num_workers=1, open=True, **limits)
-            return self._pools[key]
+        """With no lock of ours, which a fork could inherit while held. In a race, the loser's pool is never opened."""
+        if (pool := self._pools.get(key := (os.getpid(), size))) is None:
+            self._probe()
+            limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}
+            pool = self._pools.setdefault(
+                key, ConnectionPool(kwargs=self._options, num_workers=1, open=False, **limits)
+            )
+        pool.open()
+        return pool
 
     def _begin(
         self, size: int, sql: str, values: Sequence[Any] = ()
     ) -> tuple[ConnectionPool[Connection], Connection, psycopg.Cursor[Any]]:
         """A connection that has run its first statement. One that died while idle, as in a restart, is replaced."""
         for left in reversed(range(_TRIES)):
-            pool = self._pool(size)
             try:
-                connection = pool.getconn(_WAIT_SECONDS)
+                connection = (pool := self._pool(size)).getconn(_WAIT_SECONDS)
+            except PoolClosed:  # By another workspace on this URL.
+                continue
             except PoolTimeout:
                 self._probe()
                 continue
@@ -126,6 +134,9 @@ class Database:
     def sql(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """With `?` for each value. It joins this thread's transaction, or is one by itself."""
         statement, reads = statement.replace("?", "%s"), statement.startswith("SELECT")
+        values = [
+            encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values
+        ]  # As text can hold.
         if reads and self._mine.connection is None:
             return self._read(statement, values)
         with self.transaction(write=not reads) as connection:
@@ -166,6 +177,18 @@ class Database:
                 raise StorageError(f"The lock on {name} was lost, so this work stops. {self._failure(error)}") from None
 
         return Lock(lambda: _give_back(pool, connection), check)
+
+    def try_lock(self, name: str) -> Lock | None:
+        """With too many held here, every lock counts as taken. To wait would tie up the threads that holders need."""
+        room = self._unwaited.setdefault(os.getpid(), threading.Semaphore(LONG_LIVED_LOCKS))
+        with ExitStack() as held:
+            if not room.acquire(blocking=False):
+                return None
+            held.callback(room.release)
+            if (lock := self.lock(name, 0)) is None:
+                return None
+            held.callback(lock.release)
+            return Lock(held.pop_all().close, lock.check)
 
     @contextmanager
     def holding(self, name: str, wait: float) -> Iterator[None]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 MAX_RECORD_BYTES = 5_000_000
 _RUN_TIME = ("inbox", "locks", "runs")
-_GITIGNORE = """\
+GITIGNORE = """\
 # Run-time files. Commit everything else in this folder.
 /cache/
 /inbox/
@@ -52,7 +52,7 @@ class FolderStore(Store):
         if self.exists():
             self.require()
         create_file(self.root / "FORMAT", f"{FORMAT}\n")
-        create_file(self.root / ".gitignore", _GITIGNORE)
+        create_file(self.root / ".gitignore", GITIGNORE)
 
     def exists(self) -> bool:
         with reporting("open", self.root):

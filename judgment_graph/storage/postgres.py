@@ -102,7 +102,7 @@ class PostgresStore(Store):
         return self.database.holding(name, LONG_LOCK_SECONDS)
 
     def try_lock(self, name: str) -> Lock | None:
-        return self.database.lock(name, 0)
+        return self.database.try_lock(name)
 
     def close(self) -> None:
         self.database.close()

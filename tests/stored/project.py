@@ -79,7 +79,9 @@ def fill():
     )
     (runner := Runner(job, workspace, Progress())).prepare()
     runner.advance(new=True)
-    shutil.copytree(Jobs(workspace).folder / COMMAND_THREAD, "job", ignore=shutil.ignore_patterns("process.json"))
+    shutil.copytree(
+        Jobs(workspace).folder / COMMAND_THREAD, "job", ignore=shutil.ignore_patterns("process.json", "locks")
+    )
     return workspace
 
 
