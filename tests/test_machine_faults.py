@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -192,14 +191,14 @@ def test_a_run_under_a_fast_clock_hides_no_later_failure(workspace, clock, jump)
     assert (findings("Out of stock"), findings("Out of stock")) == (1, 0)
 
 
-@pytest.mark.xfail(strict=True, reason="LangGraph orders checkpoints by the clock, so the new ones are not seen")
-def test_a_worker_whose_clock_is_behind_the_thread_refuses_it_or_continues_it(tmp_path):
+def test_a_worker_whose_clock_is_behind_the_thread_refuses_it_and_keeps_the_answer(tmp_path):
     with new_process() as pool:
         pool.submit(machine.ask_with_a_fast_clock, tmp_path, 3600).result()
     with machine.stored_loop(tmp_path, machine.judge) as loop:
         inbox = loop.workspace.inbox
         asked = inbox.answer(inbox.pending()[0].id, "retry", machine.ADVICE)
-        with suppress(ResumeFailed):
+        with pytest.raises(ResumeFailed) as raised:
             loop.resume_answered()
+        assert raised.group_contains(StorageError, match="clock has not reached")
         found = inbox.get(asked.id).status, status(loop.graph.get_state(thread()).values)
-    assert found in [("answered", "awaiting_human"), ("done", "satisfied")]
+    assert found == ("answered", "awaiting_human")

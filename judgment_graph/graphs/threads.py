@@ -6,18 +6,21 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base.id import uuid6
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command, StateSnapshot
 
 from judgment_graph import effects
 from judgment_graph.effects import Steps
+from judgment_graph.errors import StorageError
 from judgment_graph.graphs.fencing import fenced
 from judgment_graph.graphs.ownership import Graph, asked_by
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.running import CLAIM
 from judgment_graph.storage.store import Lock
 
+_SKEW_SECONDS = 2
 POSITION_KEYS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
 
@@ -57,6 +60,10 @@ class Threads(ABC):
         yield from ()
         return False
 
+    def wait_for_clock(self, thread_id: str, state: StateSnapshot) -> Steps[None]:
+        """Until this machine may write after the thread's last checkpoint."""
+        yield from ()
+
     def outcome(self, request: Request, state: StateSnapshot) -> Steps[Any | None]:
         """The result of a continuation that reached its stop after its caller had gone."""
         yield from ()
@@ -80,3 +87,14 @@ class LocalThreads(Threads):
         config = self._on(request.thread_id, **position)
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
         return effects.invoke(self._graph, input, fenced(config, lock), context=self._context, durability="sync")
+
+    def wait_for_clock(self, thread_id: str, state: StateSnapshot) -> Steps[None]:
+        """LangGraph orders checkpoints by the clock, so it would never read those of a worker that is behind."""
+        for _ in range(round(_SKEW_SECONDS / self.poll_seconds)):
+            if str(uuid6()) > state.config["configurable"].get("checkpoint_id", ""):
+                return
+            yield from effects.sleep(self.poll_seconds)
+        raise StorageError(
+            f"Thread {thread_id!r} was last written at {state.created_at}, which this machine's clock has not "
+            "reached. The answer is kept. Set the clock right, and resume again."
+        )
