@@ -19,6 +19,8 @@ from judgment_graph.runner.job import LOOP, Jobs
 from judgment_graph.workspace import Workspace
 
 _GRACE_SECONDS, _TAIL_BYTES = 10, 4000
+_WAITS = 3
+"""With no result, this exit code says that another process has the run."""
 
 
 class Carrier(Protocol):
@@ -88,7 +90,7 @@ class RunCarrier:
             code = child.wait()
             with self._starting:
                 self._children.discard(child)
-            if (stop := _stop_in(said)) is None and code:
+            if (stop := _stop_in(said)) is None and code not in (0, _WAITS):
                 raise JudgmentError(f"`judgment resume` exited with {code}. {_last_line(warned)}".strip())
             return stop
 

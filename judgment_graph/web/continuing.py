@@ -152,7 +152,7 @@ class Continuer:
             if not self._stopped:
                 _log.warning("Thread %r could not go on. %s", request.thread_id, said)
             return Progress("failed", said, failures=failures + 1, not_before=time.monotonic() + wait)
-        return Progress("passed_over", failures=failures, not_before=time.monotonic() + _PASSED_OVER_SECONDS)
+        return Progress("passed_over", failures=failures)
 
     def _continue(self, request: Request, carriers: Sequence[Carrier], failures: int) -> None:
         progress = self._try(request, carriers, failures)
@@ -160,9 +160,14 @@ class Continuer:
             request = self._workspace.inbox.get(request.id)
         except JudgmentError as error:
             _log.warning("Cannot read question %s again. %s", request.id, error)
+        if request.closed:  # It may still be in a listing that was read before it ended.
+            progress = replace(progress, not_before=math.inf)
+        elif progress.state != "failed":
+            later = time.monotonic() + _PASSED_OVER_SECONDS
+            claimed = request.status == "claimed"
+            progress = Progress("elsewhere" if claimed else "passed_over", failures=failures, not_before=later)
         with self._lock:
-            # What is done may still be in a listing that was read before it ended.
-            self._progress[request.id] = replace(progress, not_before=math.inf) if request.closed else progress
+            self._progress[request.id] = progress
             self._running.discard(request.thread_id)
             if request.closed:
                 self._recent = dict([*self._recent.items(), (request.id, request)][-_REMEMBERED:])

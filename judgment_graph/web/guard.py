@@ -68,7 +68,7 @@ class Guard:
         return _same(request.cookies.get(self._cookie, ""), self._session)
 
     def _signed_in(self, request: Request) -> Response:
-        rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+        rest = request.scope["query_string"].decode()
         # A path that starts with two slashes would name another host.
         response = see(f"/{quote(request.scope['path'].lstrip('/'))}{'?' if rest else ''}{rest}")
         response.set_cookie(self._cookie, self._session, httponly=True, samesite="strict")
@@ -89,6 +89,9 @@ class Guard:
 
     async def _handler(self, request: Request) -> ASGIApp:
         path, reads = request.scope["path"], request.method in ("GET", "HEAD")
+        if "token" in request.query_params:  # The web server logs from the scope, should anyone turn its log on.
+            rest = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+            request.scope["query_string"] = urlencode(rest).encode()
         if request.headers.get("host", "").lower() not in self._hosts:
             return problem(path, 421, "Wrong address", f"This server answers only at 127.0.0.1:{self._port}.")
         if not reads and _from_elsewhere(request):

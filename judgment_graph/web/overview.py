@@ -18,7 +18,7 @@ from judgment_graph.web.site import Site
 from judgment_graph.workspace import now_in, store_of
 
 PERIODS = {"7": "7 days", "30": "30 days", "91": "13 weeks", "364": "52 weeks"}
-_OUTCOMES = {"Verified": "good", "Accepted by a person": "info", "Skipped or aborted": "plain", "Unverified": "warn"}
+_OUTCOMES = {"Verified": "good", "Accepted": "info", "Skipped or aborted": "plain", "Unverified": "warn"}
 _ENDINGS = {"satisfied": "good", "accepted": "info", "skipped": "plain", "aborted": "plain"}
 _MOST_ATTEMPTS = 8
 

@@ -1,7 +1,7 @@
 // Live updates and keys. Every page works without this file.
 "use strict";
 
-const REFRESH_MS = 2000, HIDDEN_REFRESH_MS = 15000, PATIENCE_MS = 30000;
+const REFRESH_MS = 2000, HIDDEN_REFRESH_MS = 15000, PATIENCE_MS = 30000, DOUBLE_CLICK_MS = 600;
 const all = (selector) => [...document.querySelectorAll(selector)];
 
 // Only parts marked data-live are replaced, and no field is inside one.
@@ -41,6 +41,13 @@ if (document.querySelector("[data-live]")) {
   timer = setTimeout(refresh, REFRESH_MS / 4);
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
 }
+
+// A double click must not capture a correction twice.
+let sentAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.timeStamp - sentAt < DOUBLE_CLICK_MS) event.preventDefault();
+  sentAt = event.timeStamp;
+});
 
 function move(step) {
   const rows = all("a.row"), at = rows.indexOf(document.activeElement);
