@@ -18,7 +18,7 @@ from tests.refinery import BOTH, Shop
 from tests.review import HOSTILE, serving
 from tests.ways import ask, costing, done, thread
 
-pytestmark = pytest.mark.both_back_ends
+both_back_ends = pytest.mark.both_back_ends
 
 
 @pytest.fixture
@@ -27,6 +27,7 @@ def client(workspace):
         yield running
 
 
+@both_back_ends
 def test_the_examples_questions_are_shown_answered_and_continued(location, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     workspace, saver = Workspace.init(location, ["support", "billing"]), InMemorySaver()
@@ -71,6 +72,7 @@ def test_the_examples_questions_are_shown_answered_and_continued(location, tmp_p
     assert [entry.raw_correction for entry in workspace.ledger.entries("billing")] == ["Use its rate."]
 
 
+@both_back_ends
 def test_the_second_to_answer_sees_the_first_and_keeps_their_text(workspace, client):
     _, request = ask(workspace)
     workspace.inbox.answer(request.id, "skip", "Not today.", by="billing")
@@ -107,6 +109,7 @@ def test_edits_can_be_changed_and_left_out(workspace, client, tmp_path):
     assert (edit["file"], edit["after"]) == ("tools.md", "A REFUND\ntakes a day.")
 
 
+@both_back_ends
 def test_late_and_withdrawn_questions_say_so(location):
     workspace = Workspace.init(location, clock=(clock := Clock()))
     options = {"policy": Policy(answer_within=600, on_deadline="skip"), "checkpointer": InMemorySaver()}
@@ -140,6 +143,7 @@ def test_agents_text_is_only_ever_text(workspace, client):
         assert [part for part in ("<img src=x", "<script>", "\u202e", "\x1b") if part in page.text] == []
 
 
+@both_back_ends
 def test_damage_and_unknown_ids_get_a_helpful_page(workspace, client):
     (_, damaged), (_, odd), store = ask(workspace), ask(workspace, "t2", goal="Still listed"), store_of(workspace)
     store.write(OPEN, damaged.id, {"id": damaged.id})
@@ -173,6 +177,7 @@ def test_an_answer_survives_a_database_that_is_down():
         workspace.close()
 
 
+@both_back_ends
 def test_a_correction_becomes_a_pattern(workspace, ledger, client):
     assert all(part in client.read("/lessons") for part in ("None yet", "Nothing yet"))
     assert "Kept text" in client.submit("/lessons", 400, step="capture", domain="unknown", text="Kept text")
@@ -194,6 +199,7 @@ def test_a_correction_becomes_a_pattern(workspace, ledger, client):
     assert "Seen 3 times" in client.submit("/lessons", step="detect")
 
 
+@both_back_ends
 def test_the_overview_counts_goals_and_says_when_it_is_cut(location, monkeypatch):
     workspace = Workspace.init(location, clock=(clock := Clock()))
 

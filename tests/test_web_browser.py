@@ -48,7 +48,6 @@ def visit(browser):
     assert trouble == []
 
 
-@pytest.mark.both_back_ends
 def test_a_question_arrives_and_is_answered_by_keyboard(workspace, visit):
     loop, first = ask(workspace, goal="The first")
     with serving(workspace, loop) as client:

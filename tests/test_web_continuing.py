@@ -26,7 +26,7 @@ from tests.review import TOKEN, Client, serving
 from tests.ways import ask, done, question, thread
 from tests.worker import wait_until
 
-pytestmark = pytest.mark.both_back_ends
+both_back_ends = pytest.mark.both_back_ends
 no_checkpointer = goal_loop(done, judge=lambda case: True)
 
 
@@ -48,6 +48,7 @@ def paused(workspace, work, *goals, **policy):
     return graph, *map(workspace.inbox.get, asked)
 
 
+@both_back_ends
 def test_answers_from_elsewhere_and_deadlines_are_picked_up(location):
     workspace = Workspace.init(location, clock=(clock := Clock()))
     loop, answered, late = paused(workspace, print, "job-a", "job-b", answer_within=60)
@@ -58,6 +59,7 @@ def test_answers_from_elsewhere_and_deadlines_are_picked_up(location):
         client.wait_for("aborted", late)
 
 
+@both_back_ends
 def test_a_long_thread_holds_up_no_other_and_few_run_at_once(workspace, monkeypatch):
     monkeypatch.setattr(continuing, "AT_ONCE", 2)
     go, begun = threading.Event(), []
@@ -102,6 +104,7 @@ def test_a_failing_thread_is_shown_and_waits(workspace, monkeypatch, waits, trie
         client.wait_for("satisfied", failing)
 
 
+@both_back_ends
 def test_threads_that_others_hold_are_left_to_them(workspace):
     (loop, ours), (_, foreign) = ask(workspace), ask(workspace, "in-another-checkpointer")
     lock = store_of(workspace).try_lock("thread t1")
@@ -130,6 +133,7 @@ def command(location):
             assert (TOKEN in server.communicate()[0], server.returncode) == (False, 0)
 
 
+@both_back_ends
 def test_runs_of_commands_go_on_in_children_that_end_with_the_server(location, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     helped = "grep -q please || exit 0; "
@@ -163,7 +167,6 @@ def test_runs_of_commands_go_on_in_children_that_end_with_the_server(location, t
     assert (Path("quick/done").read_text(), workspace.inbox.get(asked["slow"].id).status) == ("\n", "claimed")
 
 
-@pytest.mark.folder_only
 def test_what_cannot_start_says_why(workspace, location, monkeypatch):
     def refusal(*words, **environment):
         result = CliRunner().invoke(app, ["serve", "--port=0", "--workspace", str(location), *words], env=environment)
