@@ -38,7 +38,7 @@ from judgment_graph.workspace import questions_of
 from tests import postgres
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs/agent-server.md"
+PAGE = ROOT / "docs/deploying.md"
 OFFLINE = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
 KINDS = ("loop", "agent", "learning", "refining")
 PASSWORD = {"action": "retry", "message": "It is swordfish.", "remember": False}
@@ -176,7 +176,7 @@ def test_the_examples_goals_are_answered_in_both_forms(served):
 
 
 def test_the_docs_snippet(served):
-    [snippet] = re.findall(r"^```py\n(.*?)^```", PAGE.read_text("utf-8"), re.S | re.M)
+    [_, snippet] = re.findall(r"^```py\n(.*?)^```", PAGE.read_text("utf-8"), re.S | re.M)
     exec(snippet.replace(":2024", f":{served.port}").replace('".judgment"', repr(str(served.workspace.path))), {})
 
 

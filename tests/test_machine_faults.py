@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from judgment_graph import AlreadyAnswered, Policy, ResumeFailed, Workspace, refinement_graph
+from judgment_graph import AlreadyAnswered, Policy, ResumeFailed, StorageError, Workspace, refinement_graph
 from judgment_graph.nodes import JudgmentState
 from judgment_graph.testing import ScriptedJudge
 from tests import machine

@@ -108,6 +108,12 @@ def test_bad_usage_exits_with_2_and_leaves_nothing(words, cause):
     )
 
 
+def test_the_command_is_not_given_our_secrets(monkeypatch):
+    monkeypatch.setenv("JUDGMENT_WEBHOOK", "http://127.0.0.1:1/secret")
+    judgment("run", "Go", "--check", "env >> seen", "--", "sh", "-c", "env > seen")
+    assert "/secret" not in Path("seen").read_text()
+
+
 def test_a_goal_that_ends_unverified_exits_with_1():
     assert "exhausted" in judgment("run", "Go", *DONE, "--no-ask", "--max-attempts", 1, "--", "true", code=1)
     assert "judge_error" in judgment("run", "Go", "--check", "no-such-check", "--no-ask", "--", "true", code=1)

@@ -101,7 +101,7 @@ class CommandAgent:
         given = prompt + "\n" if command == job.command else None
         with self._progress.attempt(job.command) as show:
             options: dict[str, Any] = {"input": given, "on_start": self._started, "on_output": show}
-            ended = effects.run(run_command(command, job.cwd, job.timeout, {"PATH": job.search_path}, **options))
+            ended = effects.run(run_command(command, job.cwd, job.timeout, job.environment, **options))
         if ended.exit_code is None:
             self._progress.result("agent", "failed", f"Timed out after {job.timeout:g} s, and was killed.")
             raise TimeoutError(f"The command ran for {job.timeout:g} seconds, and was killed.")

@@ -48,6 +48,12 @@ class Job(BaseModel):
     """The PATH that it was started with, since a virtual environment is not active after a reboot."""
     webhook: str | None
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """Changes for the command and the checks. Our URLs hold secrets that they have no use for."""
+        secret = (name for name in ("JUDGMENT_WORKSPACE", "JUDGMENT_WEBHOOK") if "://" in os.environ.get(name, ""))
+        return {"PATH": self.search_path, **dict.fromkeys(secret, "")}
+
 
 def _machine() -> str:
     """A home folder may be shared between machines."""

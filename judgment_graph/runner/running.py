@@ -65,7 +65,7 @@ class Runner:
 
     def _shown(self, command: str) -> Check:
         job = self.job
-        check = Check.command(command, job.cwd, job.check_timeout, env={"PATH": job.search_path})
+        check = Check.command(command, job.cwd, job.check_timeout, env=job.environment)
 
         def run(case: Case) -> tuple[bool, str]:
             with self._protection.around_a_check() if job.protect else nullcontext(), self._progress.working(command):

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -97,6 +98,7 @@ def dump(workspace):
 
 
 if __name__ == "__main__":
+    time.time_ns = lambda: int(Clock().now.timestamp() * 1e9)  # No machine may find these threads in its future.
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as state:
         os.chdir(folder)
         os.environ["XDG_STATE_HOME"] = state
