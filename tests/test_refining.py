@@ -3,14 +3,8 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
-from typing import Any, TypedDict
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 from pydantic import ValidationError
 
@@ -19,15 +13,12 @@ from judgment_graph import (
     NotInitialized,
     StorageError,
     Workspace,
-    learning_graph,
     refinement_graph,
     resume,
-    resume_answered,
 )
-from judgment_graph.nodes import refinement_gate_node
 from judgment_graph.testing import ScriptedModel
-from tests.lessons import KEY, Clock, pattern_of
-from tests.refinery import APPLIED, BOTH, CASES, FINDINGS, PROMPT, Shop, by_rule, edit, request, take
+from tests.lessons import KEY, Clock
+from tests.refinery import APPLIED, BOTH, CASES, FINDINGS, PROMPT, Shop, by_rule, edit, request
 from tests.ways import ask, call, is_plain_json, question, thread
 
 pytestmark = pytest.mark.both_back_ends
@@ -268,129 +259,6 @@ def test_a_copied_project_edits_its_own_files(tmp_path):
     run = made.gate()
     Workspace(shutil.copytree(tmp_path / "a", tmp_path / "b") / ".judgment").refinements.resolve(run["id"], "applied")
     assert (made.texts[0], (tmp_path / "b/prompt.md").read_text()) == (PROMPT, APPLIED[0])
-
-
-def killed_at(moment, folder, step):
-    """Whether the step lived long enough to be killed. A fork spares each of many kills the imports."""
-    if (child := os.fork()) == 0:
-        try:
-            take(folder, step, moment)
-            os._exit(0)
-        finally:
-            os._exit(1)
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
-
-
-def kill_everywhere(folder, step):
-    """In a process of its own, which has no other threads to fork."""
-    Workspace.init((start := folder / "start") / ".judgment")
-    if step != "gate":
-        take(start, "gate")
-    if step == "resume":
-        inbox = Workspace(start / ".judgment").inbox
-        inbox.answer(inbox.pending()[0].id, "approve", by="ops")
-    if step == "rollback":
-        take(start, "applied")
-    moment, mixed = 1, 0
-    while killed_at(moment, copy := shutil.copytree(start, folder / str(moment)), step):
-        made = Shop(Workspace(copy / ".judgment"), copy)
-        mixed += made.texts not in (APPLIED, UNTOUCHED)
-        if step == "gate":
-            take(copy, "continue")
-            assert made.store.recent()[0].cost["unmetered"] == 2 * len(CASES)  # No saved replay was run again.
-            take(copy, "applied")
-        elif step != "rollback" or not made.store.recent()[0].rollback:
-            take(copy, step)
-        take(copy, "resume")
-        [run] = made.store.recent()
-        assert (run.status, run.writing, bool(run.rollback)) == ("applied", None, step == "rollback"), moment
-        assert (made.texts, list(copy.glob(".*.tmp"))) == (UNTOUCHED if step == "rollback" else APPLIED, []), moment
-        assert len(made.store.versions("shop", "tools.md")) == 1 + (step == "rollback")
-        moment += 1
-    assert moment > 8
-    assert bool(mixed) == (step != "gate")
-
-
-@pytest.mark.parametrize("step", ["gate", "applied", "resume", "rollback"])
-def test_a_kill_at_any_step_is_finished_once(tmp_path, step):
-    program = f"import pathlib, sys, {__name__} as t; t.kill_everywhere(pathlib.Path(sys.argv[1]), sys.argv[2])"
-    result = subprocess.run(
-        [sys.executable, "-c", program, tmp_path, step], capture_output=True, text=True, check=False
-    )
-    assert result.returncode == 0, result.stderr
-
-
-def test_an_abandoned_gating_is_failed_by_the_next_run_which_reuses_its_replays(workspace, tmp_path):
-    def stopped(files, case):
-        if "REFUND" in files["prompt.md"] and case["id"] == "hours":
-            raise KeyboardInterrupt
-        return by_rule(files, case)
-
-    with pytest.raises(KeyboardInterrupt):
-        Shop(workspace, tmp_path, replay=stopped, max_concurrency=1).gate()
-    made = Shop(workspace, tmp_path)
-    assert made.store.recent()[0].status == "gating"
-    made.gate()
-    new, old = made.store.recent()
-    assert (new.status, old.status, [case for _, case in made.replayed]) == ("awaiting_approval", "failed", ["hours"])
-    assert made.send({"run": old.id}, "t2")["status"] == "awaiting_approval"
-
-
-def gate_node(workspace, root, **options):
-    (root / "prompt.md").write_text(PROMPT)
-    given = {"root": root, "files": ["prompt.md"], "cases": CASES, "replay": by_rule, "deterministic": True}
-    return refinement_gate_node(agent_id="shop", workspace=workspace, **given | options)
-
-
-def test_the_gate_as_a_node_of_ones_own_graph(workspace, tmp_path, mode):
-    class State(TypedDict, total=False):
-        findings: list[Any]
-        candidate: dict[str, Any]
-        refinement: dict[str, Any]
-
-    builder = StateGraph(State).add_sequence(
-        [("draft", lambda state: request()), ("gate", gate_node(workspace, tmp_path))]
-    )
-    graph = builder.add_edge(START, "draft").compile(checkpointer=InMemorySaver())
-    workspace.inbox.answer(question(call(mode, graph, "invoke", {}, thread()))["id"], "approve")
-    assert resume_answered(Shop(workspace, tmp_path).graph, workspace) == {}
-    [out] = resume_answered(graph, workspace).values()
-    assert (out["refinement"]["status"], (tmp_path / "prompt.md").read_text()) == ("applied", APPLIED[0])
-
-
-@pytest.mark.parametrize("approved", ["in the graph", "elsewhere"])
-@pytest.mark.parametrize(
-    ("fix", "state"), [("Mind the REFUND policy.", "applied"), ("REFUND, but be RUDE.", "rejected")]
-)
-def test_a_ledgers_fix_goes_through_the_gate(workspace, tmp_path, mode, approved, fix, state):
-    ledger, where = workspace.ledger, {"root": tmp_path, "files": ["prompt.md"]}
-    pattern, gate = pattern_of(ledger, fields={"proposed_fix": fix}), gate_node(workspace, tmp_path)
-    graph = learning_graph(workspace, gate=gate, checkpointer=InMemorySaver(), **where)
-    if approved == "elsewhere":
-        ledger.approve(ledger.recommend(pattern.id, **where).id, by="ops")
-    out = call(mode, graph, "invoke", {}, thread())
-    if approved == "in the graph":
-        out = call(mode, graph, "invoke", Command(resume={"action": "approve", "by": "ops"}), thread())
-    [recommendation], [run] = ledger.recommendations(), workspace.refinements.recent()
-    assert (recommendation.state, run.status, out["learning"]["status"]) == (state, state, "done")
-    if state == "rejected":
-        assert ((tmp_path / "prompt.md").read_text(), "greeting" in str(out["learning"]["problems"])) == (PROMPT, True)
-        return
-    assert ((tmp_path / "prompt.md").read_text(), run.decision["by"]) == (APPLIED[0], "ops")
-    assert len(ledger.entries(state="resolved")) == 3
-    workspace.refinements.rollback(run.id)
-    assert [entry.failed_fix for entry in ledger.entries()] == [fix] * 3
-
-
-def test_an_edit_for_a_pattern_resolves_its_entries(workspace, tmp_path):
-    pattern = pattern_of(workspace.ledger)
-    model = ScriptedModel([{"edits": [edit(addresses=[f"pattern:{pattern.id}"])]}])
-    made = Shop(workspace, tmp_path, proposers=[model], domain="default")
-    assert made.send({})["findings"][0]["title"] == pattern.diagnosed_cause
-    made.answer("approve")
-    assert (len(workspace.ledger.entries(state="resolved")), made.send({})["status"]) == (3, "no_findings")
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,9 @@ class Gating:
         return [try_edits(one, files, settings.files, keys, settings.limits, objection) for one in candidates]
 
     def _noted(self, run: Run, **fields: object) -> Run:
+        """On a run that was gated before, the record of that gating stays until the next one begins."""
         cost = self._cost(run)
-        return self._records.change(run.id, lambda run: run.changed(cost=cost, **fields))
+        return self._records.change(run.id, lambda r: r.changed(cost=cost, **fields) if r.status == "completed" else r)
 
     def _ask_proposers(self, run: Run, prompt: str) -> Steps[tuple[list[Json], list[str]]]:
         memory, replies = Memory(self._records, run), (yield from self._proposers.ask(prompt))
@@ -124,15 +125,18 @@ class Gating:
         self._context.decisions.questions.withdraw(flow.previous)
         return run
 
+    def _with_new_question(self, run: Run, flow: Flow) -> Run:
+        return self._records.change(
+            run.id, lambda run: run.changed(question_id=flow.question) if run.question_id == flow.previous else run
+        )
+
     def _conclude(self, run: Run, files: Snapshot, panel: list[Tried], results: list[Json]) -> Run:
         decisions, settings = self._context.decisions, self._settings
         said = [result | {"reason": decisions.ledger.clean(result["reason"])} for result in results]
         rows = [one.row(result) for one, result in zip(panel, said, strict=True)]
         best, cost = reports.recorded(rows), self._cost(run)
-        winner, lost = (
-            panel[rows.index(best)],
-            [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]],
-        )
+        winner = panel[rows.index(best)]
+        lost = [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]]
         plan: Json = {"root": decisions.writer.portable(self._context.editable.root), "files": list(settings.files)}
         plan |= {"hashes": files.hashes, "cases": settings.suite_hash, "diff": files.diff(winner.edited)}
         lasts = settings.expires_after
@@ -155,14 +159,7 @@ class Gating:
         panel, unfit = yield from effects.offload(self._panel, run, flow.proposed, files)
         if not panel and flow.asked:  # The person is asked again about what had passed.
             flow.note = one_line(f"{flow.note or ''} That could not be gated: {unfit}. Edit or reject it.", 1000)
-            renamed = {"question_id": flow.question}
-            return (
-                yield from effects.offload(
-                    self._records.change,
-                    run.id,
-                    lambda r: r.changed(**renamed) if r.question_id == flow.previous else r,
-                )
-            )
+            return (yield from effects.offload(self._with_new_question, run, flow))
         if not panel:
             raise ValueError(f"The edits of run {run.id} no longer fit the files: {unfit}.")
         run = yield from effects.offload(self._begin, run, flow, panel)

@@ -127,13 +127,10 @@ class OpeningNode(Node):
             raise
         if "candidate" in given and not run.findings:
             raise ValueError("There is a candidate, but no finding for its edits to address. Give findings too.")
-        read = "transcripts" in given or (
-            self._threads is not None and not given.keys() & {"findings", "recommendation"}
-        )
-        run, report = (
-            run.changed(read_until=began.isoformat("T", "microseconds") if read else None),
-            self._settings.mode == "report",
-        )
+        read_threads_too = self._threads is not None and not given.keys() & {"findings", "recommendation"}
+        if "transcripts" in given or read_threads_too:
+            run = run.changed(read_until=began.isoformat("T", "microseconds"))
+        report = self._settings.mode == "report"
         used_up = active and (report or not run.findings)  # Otherwise the window moves once the gate has decided.
         mark = (yield from effects.offload(read_up_to, self._records, run, report=report)) if used_up else {}
         run = (yield from effects.offload(self._records.add, run, mark)) if active else run
