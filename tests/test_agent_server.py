@@ -399,6 +399,8 @@ def test_no_answer_is_lost_to_an_unreachable_server_or_an_unknown_thread(served)
     assert status(failed.value.results[kept]) == "satisfied"
     assert f"cannot find thread {deleted!r}" in str(failed.value.failures[deleted])
     assert workspace.inbox.get(second).status == "answered"
+    workspace.cancel(deleted)
+    assert (resume_answered(remote, workspace), workspace.inbox.get(second).status) == ({}, "withdrawn")
     for unknown in (str(uuid.uuid4()), "not a uuid", served.client.threads.create()["thread_id"]):
         with pytest.raises(NoSuchQuestion, match=unknown):
             resume(remote, workspace, unknown, "abort")

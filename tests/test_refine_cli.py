@@ -54,6 +54,7 @@ def test_list_show_approve_and_roll_back(workspace, tmp_path):
     made = Shop(workspace, tmp_path)
     other, id = made.gate(edit("REFUND?"), thread_id="t2")["id"], made.gate()["id"]
     assert refine("list", "--limit", 1).count("awaiting_approval") == 2
+    assert "2  tested edits to approve" in CliRunner().invoke(app, ["status"]).output
     assert "+Mind the REFUND policy." in refine("show", id[:8])
     refine("approve", id[:8], "--by", "ops")
     assert (made.texts[0], "applied already, by ops" in refine("reject", id, code=1)) == (APPLIED[0], True)

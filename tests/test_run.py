@@ -163,6 +163,36 @@ def test_the_judge_sees_what_changed_since_the_start(server):
     assert git("status", "--short").split() == ["??", ".judgment/", "??", "b.txt", "??", "old.txt"]
 
 
+@pytest.mark.parametrize("committed", [True, False])
+def test_from_a_subfolder_the_judge_sees_changes_above_it(server, monkeypatch, committed):
+    Path("lib.py").write_text("OLD\n")
+    git("init", "-q"), git("add", "."), committed and git("commit", "-qm", "Start")
+    Workspace.init()
+    git("add", ".judgment")
+    monkeypatch.chdir("tests")
+    server.replies = [Reply('{"status": "met"}')]
+    agent = "echo ABOVE > ../lib.py; echo HERE > new.py; echo '# OURS' >> ../.judgment/config.yaml"
+    judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "sh", "-c", agent)
+    sent = json.dumps(server.requests[0]["messages"])
+    assert [part in sent for part in ("+ABOVE", "tests/new.py", "OURS")] == [True, True, False]
+
+
+@pytest.mark.parametrize("in_a_repository", [True, False])
+def test_where_git_sees_nothing_the_judge_is_not_told_that_nothing_changed(server, monkeypatch, in_a_repository):
+    if in_a_repository:
+        git("init", "-q"), Path(".gitignore").write_text("tests/\n")
+    monkeypatch.chdir("tests")
+    server.replies = [Reply('{"status": "met"}')]
+    said = judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "touch", "new.py")
+    assert ("no diff" in said, "git_diff" in json.dumps(server.requests[0]["messages"])) == (True, False)
+
+
+def test_a_file_that_does_not_exist_can_be_kept_from_being_added():
+    words = ["--check", "true", "--protect", "tests/**", "--protect", "conftest.py", "--no-ask"]
+    said = judgment("run", "Go", *words, "--", "touch", "conftest.py", code=1)
+    assert ("matches no file now" in said, "added: conftest.py" in said) == (True, True)
+
+
 def test_a_formatter_and_a_linters_fix_mode():
     Path("a.py").write_text("import os\nx=[1,\n2]\nprint( missing )\n")
     judgment("run", "Format it", "--check", "ruff format --check", "--protect", "tests", "--", "ruff", "format")
@@ -227,8 +257,11 @@ def test_on_a_terminal_it_asks_in_place():
         [*JUDGMENT, "run", "Go", *DONE, "--", *agent], env=os.environ | {"TERM": "xterm"}, **streams
     ) as running:
         os.close(theirs)
-        os.write(terminal, b"maybe\nretry\nSay please.\n")
+        os.write(terminal, b"accept\n")  # Typed before there is a question.
         shown = b""
+        while b"or later?" not in shown:
+            shown += os.read(terminal, 4096)
+        os.write(terminal, b"maybe\nretry\nSay please.\n")
         with suppress(OSError):  # How Linux ends a terminal's output.
             while chunk := os.read(terminal, 4096):
                 shown += chunk

@@ -93,10 +93,12 @@ def validate(
 
 def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show what needs attention, and the command for each."""
-    from judgment_graph.ledger.attention import needs_attention
+    from judgment_graph.ledger.attention import Need, needs_attention
 
-    ledger = open_ledger(workspace)
-    needs = needs_attention(ledger, *ledger_files(find_workspace(workspace)))
+    ledger, opened = open_ledger(workspace), find_workspace(workspace)
+    needs = needs_attention(ledger, *ledger_files(opened))
+    waiting = [run.id for run in opened.refinements.awaiting_approval()]
+    needs.append(Need("refinements", "tested edits to approve", "judgment refine list", waiting))
     if as_json:
         return say_json({need.key: need.ids for need in needs})
     lines = [f"{len(need.ids):>5}  {need.what:<44}{need.command}" for need in needs if need.ids]

@@ -5,7 +5,7 @@ import signal
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,9 +55,19 @@ def _stoppable() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _drop_typed_ahead() -> None:
+    """What was typed or pasted while the agent worked is no answer to a question that nobody had seen."""
+    if sys.platform != "win32":
+        import termios
+
+        with suppress(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
 def _answered_here(workspace: Workspace, question_id: str) -> bool:
     """Ask on the terminal until the question has an answer, or the person leaves it."""
     request = workspace.inbox.get(question_id)
+    _drop_typed_ahead()
     say(f"\n{as_text(request)}\n")
     while True:
         try:

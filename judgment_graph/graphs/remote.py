@@ -55,7 +55,10 @@ class RemoteThreads(Threads):
             if error.response.status_code == httpx.codes.CONFLICT:
                 raise JudgmentError(f"Another run has just begun on thread {thread_id!r}. {_KEPT}") from error
             if error.response.status_code in (httpx.codes.NOT_FOUND, httpx.codes.UNPROCESSABLE_ENTITY):
-                raise NoSuchQuestion(f"The server cannot find thread {thread_id!r}, or its graph: {error}") from error
+                raise NoSuchQuestion(
+                    f"The server cannot find thread {thread_id!r}, or its graph ({error}). "
+                    "If it is gone for good, `judgment cancel` on the thread clears its question."
+                ) from error
             raise
 
     def _runs(self, thread_id: str, **query: Any) -> Steps[list[Any]]:

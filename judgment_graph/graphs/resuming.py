@@ -17,6 +17,7 @@ from judgment_graph.graphs.ownership import Graph
 from judgment_graph.graphs.remote import RemoteThreads
 from judgment_graph.graphs.threads import LocalThreads
 from judgment_graph.inbox.answers import read_answer
+from judgment_graph.inbox.cancellations import drop_if_cancelled
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.validation import thread_name
@@ -102,6 +103,9 @@ def _resume_answered(opening: Steps[Continuations], name: str | None, only: str 
             if not request.closed and (result := (yield from runner.finish(request, lock))) is not None:
                 results[request.thread_id] = result
         except Exception as error:
+            gone = isinstance(error, NoSuchQuestion)
+            if gone and (yield from effects.offload(drop_if_cancelled, runner.questions, listed)):
+                continue
             error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
             failures[listed.thread_id] = error
         finally:

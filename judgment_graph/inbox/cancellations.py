@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import uuid
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
@@ -27,6 +28,14 @@ def last_cancellation(store: Store, thread_id: str) -> dict[str, Any] | None:
     if record is not None and not (isinstance(record, dict) and "id" in record):
         raise StorageError(f"{store.where(CANCELLED, _key(thread_id))} is damaged: it has no id.")
     return record
+
+
+def drop_if_cancelled(questions: Questions, request: Request) -> bool:
+    """For a question whose thread is gone, and so will never take a step at which to meet its cancellation."""
+    record = last_cancellation(questions.store, request.thread_id)
+    if cancelled := bool(record and datetime.fromisoformat(record["at"]) >= request.created):
+        questions.close(request.id)
+    return cancelled
 
 
 def cancel(questions: Questions, thread: object, message: str | None, by: str | None) -> list[Request]:

@@ -36,7 +36,12 @@ def needs_attention(ledger: Ledger, files: Files, questions: Questions) -> list[
     return [
         Need("damaged", "damaged files", "judgment validate", damaged),
         Need("questions", "questions waiting", "judgment inbox", [r.id for r in asked if r.status == "pending"]),
-        Need("answered", "answers not yet acted on", "resume_answered()", [r.id for r in asked if r.answer]),
+        Need(
+            "answered",
+            "answers not yet acted on",
+            "judgment resume, or your program's resume_answered()",
+            [r.id for r in asked if r.answer],
+        ),
         Need(
             "raw", "corrections to codify", "judgment entries --state raw", [e.id for e in entries if e.state == "raw"]
         ),

@@ -15,7 +15,7 @@ from judgment_graph.redaction import redact
 from judgment_graph.runner.job import Notes
 
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "core.quotePath=false")
-_SECONDS = 120
+_SECONDS, _ANY_NAME = 120, "any-new-file"
 _FAILURES = (OSError, subprocess.SubprocessError)
 
 
@@ -40,7 +40,10 @@ def tracked(cwd: str) -> set[str]:
 
 
 class Changes:
-    """Commits, edits and new files all show, and what was uncommitted before the run does not."""
+    """Commits, edits and new files all show, and what was uncommitted before the run does not.
+
+    Above the run's folder only tracked files are read, since the repository may be a whole home folder.
+    """
 
     def __init__(self, cwd: str, notes: Notes) -> None:
         self._cwd, self._notes = cwd, notes
@@ -55,13 +58,18 @@ class Changes:
         if index.exists():  # With its times, git reads only the files that have changed.
             shutil.copy2(index, ours / "index")
         env = {"GIT_OBJECT_DIRECTORY": str(ours / "objects"), "GIT_INDEX_FILE": str(ours / "index")}
-        with suppress(subprocess.CalledProcessError):  # An unreadable file is left out, and the rest are added.
-            _git(self._cwd, "add", "--all", "--ignore-errors", "--", ".", env=env)
+        for which, where in (("--update", ":/"), ("--all", ".")):
+            with suppress(subprocess.CalledProcessError):  # An unreadable file is left out, and the rest are added.
+                _git(self._cwd, "add", which, "--ignore-errors", "--", where, env=env)
         return _git(self._cwd, "write-tree", env=env).strip(), env
 
-    def begin(self) -> None:
+    def begin(self) -> bool:
+        """Whether there will be a diff. In a folder that git ignores, it would wrongly say that nothing changed."""
         with suppress(*_FAILURES):  # There is no repository here, or no git.
-            self._notes.write("tree", self._tree()[0])
+            if not ignored(self._cwd, [_ANY_NAME]) or tracked(self._cwd) - {""}:
+                self._notes.write("tree", self._tree()[0])
+                return True
+        return False
 
     def diff(self) -> str | None:
         if (start := self._notes.read("tree")) is None:
@@ -70,7 +78,8 @@ class Changes:
             now, env = self._tree()
         except _FAILURES:
             return "The diff could not be made."
-        options = ("--no-ext-diff", "--no-textconv", "--no-color", "--relative", "--stat", "--patch")
-        skipped = (":(exclude,glob)**/.judgment/**", ":(exclude,glob)**/__pycache__/**")
-        command = [*_GIT, "diff", *options, start, now, "--", ".", *skipped]
-        return redact(effects.run(run_command(command, self._cwd, _SECONDS, env)).output) or "No file has changed."
+        options = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--stat", "--patch")
+        skipped = (":(top,exclude,glob)**/.judgment/**", ":(top,exclude,glob)**/__pycache__/**")
+        command = [*_GIT, "diff", *options, start, now, "--", ":/", *skipped]
+        shown = effects.run(run_command(command, self._cwd, _SECONDS, env)).output
+        return redact(shown) or "No file has changed, of those that git does not ignore."

@@ -39,11 +39,13 @@ class Protection:
         found = digests_of(Path(self._job.cwd), self._job.protect)
         return {name: digest for name, digest in found.items() if _NOT_THE_AGENTS.isdisjoint(PurePath(name).parts)}
 
-    def begin(self) -> None:
-        for pattern in self._job.protect:
-            if not digests_of(Path(self._job.cwd), [pattern]):
-                raise ValueError(f"--protect {pattern!r} matches no file in {self._job.cwd}.")
+    def begin(self) -> list[str]:
+        """The patterns that match nothing yet. If all are such, it is taken for a slip."""
+        unmatched = [pattern for pattern in self._job.protect if not digests_of(Path(self._job.cwd), [pattern])]
+        if unmatched == self._job.protect:
+            raise ValueError(f"--protect {unmatched[0]!r} matches no file in {self._job.cwd}.")
         self._notes.write("protected", self._digests())
+        return unmatched
 
     def _differences(self, now: dict[str, str]) -> list[str]:
         theirs, start = self._theirs(), self._notes.read("protected")

@@ -107,10 +107,10 @@ class Runner:
     def prepare(self) -> None:
         """Note the files as they are before the agent's first attempt."""
         self._jobs.prepare()
-        if self.job.protect:
-            self._protection.begin()
-        if self.job.judge:
-            self._changes.begin()
+        for pattern in self._protection.begin() if self.job.protect else ():
+            self._progress.say(f"--protect {pattern!r} matches no file now, and keeps one from being added.", "yellow")
+        if self.job.judge and not self._changes.begin():
+            self._progress.say("Git does not follow this folder, so the judge sees output and no diff.", "yellow")
 
     def _lost(self) -> StorageError:
         """To start again would ignore its answers and its spent budget, so the job ends here."""
