@@ -8,9 +8,7 @@ import sys
 
 import pytest
 
-from judgment_graph import (
-    Workspace,
-)
+from judgment_graph import Workspace
 from tests.refinery import APPLIED, CASES, PROMPT, Shop, by_rule, edit, take
 
 pytestmark = pytest.mark.both_back_ends

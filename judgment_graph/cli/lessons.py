@@ -97,7 +97,7 @@ def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
 
     ledger, opened = open_ledger(workspace), find_workspace(workspace)
     needs = needs_attention(ledger, *ledger_files(opened))
-    waiting = [run.id for run in opened.refinements.awaiting_approval()]
+    waiting = [run.id for run in opened.refinements.awaiting_approval(None)]
     needs.append(Need("refinements", "tested edits to approve", "judgment refine list", waiting))
     if as_json:
         return say_json({need.key: need.ids for need in needs})
