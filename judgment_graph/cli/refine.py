@@ -45,11 +45,12 @@ def _open(location: str | None, part: str) -> "tuple[Refinements, str]":
 
 
 def _show_findings(findings: list[dict[str, Any]]) -> None:
-    columns = {name.title(): lambda finding, name=name: finding.get(name) for name in ("count", "key")}
-    columns["Detail"] = lambda finding, name="title": finding.get(
-        name if finding.get("kind") == "pattern" else "detail"
-    )
-    columns["Seen in"] = lambda finding, name="sessions": ", ".join(map(str, (finding.get(name) or [])[:2]))
+    columns = {
+        "Count": lambda finding: finding.get("count"),
+        "Key": lambda finding: finding.get("key"),
+        "Detail": lambda finding: finding.get("title" if finding.get("kind") == "pattern" else "detail"),
+        "Seen in": lambda finding: ", ".join(map(str, (finding.get("sessions") or [])[:2])),
+    }
     show_table(findings, columns, "There are no findings.", False)
 
 

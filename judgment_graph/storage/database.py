@@ -134,9 +134,8 @@ class Database:
     def sql(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """With `?` for each value. It joins this thread's transaction, or is one by itself."""
         statement, reads = statement.replace("?", "%s"), statement.startswith("SELECT")
-        values = [
-            encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values
-        ]  # As text can hold.
+        # A text column holds neither a NUL nor a lone surrogate.
+        values = [encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values]
         if reads and self._mine.connection is None:
             return self._read(statement, values)
         with self.transaction(write=not reads) as connection:
