@@ -57,6 +57,10 @@ class AlreadyDecided(AlreadyAnswered, ValueError):
         return f"Run {self.request_id} is {status} already{note}, by {self.by} at {self.at}."
 
 
+class WrongStatus(JudgmentError, ValueError):
+    """A refinement run's status does not allow this."""
+
+
 class NoSuchRun(JudgmentError, LookupError):
     """There is no refinement run with that id."""
 

@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -72,3 +74,14 @@ def server(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", f"{running.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "test")
         yield running
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder, for `judgment run`, with a state folder of its own."""
+    (folder := tmp_path / "project/tests").mkdir(parents=True)
+    (folder / "test_a.py").write_text("def test_a():\n    assert True\n")
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    return folder.parent

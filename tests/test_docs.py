@@ -49,8 +49,10 @@ def test_the_readme_example_asks_and_is_resumed(tmp_path, server, monkeypatch, c
         "    if not list(Path('.judgment').glob('inbox/*/*.json')): raise Exception('v1 is gone')\n"
     )
     server.replies = [*[Reply("Done.")] * 4, Reply('{"status": "met"}')]
-    request_id = run_page(PAGES[0])["request"].id
-    assert capsys.readouterr().out == "awaiting_human\n"
+    ran = run_page(PAGES[0])
+    ran["saver"].conn.close()
+    request_id = ran["judgment"]["question"]["id"]
+    assert capsys.readouterr().out == "satisfied\n"
     assert json.loads((tmp_path / f".judgment/inbox/closed/{request_id}.json").read_text())["status"] == "done"
     assert (server.requests[3]["messages"][-1]["content"], len(server.requests)) == ("Use the v2 API", 5)
 

@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 
 from judgment_graph import goal_loop
 from judgment_graph.cli import app
-from tests.refinery import APPLIED, PROMPT, Shop, edit
+from tests.refinery import APPLIED, FINDINGS, PROMPT, Shop, edit
 from tests.test_docs import ROOT
 from tests.ways import done, thread
 
@@ -93,3 +94,23 @@ def test_run_shows_progress_and_a_coloured_diff_on_a_terminal(workspace, tmp_pat
         shown
     )
     assert "Cannot load nowhere:graph" in refine("run", "--graph", "nowhere:graph", code=2)
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+def test_a_run_from_the_command_line_leaves_no_answer_waiting(workspace, tmp_path, monkeypatch, decision):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(graph=Shop(workspace, tmp_path).graph, __spec__=None))
+    (tmp_path / "edit.json").write_text(json.dumps({"edits": [edit()], "findings": FINDINGS}))
+    refine("run", "--graph", "mine:graph", "--candidate", "edit.json")
+    id = workspace.refinements.recent()[0].id
+    question = workspace.inbox.pending()[0].id
+    said = CliRunner().invoke(app, ["answer", question, decision]).output
+    if decision == "approve":
+        assert f"judgment refine approve {id[:8]}" in said
+        refine("approve", id[:8])
+        refine("rollback", id)
+    assert "Nothing needs attention" in CliRunner().invoke(app, ["status"]).output
+    assert (workspace.inbox.get(question).status, "Cannot roll back" in refine("rollback", id, code=1)) == (
+        "done",
+        True,
+    )

@@ -1,6 +1,5 @@
 """`judgment run` and `judgment resume`, with real commands. The judge's model is a scripted loopback server."""
 
-import json
 import os
 import pty
 import shutil
@@ -12,47 +11,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from typer.testing import CliRunner
 
 from judgment_graph import Workspace
-from judgment_graph.cli import app
-from judgment_graph.runner.job import Jobs
+from tests.commands import AGENT, DONE, JUDGMENT, answer, git, judgment, prompts
 from tests.provider import Reply
 from tests.worker import wait_until
 
-JUDGMENT = [sys.executable, "-m", "judgment_graph.cli"]
-# It logs each prompt, and does the work once it has been told the word "please".
-AGENT = [
-    "sh",
-    "-c",
-    'cat >> ../prompts; echo === >> ../prompts; grep -q please ../prompts && touch done; echo "All done!"',
-]
-DONE = ["--check", "test -f done || { echo no such file; exit 1; }"]
-
-
-@pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    (folder := tmp_path / "project/tests").mkdir(parents=True)
-    (folder / "test_a.py").write_text("def test_a():\n    assert True\n")
-    monkeypatch.chdir(folder.parent)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    return folder.parent
-
-
-def judgment(*words, code=0):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return json.loads(result.stdout) if "--json" in words else result.output
-
-
-def prompts():
-    return Path("../prompts").read_text().split("===\n")[:-1]
-
-
-def answer(action, message=None, location=".judgment", **fields):
-    inbox = Workspace(location).inbox
-    inbox.answer(inbox.pending()[0].id, action, message, **fields)
+pytestmark = pytest.mark.usefixtures("project")
 
 
 @pytest.mark.both_back_ends
@@ -122,75 +87,12 @@ def test_a_goal_that_ends_unverified_exits_with_1():
     assert "aborted" in judgment("resume", thread[-8:], code=1)
 
 
-@pytest.mark.parametrize(
-    ("agent", "check", "change"),
-    [
-        ("echo > tests/test_a.py", "true", "changed: tests/test_a.py"),
-        ("touch tests/conftest.py", "true", "added: tests/conftest.py"),
-        ("rm -f tests/test_a.py", "true", "removed: tests/test_a.py"),
-        ("true", "echo > tests/test_a.py", "changed: tests/test_a.py"),
-        ("touch tests/conftest.py", "rm tests/conftest.py", "added: tests/conftest.py"),
-    ],
-)
-def test_a_protected_file_may_not_change(agent, check, change):
-    words = ["--check", check, "--protect", "tests/**", "--no-ask", "--max-attempts", 2]
-    assert change in judgment("run", "Go", *words, "--", "sh", "-c", agent, code=1)
-
-
 def test_caches_and_what_the_checks_make_do_not_count():
     check = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q --junitxml tests/report.xml"
     check += " && echo >> ../ran && test $(wc -l < ../ran) -gt 1"
     for attempts in (2, 1):
         stop = judgment("run", "Go", "--check", check, "--protect", "**", "--json", "--", "true")
         assert stop["judgment"]["attempts"] == attempts
-
-
-def git(*words):
-    return subprocess.check_output(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words], text=True)
-
-
-def test_the_judge_sees_what_changed_since_the_start(server):
-    git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
-    Path("old.txt").write_text("UNCOMMITTED BEFORE\n")
-    server.replies = [Reply('{"status": "met", "criteria": [{"number": 1, "met": true}]}')]
-    agent = "echo COMMITTED > a.txt; git add a.txt; git -c user.name=t -c user.email=t@example.com commit -qm A"
-    agent += "; echo NEW > b.txt; exit 1"
-    judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--criterion", "Neat", "--", "sh", "-c", agent)
-    sent = json.dumps(server.requests[0]["messages"])
-    assert [part in sent for part in ("+COMMITTED", "+NEW", "exited with code 1", "Neat", "BEFORE", "FORMAT")] == [
-        True
-    ] * 4 + [False] * 2
-    assert git("status", "--short").split() == ["??", ".judgment/", "??", "b.txt", "??", "old.txt"]
-
-
-@pytest.mark.parametrize("committed", [True, False])
-def test_from_a_subfolder_the_judge_sees_changes_above_it(server, monkeypatch, committed):
-    Path("lib.py").write_text("OLD\n")
-    git("init", "-q"), git("add", "."), committed and git("commit", "-qm", "Start")
-    Workspace.init()
-    git("add", ".judgment")
-    monkeypatch.chdir("tests")
-    server.replies = [Reply('{"status": "met"}')]
-    agent = "echo ABOVE > ../lib.py; echo HERE > new.py; echo '# OURS' >> ../.judgment/config.yaml"
-    judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "sh", "-c", agent)
-    sent = json.dumps(server.requests[0]["messages"])
-    assert [part in sent for part in ("+ABOVE", "tests/new.py", "OURS")] == [True, True, False]
-
-
-@pytest.mark.parametrize("in_a_repository", [True, False])
-def test_where_git_sees_nothing_the_judge_is_not_told_that_nothing_changed(server, monkeypatch, in_a_repository):
-    if in_a_repository:
-        git("init", "-q"), Path(".gitignore").write_text("tests/\n")
-    monkeypatch.chdir("tests")
-    server.replies = [Reply('{"status": "met"}')]
-    said = judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "touch", "new.py")
-    assert ("no diff" in said, "git_diff" in json.dumps(server.requests[0]["messages"])) == (True, False)
-
-
-def test_a_file_that_does_not_exist_can_be_kept_from_being_added():
-    words = ["--check", "true", "--protect", "tests/**", "--protect", "conftest.py", "--no-ask"]
-    said = judgment("run", "Go", *words, "--", "touch", "conftest.py", code=1)
-    assert ("matches no file now" in said, "added: conftest.py" in said) == (True, True)
 
 
 def test_a_formatter_and_a_linters_fix_mode():
@@ -249,25 +151,52 @@ def test_a_run_that_arrived_with_a_folder_is_never_run(project, tmp_path, monkey
     assert ("not started by you" in judgment("resume", code=1), len(prompts())) == (True, 3)
 
 
-def test_on_a_terminal_it_asks_in_place():
+def on_a_terminal(at_the_question, *options):
+    """The exit code, and all that was shown."""
     terminal, theirs = pty.openpty()
-    agent = [*AGENT[:2], f"{AGENT[2]}; sleep 0.5"]
+    command = [*JUDGMENT, "run", "Go", *DONE, *options, "--", *AGENT[:2], f"{AGENT[2]}; sleep 0.3"]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen(
-        [*JUDGMENT, "run", "Go", *DONE, "--", *agent], env=os.environ | {"TERM": "xterm"}, **streams
-    ) as running:
+    with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams) as running:
         os.close(theirs)
         os.write(terminal, b"accept\n")  # Typed before there is a question.
         shown = b""
         while b"or later?" not in shown:
             shown += os.read(terminal, 4096)
-        os.write(terminal, b"maybe\nretry\nSay please.\n")
+        at_the_question(terminal, running)
         with suppress(OSError):  # How Linux ends a terminal's output.
             while chunk := os.read(terminal, 4096):
                 shown += chunk
     os.close(terminal)
+    return running.returncode, shown
+
+
+def test_on_a_terminal_it_asks_in_place():
+    code, shown = on_a_terminal(lambda terminal, _: os.write(terminal, b"maybe\nretry\nSay please.\n"))
     parts = (b"All done!\x1b", b"Why we ask", b"Unknown action", b"satisfied")
-    assert (running.returncode, [part for part in parts if part not in shown]) == (0, []), shown
+    assert (code, [part for part in parts if part not in shown]) == (0, []), shown
+
+
+def test_a_terminal_reports_a_run_that_was_answered_and_finished_elsewhere():
+    def elsewhere(_, running):
+        running.send_signal(signal.SIGSTOP)
+        try:
+            answer("retry", "Say please.", by="ops")
+            judgment("resume")
+        finally:
+            running.send_signal(signal.SIGCONT)
+
+    code, shown = on_a_terminal(elsewhere, "--max-attempts=1")
+    assert (code, b"by ops" in shown, b"satisfied" in shown, len(prompts())) == (0, True, True, 2), shown
+
+
+def test_a_terminal_keeps_a_deadline():
+    code, shown = on_a_terminal(lambda *_: None, "--max-attempts=1", "--answer-within=1")
+    assert (code, b"aborted" in shown) == (1, True), shown
+
+
+def test_a_command_that_fails_is_quoted():
+    said = judgment("run", "Go", *DONE, "--no-ask", "--", "sh", "-c", "echo not logged in | tr a-z A-Z; exit 7", code=1)
+    assert "agent: exited with 7\n    | NOT LOGGED IN" in said
 
 
 def test_a_question_is_posted_to_the_webhook(server):
@@ -277,19 +206,6 @@ def test_a_question_is_posted_to_the_webhook(server):
     )
     [posted] = server.requests
     assert (posted["id"], "<" in posted["text"], posted["goal"]) == (stop["question_id"], False, "Go <!channel>")
-
-
-def test_a_file_that_a_check_made_once_is_protected_in_a_later_run():
-    words = [
-        "--check",
-        "test -f tests/golden || cp out tests/golden; cmp out tests/golden",
-        "--protect",
-        "tests",
-        "--no-ask",
-    ]
-    judgment("run", "Go", *words, "--", "sh", "-c", "echo good > out")
-    Path("out").write_text("bad")
-    assert "changed: tests/golden" in judgment("run", "Go", *words, "--", "cp", "out", "tests/golden", code=1)
 
 
 def test_an_agent_that_cleans_the_repository_loses_no_answer():
@@ -313,6 +229,7 @@ def test_a_cancelled_run_does_not_run_again_and_needs_no_folder(project, monkeyp
     subprocess.run([*JUDGMENT, "run", "Go", *DONE, "--", "sh", "-c", "kill $PPID; sleep 60"], check=False)
     monkeypatch.chdir(project)
     shutil.rmtree("tests")
-    judgment("cancel", Jobs(Workspace()).ids()[0])
+    [interrupted] = judgment("status", "--json")["runs"]
+    judgment("cancel", interrupted)
     said = judgment("resume", code=1)
     assert ("cancelled the goal" in said, "$ sh" in said) == (True, False)

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from typer.testing import CliRunner
 
@@ -167,6 +168,11 @@ def test_runs_of_commands_go_on_in_children_that_end_with_the_server(location, t
     assert (Path("quick/done").read_text(), workspace.inbox.get(asked["slow"].id).status) == ("\n", "claimed")
 
 
+def closed_checkpointer():
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        return goal_loop(done, judge=bool, checkpointer=saver)
+
+
 def test_what_cannot_start_says_why(workspace, location, monkeypatch):
     def refusal(*words, **environment):
         result = CliRunner().invoke(app, ["serve", "--port=0", "--workspace", str(location), *words], env=environment)
@@ -177,6 +183,7 @@ def test_what_cannot_start_says_why(workspace, location, monkeypatch):
         assert "Give another --port" in refusal("--port", str(taken.getsockname()[1]))
     monkeypatch.setattr(sys, "path", list(sys.path))
     assert "has no checkpointer" in refusal("--graph", f"{__name__}:no_checkpointer")
+    assert "Is it still open" in refusal("--graph", f"{__name__}:closed_checkpointer")
     assert "Cannot load" in refusal("--graph", "no_such_module:graph")
     assert "16 to 500" in refusal(JUDGMENT_TOKEN="short")
     assert "judgment init" in refusal("--workspace", str(location / "nothing"))

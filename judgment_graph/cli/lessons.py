@@ -10,7 +10,7 @@ from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find
 from judgment_graph.cli.tables import open_ledger, report, show_table
 from judgment_graph.errors import NotInitialized
 from judgment_graph.text import count
-from judgment_graph.workspace import FOLDER_NAME, Workspace, ledger_files
+from judgment_graph.workspace import FOLDER_NAME, Workspace, ledger_files, questions_of
 
 _PATTERN_COLUMNS = {
     "Id": "id",
@@ -94,11 +94,15 @@ def validate(
 def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show what needs attention, and the command for each."""
     from judgment_graph.ledger.attention import Need, needs_attention
+    from judgment_graph.runner.job import Jobs
 
     ledger, opened = open_ledger(workspace), find_workspace(workspace)
     needs = needs_attention(ledger, *ledger_files(opened))
     waiting = [run.id for run in opened.refinements.awaiting_approval(None)]
     needs.append(Need("refinements", "tested edits to approve", "judgment refine list", waiting))
+    asking = {request.thread_id for request in questions_of(opened).open(lambda *_: None)}
+    unfinished = [id for id in Jobs(opened).ids() if id not in asking]
+    needs.append(Need("runs", "runs that are interrupted or at work", "judgment resume, or cancel", unfinished))
     if as_json:
         return say_json({need.key: need.ids for need in needs})
     lines = [f"{len(need.ids):>5}  {need.what:<44}{need.command}" for need in needs if need.ids]

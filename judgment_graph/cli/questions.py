@@ -64,7 +64,12 @@ def _show(request: Request) -> None:
 def _when(request: Request) -> str:
     from judgment_graph.runner.job import LOOP
 
-    return "with `judgment resume`" if request.loop == LOOP else "at your program's next resume_answered()"
+    if request.loop == LOOP:
+        return f"with `judgment resume {request.thread_id}`"
+    if request.refinement and request.answer and request.answer.action == "approve":
+        now = f"judgment refine approve {request.refinement['id'][:8]}"
+        return f"at your program's next resume_answered(). Nothing is written until then, or until `{now}`"
+    return "at your program's next resume_answered()"
 
 
 def init(

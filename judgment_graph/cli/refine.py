@@ -144,7 +144,7 @@ def run(
     transcripts: Transcripts = None,
     again: Annotated[str | None, typer.Option(metavar="RUN", help="Gate this earlier run instead.")] = None,
     candidate: Annotated[
-        str | None, typer.Option(metavar="FILE", help="JSON with your own edits, and perhaps findings.")
+        str | None, typer.Option(metavar="FILE", help="JSON with your own edits, and findings unless some are read.")
     ] = None,
     since: SinceOption = None,
     last: LastOption = None,
@@ -160,6 +160,7 @@ def run(
     import uuid
 
     from judgment_graph.cli.graphs import load_graph, replay_progress
+    from judgment_graph.refining.decisions import ONE_OFF
     from judgment_graph.refining.run import Run
     from judgment_graph.storage.json_files import read_json_values
 
@@ -177,7 +178,7 @@ def run(
     loaded, state = load_graph(graph), dict[str, Any]()
     if "refinement" not in loaded.channels:
         raise ValueError(f"{graph} is not a refinement_graph.")
-    config = {"configurable": {"thread_id": f"refine-{uuid.uuid4()}"}}
+    config = {"configurable": {"thread_id": f"{ONE_OFF}{uuid.uuid4()}"}}
     options = {"stream_mode": ["custom", "values"], "durability": "sync" if loaded.checkpointer else None}
     with replay_progress() as show:
         for mode, item in loaded.stream(given | {"full": full, "fresh": fresh}, config, **options):

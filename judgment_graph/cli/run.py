@@ -5,7 +5,7 @@ import signal
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,14 +16,13 @@ from judgment_graph.cli.output import (
     JsonOption,
     WorkspaceOption,
     find_workspace,
-    login_name,
     say,
     say_json,
     warn,
 )
 from judgment_graph.cli.tables import full_id
-from judgment_graph.errors import AlreadyAnswered, JudgmentError, NotInitialized
-from judgment_graph.inbox.display import as_text
+from judgment_graph.cli.terminal import answered_here
+from judgment_graph.errors import JudgmentError, NotInitialized
 from judgment_graph.text import count
 from judgment_graph.validation import criteria_list, duration, goal_text, nonblank
 from judgment_graph.workspace import Workspace, create, questions_of, store_of
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from judgment_graph.runner.running import Runner, Stop
 
 WAITING, INTERRUPTED = 3, 130
-_LATER = "later"
 
 
 @contextmanager
@@ -55,43 +53,11 @@ def _stoppable() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _drop_typed_ahead() -> None:
-    """What was typed or pasted while the agent worked is no answer to a question that nobody had seen."""
-    if sys.platform != "win32":
-        import termios
-
-        with suppress(termios.error):
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
-
-
-def _answered_here(workspace: Workspace, question_id: str) -> bool:
-    """Ask on the terminal until the question has an answer, or the person leaves it."""
-    request = workspace.inbox.get(question_id)
-    _drop_typed_ahead()
-    say(f"\n{as_text(request)}\n")
-    while True:
-        try:
-            action = input(f"{', '.join(request.actions)} or {_LATER}? ").strip().lower()
-            if action == _LATER:
-                return False
-            message = input("What should the agent know? (Enter for nothing) ") if action == "retry" else None
-            goal = input("The new goal: ") if action == "edit" else None
-            workspace.inbox.answer(request.id, action, message, goal=goal, by=login_name())
-        except EOFError:
-            return False
-        except AlreadyAnswered as error:
-            say(str(error))
-        except ValueError as error:
-            say(str(error))
-            continue
-        return True
-
-
 def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "Stop | None":
     at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not as_json
     stop = runner.advance(new=new)
-    while stop and stop.question_id and at_terminal and _answered_here(runner.workspace, stop.question_id):
-        stop = runner.advance()
+    while stop and stop.question_id and at_terminal and answered_here(runner.workspace, stop.question_id):
+        stop = runner.follow()
     if not as_json:
         say(_outcome(stop) if stop else f"{runner.job.thread_id} is in another process's hands.")
     return stop
@@ -105,7 +71,7 @@ def _outcome(stop: "Stop") -> str:
         return said
     return (
         f"{said}\nA person must answer. Read the question with `judgment inbox {asked}`, or in `judgment serve`."
-        f'\nThen, for instance: judgment answer {asked} retry -m "a hint" && judgment resume'
+        f'\nThen, for instance: judgment answer {asked} retry -m "a hint" && judgment resume {stop.thread_id}'
     )
 
 
@@ -123,6 +89,9 @@ def run(
     command: Annotated[list[str] | None, typer.Argument(help="After --: the agent's command.")] = None,
     check: Annotated[list[str] | None, typer.Option(help="A shell command that must exit with 0. Repeats.")] = None,
     protect: Annotated[list[str] | None, typer.Option(help="A glob that the agent may not change. Repeats.")] = None,
+    protect_as_is: Annotated[
+        bool, typer.Option("--protect-as-is", help="Start although an earlier run left protected files changed.")
+    ] = False,
     judge: Annotated[str | None, typer.Option(metavar="PROVIDER:MODEL", help="Judges once the checks pass.")] = None,
     criterion: Annotated[list[str] | None, typer.Option(help="Something for the judge to verify. Repeats.")] = None,
     domain: Annotated[str, typer.Option(help="Whose lessons the agent gets.")] = "default",
@@ -181,7 +150,7 @@ def run(
         opened = Workspace()
     runner, store = Runner(job, opened, progress := Progress()), store_of(opened)
     with _stoppable():
-        runner.prepare()
+        runner.prepare(as_is=protect_as_is)
         is_new = not store.exists()
         create(opened, [job.domain])
         if is_new:

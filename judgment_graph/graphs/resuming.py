@@ -20,6 +20,7 @@ from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.cancellations import drop_if_cancelled
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.payload import question_in
+from judgment_graph.text import describe
 from judgment_graph.validation import thread_name
 from judgment_graph.workspace import Workspace, checked_workspace, questions_of
 
@@ -124,6 +125,11 @@ class OneAtATime:
     def __init__(self, graph: Graph | RemoteGraph, workspace: Workspace) -> None:
         self._open = partial(_open, graph, workspace, None, None)
         self._threads = effects.run(self._open()).threads
+        if isinstance(self._threads, LocalThreads):  # Better now than when the first answer comes.
+            try:
+                effects.run(self._threads.state("any thread"))
+            except Exception as error:
+                raise ValueError(f"Its checkpointer cannot be read. Is it still open? {describe(error)}") from error
 
     def asked(self, request: Request) -> bool:
         return self._threads.asked(request, None)

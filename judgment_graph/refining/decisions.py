@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 from contextlib import AbstractContextManager
 
-from judgment_graph.errors import JudgmentError
+from judgment_graph.errors import JudgmentError, WrongStatus
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import EXPIRY, Request
@@ -20,6 +20,8 @@ from judgment_graph.refining.run import Json, Run
 from judgment_graph.refining.writing import Root, Writer
 from judgment_graph.storage.edits import Editable
 
+ONE_OFF = "judgment-refine-"
+"""Starts the id of a thread of `judgment refine run`, which no program is there to resume."""
 _log = logging.getLogger("judgment_graph")
 
 
@@ -56,7 +58,14 @@ class Decisions:
 
     def on_answer(self, request: Request) -> None:
         if request.refinement and request.answer and request.answer.action == "reject":
-            self.reject(request.refinement["id"], request.id, request.answer)
+            self._done_with(self.reject(request.refinement["id"], request.id, request.answer))
+
+    def _done_with(self, run: Run) -> Run:
+        asked = self.questions.find(run.question_id or "") if run.decision else None
+        if asked and asked.thread_id.startswith(ONE_OFF):
+            self.questions.claim(asked.id)
+            self.questions.close(asked.id)
+        return run
 
     def current(self, run: Run) -> Run:
         """The run, rejected if it has expired. An approval that came in time still stands."""
@@ -73,7 +82,7 @@ class Decisions:
         said = self.signature(answer)
         if editable is None:  # The run was gated by the caller's own code, and so has no files.
             return self.records.change(run.id, lambda run: moves.resolved(run, "applied", said))
-        return self.writer.apply(run, said, editable)
+        return self._done_with(self.writer.apply(run, said, editable))
 
     def resolve(self, run_id: str, answer: Answer, root: Root) -> Run:
         """A person who repeats an approval that was cut short finishes it, and is not refused."""
@@ -127,7 +136,7 @@ class Decisions:
             run.require("roll back", "applied")
             if run.rollback or not run.plan:
                 why = f"{run.rollback['by']} did at {run.rollback['at']}" if run.rollback else "it wrote no files"
-                raise ValueError(f"Cannot roll back run {run.id}: {why}.")
+                raise WrongStatus(f"Cannot roll back run {run.id}: {why}.")
             editable = self.writer.editable(run, root)
             if run.writing:
                 return self.writer.finish(run, editable)

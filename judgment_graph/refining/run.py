@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from judgment_graph.errors import AlreadyDecided
+from judgment_graph.errors import AlreadyDecided, WrongStatus
 from judgment_graph.validation import nonblank
 
 FORMAT = 1
@@ -67,7 +67,7 @@ class Run(BaseModel):
 
     def require(self, action: str, *statuses: str) -> None:
         if self.status not in statuses:
-            raise ValueError(f"Cannot {action} run {self.id}: it is {self.status}, and not {' or '.join(statuses)}.")
+            raise WrongStatus(f"Cannot {action} run {self.id}: it is {self.status}, and not {' or '.join(statuses)}.")
 
     def require_undecided(self) -> None:
         if said := self.decision:

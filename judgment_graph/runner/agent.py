@@ -28,7 +28,7 @@ PLACEHOLDER = "{prompt}"
 MAX_ARGUMENT_BYTES = 120_000
 """Linux takes 131,072 in one argument."""
 _SHELL = re.compile(r"(?:a|ba|da|z|k|c|tc|fi|pw)?sh")
-_LAST_OUTPUT_CHARS, _SAID = 2000, 5
+_LAST_OUTPUT_CHARS, _SAID, _DIFF = 2000, 5, "git_diff"
 
 
 def _takes_prompt(argument: str) -> bool:
@@ -71,6 +71,13 @@ def prompt_for(messages: Sequence[BaseMessage], protect: Sequence[str]) -> str:
     return encodable(text).replace("\0", "")
 
 
+def without_old_diffs(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Each diff reaches back to the start, so the earlier ones would only take the last one's room."""
+    results = [n for n, message in enumerate(messages) if isinstance(message, ToolMessage) and message.name == _DIFF]
+    old = {place for result in results[:-1] for place in (result - 1, result)}
+    return [message for n, message in enumerate(messages) if n not in old]
+
+
 def _as_argument(prompt: str) -> str:
     while len(prompt.encode()) > MAX_ARGUMENT_BYTES:
         prompt = clip(prompt, len(prompt) * 9 // 10)
@@ -105,10 +112,14 @@ class CommandAgent:
         if ended.exit_code is None:
             self._progress.result("agent", "failed", f"Timed out after {job.timeout:g} s, and was killed.")
             raise TimeoutError(f"The command ran for {job.timeout:g} seconds, and was killed.")
+        if ended.exit_code:
+            self._progress.result("agent", f"exited with {ended.exit_code}", ended.output)
         # A fixer may exit with 1 because it changed something, so the checks decide and the code is only evidence.
         ending = f"[The command exited with code {ended.exit_code}.]" if ended.exit_code or not ended.output else ""
         messages: list[BaseMessage] = []
-        if (diff := self._changes.diff()) is not None:
-            call = {"name": "git_diff", "args": {"since": "the start of the goal"}, "id": f"call_{uuid.uuid4().hex}"}
-            messages += [AIMessage("", tool_calls=[call]), ToolMessage(diff, tool_call_id=call["id"], name="git_diff")]
+        if diff := self._changes.diff():  # Its summary is in the reply, since that is what a person is shown.
+            call = {"name": _DIFF, "args": {"since": "the start of the goal"}, "id": f"call_{uuid.uuid4().hex}"}
+            result = ToolMessage(diff.patches or diff.summary, tool_call_id=call["id"], name=_DIFF)
+            messages += [AIMessage("", tool_calls=[call]), result]
+            ending += f"\n[From git, since the start of the goal:]\n{diff.summary}"
         return {"messages": [*messages, AIMessage(f"{ended.output}\n{ending}".strip())]}

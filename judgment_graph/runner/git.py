@@ -8,14 +8,15 @@ import subprocess
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from judgment_graph import effects
-from judgment_graph.judging.process import run_command
 from judgment_graph.redaction import redact
 from judgment_graph.runner.job import Notes
+from judgment_graph.runner.patches import fitted
+from judgment_graph.text import printable
 
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "core.quotePath=false")
-_SECONDS, _ANY_NAME = 120, "any-new-file"
+_SECONDS, _FILES_NAMED, _ANY_NAME = 120, 12, "any-new-file"
 _FAILURES = (OSError, subprocess.SubprocessError)
 
 
@@ -37,6 +38,11 @@ def tracked(cwd: str) -> set[str]:
     with suppress(*_FAILURES):
         return set(_git(cwd, "ls-files", "-z").split("\0"))
     return set()
+
+
+class Diff(NamedTuple):
+    summary: str
+    patches: str
 
 
 class Changes:
@@ -71,15 +77,19 @@ class Changes:
                 return True
         return False
 
-    def diff(self) -> str | None:
+    def _diff(self, start: str) -> Diff:
+        (now, env), file = self._tree(), self._notes.folder / "diff"
+        command = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", start, now)
+        paths = ("--", ":/", ":(top,exclude,glob)**/.judgment/**", ":(top,exclude,glob)**/__pycache__/**")
+        stat = _git(self._cwd, *command, "--stat=120", f"--stat-count={_FILES_NAMED}", *paths, env=env).rstrip()
+        _git(self._cwd, *command, f"--output={file}", *paths, env=env)  # It may not fit in memory.
+        with file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+            return Diff(stat or "No file has changed, of those that git does not ignore.", fitted(lines))
+
+    def diff(self) -> Diff | None:
         if (start := self._notes.read("tree")) is None:
             return None
         try:
-            now, env = self._tree()
+            return Diff(*(redact(printable(part)) for part in self._diff(start)))
         except _FAILURES:
-            return "The diff could not be made."
-        options = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--stat", "--patch")
-        skipped = (":(top,exclude,glob)**/.judgment/**", ":(top,exclude,glob)**/__pycache__/**")
-        command = [*_GIT, "diff", *options, start, now, "--", ":/", *skipped]
-        shown = effects.run(run_command(command, self._cwd, _SECONDS, env)).output
-        return redact(shown) or "No file has changed, of those that git does not ignore."
+            return Diff("The diff could not be made.", "")

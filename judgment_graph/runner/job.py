@@ -81,6 +81,13 @@ class Notes:
     def write(self, name: str, value: object) -> None:
         replace_file(self.folder / f"{name}.json", json.dumps(value))
 
+    def delete(self, name: str) -> None:
+        with reporting("delete", path := self.folder / f"{name}.json"):
+            path.unlink(missing_ok=True)
+
+    def names(self, prefix: str) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob(f"{prefix}*.json"))
+
 
 class Jobs:
     """The unfinished runs that this user started on this machine, in one workspace."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 from judgment_graph.judging.fingerprints import differences, digests_of, refusal
 from judgment_graph.runner import git
-from judgment_graph.runner.job import Job, Jobs
-from judgment_graph.text import count
+from judgment_graph.runner.job import FORMAT, Job, Jobs
+from judgment_graph.text import count, one_line
 from judgment_graph.workspace import FOLDER_NAME
 
 _NOT_THE_AGENTS = {".git", FOLDER_NAME}
+_LEFT = "left-changed-"
 
 
 class Protection:
@@ -39,8 +41,33 @@ class Protection:
         found = digests_of(Path(self._job.cwd), self._job.protect)
         return {name: digest for name, digest in found.items() if _NOT_THE_AGENTS.isdisjoint(PurePath(name).parts)}
 
-    def begin(self) -> list[str]:
+    def note_changes(self) -> None:
+        """For later runs, which would otherwise take the files as the agent left them for the right ones."""
+        now, start, theirs = self._digests(), self._notes.read("protected"), self._theirs()
+        left = {name: now.get(name) for name in (start | now).keys() - theirs if start.get(name) != now.get(name)}
+        if left:
+            self._shared.write(_LEFT + self._job.thread_id, {"format": FORMAT, "cwd": self._job.cwd, "files": left})
+        else:
+            self.forget_changes()
+
+    def forget_changes(self) -> None:
+        self._shared.delete(_LEFT + self._job.thread_id)
+
+    def _refuse_earlier_changes(self, as_is: bool) -> None:
+        for name in self._shared.names(_LEFT):
+            if not (left := self._shared.read(name)) or left["cwd"] != self._job.cwd:
+                continue
+            now = digests_of(Path(self._job.cwd), [f for f in left["files"] if os.path.lexists(Path(left["cwd"], f))])
+            if not as_is and (still := sorted(f for f, digest in left["files"].items() if now.get(f) == digest)):
+                raise ValueError(
+                    f"{count(len(still), 'protected file')} changed during {name.removeprefix(_LEFT)}, and stayed so: "
+                    f"{one_line(', '.join(still), 500)}. Undo that, or give --protect-as-is if you want it."
+                )
+            self._shared.delete(name)
+
+    def begin(self, as_is: bool) -> list[str]:
         """The patterns that match nothing yet. If all are such, it is taken for a slip."""
+        self._refuse_earlier_changes(as_is)
         unmatched = [pattern for pattern in self._job.protect if not digests_of(Path(self._job.cwd), [pattern])]
         if unmatched == self._job.protect:
             raise ValueError(f"--protect {unmatched[0]!r} matches no file in {self._job.cwd}.")
@@ -66,5 +93,6 @@ class Protection:
 
     def verdict(self) -> tuple[bool, str]:
         now = self._digests()
+        self.note_changes()
         changes, self._seen = sorted({*self._seen, *self._differences(now)}), []
         return (False, refusal(changes)) if changes else (True, f"{count(len(now), 'file')} unchanged")

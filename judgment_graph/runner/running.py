@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -24,13 +25,15 @@ from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, run_check
 from judgment_graph.judging.llm import LLMJudge
 from judgment_graph.judging.verdict import Verdict
-from judgment_graph.runner.agent import CommandAgent
+from judgment_graph.runner.agent import CommandAgent, without_old_diffs
 from judgment_graph.runner.git import Changes
 from judgment_graph.runner.job import LOOP, Job, Jobs
 from judgment_graph.runner.progress import Progress
 from judgment_graph.runner.protection import Protection
 from judgment_graph.storage.store import Lock
 from judgment_graph.workspace import Workspace, questions_if_active, questions_of, store_of, with_callback
+
+_FOLLOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,16 @@ class Runner:
         self._judge = LLMJudge(job.judge) if job.judge else None
         options: dict[str, Any] = {"workspace": self.workspace, "domain": job.domain, "name": LOOP}
         self._loop = goal_loop(
-            self._agent, checks, self._judged if job.judge else None, Policy(**job.policy), **options
+            self._attempt, checks, self._judged if job.judge else None, Policy(**job.policy), **options
         )
         self._config: RunnableConfig = {"configurable": {"thread_id": job.thread_id}}
+
+    def _attempt(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self._agent(state)
+        finally:
+            if self.job.protect:
+                self._protection.note_changes()
 
     def _shown(self, command: str) -> Check:
         job = self.job
@@ -85,7 +95,7 @@ class Runner:
     def _judged(self, case: Case) -> Verdict:
         assert self._judge is not None
         with self._progress.working("Judging"):
-            verdict = self._judge.invoke(case)
+            verdict = self._judge.invoke(replace(case, messages=without_old_diffs(case.messages)))
         self._progress.result("judge", verdict.status, verdict.reason)
         return verdict
 
@@ -104,13 +114,13 @@ class Runner:
         except sqlite3.Error as error:
             raise StorageError(f"Cannot use {path}: {error}.") from error
 
-    def prepare(self) -> None:
+    def prepare(self, *, as_is: bool = False) -> None:
         """Note the files as they are before the agent's first attempt."""
         self._jobs.prepare()
-        for pattern in self._protection.begin() if self.job.protect else ():
+        for pattern in self._protection.begin(as_is) if self.job.protect else ():
             self._progress.say(f"--protect {pattern!r} matches no file now, and keeps one from being added.", "yellow")
-        if self.job.judge and not self._changes.begin():
-            self._progress.say("Git does not follow this folder, so the judge sees output and no diff.", "yellow")
+        if (self.job.judge or self.job.policy.get("confirm_done")) and not self._changes.begin():
+            self._progress.say("Git does not follow this folder, so there will be no diff.", "yellow")
 
     def _lost(self) -> StorageError:
         """To start again would ignore its answers and its spent budget, so the job ends here."""
@@ -135,6 +145,21 @@ class Runner:
             judgment = loop.invoke(given, fenced(self._config, lock), durability="sync")["judgment"]
         return dict(judgment)
 
+    def follow(self) -> Stop | None:
+        """`advance`, for a run that someone is watching: if another process has it, wait and see where it stops."""
+        told = False
+        while (stop := self.advance()) is None:
+            if self.job.thread_id not in self._jobs.ids():
+                with self._opened() as loop:
+                    judgment = loop.get_state(self._config).values.get("judgment")
+                ended = judgment and judgment["status"] not in ("active", "awaiting_human")
+                return Stop(self.job.thread_id, judgment) if ended else None
+            if not told:
+                self._progress.say("Another process has taken the run on. Waiting for it.", "dim")
+            told = True
+            time.sleep(_FOLLOW_SECONDS)
+        return stop
+
     def advance(self, *, new: bool = False) -> Stop | None:
         """Run until the goal ends or a person must answer. `None` if another process has the job, or has ended it."""
         thread_id = self.job.thread_id
@@ -152,6 +177,8 @@ class Runner:
             self._agent.end_leftover()
             with self._opened() as loop:
                 stop = Stop(thread_id, self._go_on(loop, lock))
+            if stop.judgment["status"] == "accepted":
+                self._protection.forget_changes()
             if stop.question_id is None:
                 self._jobs.remove(thread_id)
             elif not self._jobs.checkpointer.exists():

@@ -62,6 +62,7 @@ def _plots(goals: Sequence[Summary], first: date, days: int) -> list[Plot]:
     overruled = over_time("Overruled", "warn", lambda goal: goal["overruled"])
     spent, wrong, reviewed = sum(tokens.values), sum(overruled.values), sum(goal["reviewed"] for goal in goals)
     cost = f"{count(spent, 'token')} in all, and {round(spent / len(goals)):,} for a goal on average."
+    cost += " Where no usage is reported, it is estimated from the text."
     reviews = f"People overruled {wrong:,} of the {count(reviewed, 'verdict')} that they answered."
     no_reviews = "Nobody has answered retry or accept to a verdict of met or not met."
     verified = f"{sum(outcomes[0].values):,} of {count(len(goals), 'goal')} ended verified."

@@ -1,0 +1,63 @@
+"""Asking a question on the terminal, while it can also be answered from elsewhere."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from judgment_graph.cli.output import login_name, say
+from judgment_graph.errors import AlreadyAnswered, StorageError
+from judgment_graph.inbox.display import as_text
+from judgment_graph.workspace import Workspace, questions_of
+
+_LATER, _LOOK_SECONDS = "later", 1.0
+
+
+def _drop_typed_ahead() -> None:
+    """What was typed or pasted while the agent worked is no answer to a question that nobody had seen."""
+    if sys.platform != "win32":
+        import termios
+
+        with suppress(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def _typed(prompt: str, meanwhile: Callable[[], None]) -> str:
+    print(prompt, end="", flush=True)
+    while os.name == "posix" and not select.select([sys.stdin], [], [], _LOOK_SECONDS)[0]:
+        meanwhile()
+    return input()
+
+
+def answered_here(workspace: Workspace, question_id: str) -> bool:
+    """Ask until the question has an answer, from here or elsewhere, or the person leaves it."""
+
+    def look() -> None:
+        with suppress(StorageError):  # A database's restart need not end the wait.
+            questions_of(workspace).lapsed(workspace.inbox.get(question_id)).refuse_second_answer()
+
+    request = workspace.inbox.get(question_id)
+    choices = f"{', '.join(request.actions)} or {_LATER}"
+    _drop_typed_ahead()
+    say(f"\n{as_text(request)}\n")
+    while True:
+        try:
+            if (action := _typed(f"{choices}? ", look).strip().lower()) == _LATER:
+                return False
+            if action not in request.actions:
+                raise ValueError(f"Unknown action {action!r}. Type the whole word.")
+            message = _typed("What should the agent know? (Enter for nothing) ", look) if action == "retry" else None
+            goal = _typed("The new goal: ", look) if action == "edit" else None
+            workspace.inbox.answer(request.id, action, message, goal=goal, by=login_name())
+        except EOFError:
+            return False
+        except AlreadyAnswered as error:
+            _drop_typed_ahead()  # Or half a hint would be left at the shell's prompt.
+            say(f"\n{error}")
+        except ValueError as error:
+            say(str(error))
+            continue
+        return True
