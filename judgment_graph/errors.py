@@ -22,6 +22,10 @@ class StorageError(JudgmentError):
     """Stored data cannot be read or written. The message names the file and the cause."""
 
 
+class LockLost(StorageError):
+    """Another worker may have the work by now, so this one must stop, and blame neither agent nor judge."""
+
+
 def refuse_newer(what: object, version: int, newest: int) -> None:
     if version > newest:
         raise StorageError(

@@ -146,7 +146,8 @@ def test_a_worker_that_loses_its_lock_stops_and_the_next_one_finishes(named, way
     with pytest.raises(ResumeFailed) as raised:
         loop.resume_answered()
     assert (raised.group_contains(StorageError, match="lock on thread t1 was lost"), judged) == (True, ["Help."])
-    assert (status(loop.resume_answered()["t1"]), len(judged)) == ("satisfied", 2)
+    out = loop.resume_answered()["t1"]
+    assert (status(out), len(judged), out["judgment"]["attempts"]) == ("satisfied", 2, 2)  # The loss cost no attempt.
 
 
 def test_a_restart_loses_nothing_and_needs_no_new_workspace(own_server, caplog):

@@ -11,6 +11,7 @@ from typing import Literal, TypedDict
 from langchain_core.exceptions import ModelError, ModelRateLimitError
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
+from judgment_graph.errors import LockLost
 from judgment_graph.text import describe
 
 Kind = Literal["rate_limited", "transient", "permanent"]
@@ -35,8 +36,8 @@ class Failure(TypedDict):
 
 
 def is_control_flow(error: BaseException) -> bool:
-    """An interrupt, or a refused answer to one. These must reach LangGraph."""
-    return isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
+    """An interrupt, a refused answer to one, or a lost lock. These must reach LangGraph."""
+    return isinstance(error, GraphBubbleUp | LockLost) or is_invalid_resume(error)
 
 
 def http_status(error: BaseException) -> int | None:

@@ -17,7 +17,7 @@ from typing import Any
 import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from judgment_graph.errors import StorageError
+from judgment_graph.errors import LockLost, StorageError
 from judgment_graph.storage.address import Address
 from judgment_graph.storage.store import Lock, still_held
 from judgment_graph.text import encodable, one_line
@@ -173,7 +173,7 @@ class Database:
             try:
                 connection.execute("SELECT 1")
             except psycopg.Error as error:
-                raise StorageError(f"The lock on {name} was lost, so this work stops. {self._failure(error)}") from None
+                raise LockLost(f"The lock on {name} was lost, so this work stops. {self._failure(error)}") from None
 
         return Lock(lambda: _give_back(pool, connection), check)
 
