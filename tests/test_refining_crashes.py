@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from judgment_graph import Workspace
-from tests.refinery import APPLIED, CASES, PROMPT, Shop, by_rule, edit, take
+from tests.refinery import APPLIED, BOTH, CASES, PROMPT, Shop, by_rule, edit, request, take
+from tests.ways import thread
 
 pytestmark = pytest.mark.both_back_ends
 UNTOUCHED = [PROMPT] * 2
@@ -81,3 +82,22 @@ def test_an_abandoned_gating_is_failed_by_the_next_run_which_reuses_its_replays(
     new, old = made.store.recent()
     assert (new.status, old.status, [case for _, case in made.replayed]) == ("awaiting_approval", "failed", ["hours"])
     assert made.send({"run": old.id, "candidate": {"edits": [edit()]}}, "t2")["status"] == "awaiting_approval"
+
+
+def test_an_approval_that_was_killed_before_the_question_is_finished_by_the_thread(workspace, tmp_path, monkeypatch):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    made = Shop(workspace, tmp_path)
+    run = made.graph.invoke(request(*BOTH), thread(), interrupt_before=["ask"])["refinement"]
+    with monkeypatch.context() as patch:
+        patch.setattr("judgment_graph.storage.changes.swap", killed)
+        with pytest.raises(KeyboardInterrupt):
+            made.store.resolve(run["id"], "applied", "ops")
+    run = made.send(None)
+    assert (run["status"], run["decision"]["by"], made.texts, workspace.inbox.pending()) == (
+        "applied",
+        "ops",
+        APPLIED,
+        [],
+    )
