@@ -2,7 +2,7 @@ from fractions import Fraction
 from itertools import product
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from judgment_graph import Verdict, resolve_pass
@@ -78,3 +78,15 @@ def test_a_ballot_is_settled_only_if_no_later_vote_could_change_its_status(weigh
     endings = {rule.status(ballot | dict(zip(rest, more, strict=True))) for more in product(STATUSES, repeat=len(rest))}
     assert endings == {rule.status(ballot)} or not rule.is_settled(ballot)
     assert rule.is_settled(ballot) or rest
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 4), st.sampled_from([*STATUSES, "asking", "unasked"])), min_size=1, max_size=5)
+)
+@example([(3, "blocked"), (4, "asking"), (3, "blocked"), (3, "unasked"), (3, "unasked")])
+def test_could_settle_agrees_with_trying_every_answer(voters):
+    rule = Rule.share({str(n): Fraction(weight) for n, (weight, _) in enumerate(voters)}, 0.5)
+    ballot = {str(n): said for n, (_, said) in enumerate(voters) if said in STATUSES}
+    asking = [str(n) for n, (_, said) in enumerate(voters) if said == "asking"]
+    answers = (dict(zip(asking, said, strict=True)) for said in product(STATUSES, repeat=len(asking)))
+    assert rule.could_settle(ballot, asking) == any(rule.is_settled(ballot | answer) for answer in answers)

@@ -137,8 +137,9 @@ class Rule:
 
     def could_settle(self, ballot: Ballot, asking: Sequence[str]) -> bool:
         """Whether some answers from `asking` would make every further voter unnecessary."""
-        silent: dict[str, Status] = dict.fromkeys(asking, "undecided")
-        answers = (self._all_for(asking, True), self._all_for(asking, False), silent)
+        others: tuple[Status, ...] = ("undecided", "blocked", "waiting")
+        answers = [self._all_for(asking, side) for side in (True, False)]
+        answers += [dict.fromkeys(asking, status) for status in others]
         return any(self.is_settled({**ballot, **answer}) for answer in answers)
 
 
