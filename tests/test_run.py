@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from judgment_graph import Workspace
+from judgment_graph.web.carriers import RunCarrier
 from tests.commands import AGENT, DONE, JUDGMENT, answer, git, judgment, prompts
 from tests.provider import Reply
 from tests.worker import wait_until
@@ -233,3 +234,10 @@ def test_a_cancelled_run_does_not_run_again_and_needs_no_folder(project, monkeyp
     judgment("cancel", interrupted)
     said = judgment("resume", code=1)
     assert ("cancelled the goal" in said, "$ sh" in said) == (True, False)
+
+
+def test_a_server_that_comes_second_to_a_finished_run_reports_no_failure():
+    question = judgment("run", "Go", *DONE, "--json", "--", *AGENT, code=3)["question_id"]
+    answer("abort")
+    judgment("resume", code=1)
+    assert RunCarrier(workspace := Workspace(), ".judgment").carry(workspace.inbox.get(question)) is None

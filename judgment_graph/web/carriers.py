@@ -19,6 +19,7 @@ from judgment_graph.runner.job import LOOP, Jobs
 from judgment_graph.workspace import Workspace
 
 _GRACE_SECONDS, _TAIL_BYTES = 10, 4000
+_NO_SUCH_RUN = 2
 _WAITS = 3
 """With no result, this exit code says that another process has the run."""
 
@@ -90,7 +91,8 @@ class RunCarrier:
             code = child.wait()
             with self._starting:
                 self._children.discard(child)
-            if (stop := _stop_in(said)) is None and code not in (0, _WAITS):
+            overtaken = code == _NO_SUCH_RUN and not self.takes(request)  # Its own terminal may have finished it.
+            if (stop := _stop_in(said)) is None and code not in (0, _WAITS) and not overtaken:
                 raise JudgmentError(f"`judgment resume` exited with {code}. {_last_line(warned)}".strip())
             return stop
 
