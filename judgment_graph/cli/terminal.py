@@ -40,12 +40,12 @@ def answered_here(workspace: Workspace, question_id: str) -> bool:
             questions_of(workspace).lapsed(workspace.inbox.get(question_id)).refuse_second_answer()
 
     request = workspace.inbox.get(question_id)
-    choices = f"{', '.join(request.actions)} or {_LATER}"
+    prompt = f"{', '.join(request.actions)} or {_LATER}? "
     _drop_typed_ahead()
     say(f"\n{as_text(request)}\n")
     while True:
         try:
-            if (action := _typed(f"{choices}? ", look).strip().lower()) == _LATER:
+            if (action := _typed(prompt, look).strip().lower()) == _LATER:
                 return False
             if action not in request.actions:
                 raise ValueError(f"Unknown action {action!r}. Type the whole word.")

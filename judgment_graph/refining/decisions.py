@@ -89,7 +89,7 @@ class Decisions:
         with self.locked():
             run = self.current(self.records.get(run_id))
             editable, approves = self.writer.editable(run, root) if run.plan else None, answer.action == "approve"
-            if editable and run.writing and run.status == "awaiting_approval":
+            if editable and run.half_applied:
                 run = self.writer.finish(run, editable)
                 if approves and (run.decision or {})["by"] == answer.by:
                     return run
@@ -131,7 +131,7 @@ class Decisions:
     def roll_back(self, run_id: str, answer: Answer, root: Root) -> Run:
         with self.locked():
             run = self.records.get(run_id)
-            if run.writing and run.status == "awaiting_approval":
+            if run.half_applied:
                 run = self.writer.finish(run, self.writer.editable(run, root))
             run.require("roll back", "applied")
             if run.rollback or not run.plan:

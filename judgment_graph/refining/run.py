@@ -80,6 +80,11 @@ class Run(BaseModel):
         return waiting and self.expires_at is not None and now >= datetime.fromisoformat(self.expires_at)
 
     @property
+    def half_applied(self) -> bool:
+        """It is approved, and its files are being written or were when the writer was killed."""
+        return bool(self.writing) and self.status == "awaiting_approval"
+
+    @property
     def addressed(self) -> list[Json]:
         """The findings that the winner's edits name."""
         keys = {key for edit in (self.candidate or {}).get("edits", []) for key in edit.get("addresses", [])}

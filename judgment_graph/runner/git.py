@@ -36,7 +36,7 @@ def ignored(cwd: str, names: Collection[str]) -> set[str]:
 
 def tracked(cwd: str) -> set[str]:
     with suppress(*_FAILURES):
-        return set(_git(cwd, "ls-files", "-z").split("\0"))
+        return set(_git(cwd, "ls-files", "-z").split("\0")) - {""}
     return set()
 
 
@@ -72,7 +72,7 @@ class Changes:
     def begin(self) -> bool:
         """Whether there will be a diff. In a folder that git ignores, it would wrongly say that nothing changed."""
         with suppress(*_FAILURES):  # There is no repository here, or no git.
-            if not ignored(self._cwd, [_ANY_NAME]) or tracked(self._cwd) - {""}:
+            if not ignored(self._cwd, [_ANY_NAME]) or tracked(self._cwd):
                 self._notes.write("tree", self._tree()[0])
                 return True
         return False

@@ -43,9 +43,10 @@ class Protection:
 
     def note_changes(self) -> None:
         """For later runs, which would otherwise take the files as the agent left them for the right ones."""
-        now, start, theirs = self._digests(), self._notes.read("protected"), self._theirs()
-        left = {name: now.get(name) for name in (start | now).keys() - theirs if start.get(name) != now.get(name)}
-        if left:
+        self._note_left(*self._compared(self._digests()))
+
+    def _note_left(self, start: dict[str, str], now: dict[str, str]) -> None:
+        if left := {name: now.get(name) for name in start | now if start.get(name) != now.get(name)}:
             self._shared.write(_LEFT + self._job.thread_id, {"format": FORMAT, "cwd": self._job.cwd, "files": left})
         else:
             self.forget_changes()
@@ -74,9 +75,10 @@ class Protection:
         self._notes.write("protected", self._digests())
         return unmatched
 
-    def _differences(self, now: dict[str, str]) -> list[str]:
+    def _compared(self, now: dict[str, str]) -> list[dict[str, str]]:
+        """The files at the start and these, both without the checks' own."""
         theirs, start = self._theirs(), self._notes.read("protected")
-        return differences(*({name: files[name] for name in files.keys() - theirs} for files in (start, now)))
+        return [{name: files[name] for name in files.keys() - theirs} for files in (start, now)]
 
     @contextmanager
     def around_a_check(self) -> Iterator[None]:
@@ -89,10 +91,11 @@ class Protection:
             made = after.keys() - before.keys() - start.keys()
             if (made | touched) - self._theirs():
                 self._note(made, touched)
-            self._seen += self._differences(before)  # The agent's code could put a file back once it has served.
+            # The agent's code could put a file back once it has served.
+            self._seen += differences(*self._compared(before))
 
     def verdict(self) -> tuple[bool, str]:
-        now = self._digests()
-        self.note_changes()
-        changes, self._seen = sorted({*self._seen, *self._differences(now)}), []
+        compared = self._compared(now := self._digests())
+        self._note_left(*compared)
+        changes, self._seen = sorted({*self._seen, *differences(*compared)}), []
         return (False, refusal(changes)) if changes else (True, f"{count(len(now), 'file')} unchanged")

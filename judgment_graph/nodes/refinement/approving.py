@@ -53,12 +53,9 @@ class Approving:
             answer = (yield from put_question(request, place, self._context.workspace)).answer
             flow.next, flow.answer, flow.note, flow.asked = "settle", answer.to_json(), None, True
         run = yield from effects.offload(self._context.records.get, run.id)
-        if flow.answer is None and run.writing and run.status == "awaiting_approval":
-            # It was approved before we could ask, by someone who may have been killed while writing.
-            flow.next, flow.answer = (
-                "settle",
-                Answer("approve", run.writing.get("note"), by=run.writing["by"]).to_json(),
-            )
+        if flow.answer is None and run.half_applied:  # It was approved before we could ask.
+            said = run.writing or {}
+            flow.next, flow.answer = "settle", Answer("approve", said.get("note"), by=said["by"]).to_json()
         return run
 
     def _carry_out(self, run: Run, flow: Flow, answer: Answer) -> Run:
