@@ -1,24 +1,18 @@
-"""One real `langgraph dev` on loopback serves a copy of the example, and the graphs in `served_graphs.py`."""
+"""Our graphs on a real Agent Server, through its client and through a `RemoteGraph`. The models are scripted."""
 
 import asyncio
 import json
-import os
 import re
-import shutil
 import socket
-import subprocess
 import sys
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import httpx
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel.remote import RemoteGraph
-from langgraph_sdk import get_sync_client
 from langgraph_sdk.client import SyncLangGraphClient
 
 from judgment_graph import (
@@ -36,88 +30,17 @@ from judgment_graph import (
 from judgment_graph.testing import ScriptedJudge
 from judgment_graph.workspace import questions_of
 from tests import postgres
+from tests.agent_server import ROOT, process, serving
+from tests.worker import wait_until
 
-ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/deploying.md"
-OFFLINE = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
-KINDS = ("loop", "agent", "learning", "refining")
 PASSWORD = {"action": "retry", "message": "It is swordfish.", "remember": False}
-
-
-def until(condition):
-    for _ in range(2400):
-        if condition():
-            return
-        time.sleep(0.05)
-    raise AssertionError("It never happened.")
-
-
-@contextmanager
-def process(command, **options):
-    with subprocess.Popen(command, **options) as running:
-        try:
-            yield running
-        finally:
-            running.kill()
-
-
-class Served:
-    def __init__(self, folder, database):
-        self.folder, self.database, self.port = folder, database, postgres.free_port()
-        self.url, self.log = f"http://127.0.0.1:{self.port}", folder / "server.log"
-        self.client, self.workspace = get_sync_client(url=self.url, api_key=None), Workspace(folder / "workspace")
-
-    def is_up(self, running):
-        assert running.poll() is None, self.log.read_text()
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/ok", trust_env=False).is_success
-
-    def remote(self, graph):
-        return RemoteGraph(graph, url=self.url)
-
-    def run(self, thread, graph, **options):
-        return self.client.runs.wait(thread, graph, durability="sync", **options)
-
-    def start(self, graph, input=None, **options):
-        thread = self.client.threads.create()["thread_id"]
-        return thread, self.run(thread, graph, input=input or {"goal": "Open the door"}, **options)
-
-    def ask(self, graph="folder_loop", input=None, **options):
-        """The ids of a paused thread and of its question."""
-        thread, out = self.start(graph, input, **options)
-        return thread, out["__interrupt__"][0]["value"]["question"]["id"]
-
-    def runs(self, thread):
-        return [run["status"] for run in self.client.runs.list(thread)]
-
-    def hold(self, question):
-        """Answers so that the agent stops in mid-run, until the second file exists."""
-        self.workspace.inbox.answer(question, "retry", f"hold {question}", remember=False)
-        return self.folder / f"hold {question}.began", self.folder / f"hold {question}.go"
 
 
 @pytest.fixture(scope="module")
 def _serving(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    shutil.copytree(ROOT / "examples/server", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
-    shutil.copy(ROOT / "tests/served_graphs.py", folder)
-    with ExitStack() as stack:
-        url = os.environ.get(postgres.VARIABLE)
-        served = Served(folder, url and stack.enter_context(postgres.scratch_schema(url)))
-        stack.callback(served.client.close)
-        names = [f"{where}_{kind}" for where in ("folder", "postgres")[: 1 + bool(url)] for kind in KINDS]
-        config = json.loads((folder / "langgraph.json").read_text())
-        config["graphs"] |= {name: f"served_graphs:{name}" for name in (*names, "nested", "canary")}
-        (folder / "langgraph.json").write_text(json.dumps(config))
-        # No key, proxy or tracing setting of the developer's reaches the server.
-        env = {key: os.environ[key] for key in ("PATH", "PYTHONPATH", "SYSTEMROOT") if key in os.environ} | OFFLINE
-        env |= {"JUDGMENT_WORKSPACE": str(served.workspace.path), "SERVED_DATABASE": served.database or ""}
-        command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload"]
-        command += ["--host", "127.0.0.1", "--port", str(served.port), "--n-jobs-per-worker", "8"]
-        log = stack.enter_context(served.log.open("w"))
-        running = stack.enter_context(process(command, cwd=folder, env=env, stdout=log, stderr=log))
-        until(lambda: served.is_up(running))
-        yield served
+    with serving(tmp_path_factory.mktemp("server")) as running:
+        yield running
 
 
 @pytest.fixture
@@ -203,7 +126,7 @@ def test_no_part_of_the_library_blocks(served, back_end):
         word = f"hold {uuid.uuid4()}"
         thread = served.client.threads.create()["thread_id"]
         run = served.client.runs.create(thread, graph, input={"goal": "Open", "messages": [("user", word)]})
-        until((served.folder / f"{word}.began").exists)
+        wait_until((served.folder / f"{word}.began").exists)
         workspace.cancel(thread, by="ops")
         (served.folder / f"{word}.go").touch()
         assert status(served.client.runs.join(thread, run["run_id"])) == "aborted"
@@ -307,12 +230,12 @@ def test_a_killed_callers_run_is_not_repeated(served):
         "jg.resume_answered(RemoteGraph('folder_loop', url=sys.argv[1]), jg.Workspace(sys.argv[2]))"
     )
     with process([sys.executable, "-c", script, served.url, served.workspace.path]):
-        until(began.exists)
+        wait_until(began.exists)
     remote = served.remote("folder_loop")
     assert resume_answered(remote, served.workspace) == {}
     assert (served.runs(thread), served.workspace.inbox.get(question).status) == (["running", "success"], "claimed")
     go.touch()
-    until(lambda: "running" not in served.runs(thread))
+    wait_until(lambda: "running" not in served.runs(thread))
     assert status(resume_answered(remote, served.workspace)[thread]) == "satisfied"
     assert (served.runs(thread), began.read_text()) == (["success"] * 2, "x")
     assert served.workspace.inbox.get(question).status == "done"
@@ -324,7 +247,7 @@ def test_a_run_that_the_server_drops_is_finished_by_the_next_call(served):
     remote = served.remote("folder_loop")
 
     def drop():
-        until(began.exists)
+        wait_until(began.exists)
         served.client.runs.cancel(thread, served.client.runs.list(thread)[0]["run_id"], wait=True)
         go.touch()
 

@@ -68,7 +68,8 @@ def test_a_kill_at_any_step_is_finished_once(tmp_path, step):
     assert result.returncode == 0, result.stderr
 
 
-def test_an_abandoned_gating_is_failed_by_the_next_run_which_reuses_its_replays(workspace, tmp_path):
+@pytest.mark.parametrize("also", [{}, {"candidate": {"edits": [edit()]}}], ids=["as it was", "with a candidate"])
+def test_an_abandoned_gating_is_failed_by_the_next_run_which_reuses_its_replays(workspace, tmp_path, also):
     def stopped(files, case):
         if "REFUND" in files["prompt.md"] and case["id"] == "hours":
             raise KeyboardInterrupt
@@ -81,7 +82,7 @@ def test_an_abandoned_gating_is_failed_by_the_next_run_which_reuses_its_replays(
     made.gate()
     new, old = made.store.recent()
     assert (new.status, old.status, [case for _, case in made.replayed]) == ("awaiting_approval", "failed", ["hours"])
-    assert made.send({"run": old.id, "candidate": {"edits": [edit()]}}, "t2")["status"] == "awaiting_approval"
+    assert made.send({"run": old.id} | also, "t2")["status"] == "awaiting_approval"
 
 
 def test_an_approval_that_was_killed_before_the_question_is_finished_by_the_thread(workspace, tmp_path, monkeypatch):
