@@ -19,7 +19,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from benchmarks.measure import Row, compared, milliseconds, result
 from judgment_graph import LLMJudge, Policy, goal_loop
-from judgment_graph.judging.llm import reply_schema
+from judgment_graph.judging.llm_judge import reply_schema
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.testing import ScriptedModel, tool_call
 

@@ -14,8 +14,8 @@ from benchmarks.recorded import rows
 from benchmarks.table import print_table
 from judgment_graph import Case
 from judgment_graph.judging.evidence import budgeted_evidence, judge_request, window_evidence
-from judgment_graph.judging.exhibits import of_messages
-from judgment_graph.judging.llm import reply_schema
+from judgment_graph.judging.evidence_items import of_messages
+from judgment_graph.judging.llm_judge import reply_schema
 from judgment_graph.prompts import Prompts
 
 WRITING_TOOLS = ("book", "cancel", "update", "send")

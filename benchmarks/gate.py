@@ -19,8 +19,8 @@ from benchmarks import recorded
 from benchmarks.table import print_table
 from judgment_graph import Workspace, refinement_graph
 from judgment_graph.ledger.values import stamp
-from judgment_graph.refining.records import add_to
 from judgment_graph.refining.run import Run
+from judgment_graph.refining.run_store import add_to
 from judgment_graph.testing import ScriptedModel
 from judgment_graph.workspace import decisions_of
 

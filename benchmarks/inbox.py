@@ -16,8 +16,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from benchmarks.measure import Row, compared, milliseconds, skipped
 from benchmarks.typical import Desk
 from judgment_graph import Workspace
-from judgment_graph.inbox.records import CLOSED
 from judgment_graph.inbox.request import new_request_id
+from judgment_graph.inbox.store import CLOSED
 from judgment_graph.workspace import store_of
 from tests.postgres import scratch_schema
 

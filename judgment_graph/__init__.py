@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from judgment_graph.deciding.local_client import LocalJudgmentClient
+    from judgment_graph.deciding.advisors.local_client import LocalJudgmentClient
+    from judgment_graph.deciding.advisors.protocol import JudgmentQuery, JudgmentResponse
+    from judgment_graph.deciding.advisors.remote_client import JudgmentClient
     from judgment_graph.deciding.policy import Policy
-    from judgment_graph.deciding.protocol import JudgmentQuery, JudgmentResponse
-    from judgment_graph.deciding.remote_client import JudgmentClient
     from judgment_graph.errors import (
         AlreadyAnswered,
         JudgmentError,
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from judgment_graph.graphs.loop import goal_loop
     from judgment_graph.graphs.refinement import refinement_graph
     from judgment_graph.graphs.replay import agent_replay
-    from judgment_graph.graphs.resuming import aresume, aresume_answered, resume, resume_answered
-    from judgment_graph.inbox.notifying import webhook
+    from judgment_graph.graphs.resume.api import aresume, aresume_answered, resume, resume_answered
+    from judgment_graph.inbox.notifications import webhook
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.checks import Check
-    from judgment_graph.judging.llm import LLMJudge
-    from judgment_graph.judging.panel import Panel, Voter
+    from judgment_graph.judging.llm_judge import LLMJudge
     from judgment_graph.judging.parsing import parse_verdict
-    from judgment_graph.judging.tally import resolve_pass
     from judgment_graph.judging.verdict import CriterionResult, Verdict
+    from judgment_graph.judging.voting.panel import Panel, Voter
+    from judgment_graph.judging.voting.tally import resolve_pass
     from judgment_graph.workspace import Workspace
 
 __all__ = [
@@ -70,24 +70,24 @@ __all__ = [
 
 # Names are imported on first use, so that `judgment inbox` does not wait for LangGraph.
 _MODULES = {
-    "deciding.local_client": "LocalJudgmentClient",
+    "deciding.advisors.local_client": "LocalJudgmentClient",
     "deciding.policy": "Policy",
-    "deciding.protocol": "JudgmentQuery JudgmentResponse",
-    "deciding.remote_client": "JudgmentClient",
+    "deciding.advisors.protocol": "JudgmentQuery JudgmentResponse",
+    "deciding.advisors.remote_client": "JudgmentClient",
     "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NoSuchRun NotInitialized ResumeFailed StorageError "
     "VerdictParseError",
     "graphs.learning": "learning_graph",
     "graphs.loop": "goal_loop",
     "graphs.refinement": "refinement_graph",
     "graphs.replay": "agent_replay",
-    "graphs.resuming": "aresume aresume_answered resume resume_answered",
-    "inbox.notifying": "webhook",
+    "graphs.resume.api": "aresume aresume_answered resume resume_answered",
+    "inbox.notifications": "webhook",
     "judging.case": "Case",
     "judging.checks": "Check",
-    "judging.llm": "LLMJudge",
-    "judging.panel": "Panel Voter",
+    "judging.llm_judge": "LLMJudge",
+    "judging.voting.panel": "Panel Voter",
     "judging.parsing": "parse_verdict",
-    "judging.tally": "resolve_pass",
+    "judging.voting.tally": "resolve_pass",
     "judging.verdict": "CriterionResult Verdict",
     "workspace": "Workspace",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from judgment_graph.ledger_tools import LedgerTools
+from judgment_graph.tools import LedgerTools
 from judgment_graph.workspace import Workspace
 
 try:

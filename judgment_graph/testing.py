@@ -14,7 +14,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import Field
 
-from judgment_graph.effects import Steps
+from judgment_graph._util.effects import Steps
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.judge import Judge, as_judge
 from judgment_graph.judging.verdict import Verdict

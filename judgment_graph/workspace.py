@@ -10,23 +10,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from judgment_graph._util.redaction import Redactor, with_own
+from judgment_graph._util.validation import nonblank
 from judgment_graph.inbox import cancellations
 from judgment_graph.inbox.inbox import Inbox
-from judgment_graph.inbox.notifying import OnQuestion
-from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.notifications import OnQuestion
 from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.store import Questions
 from judgment_graph.judging.labels import Labels
-from judgment_graph.redaction import Redactor, with_own
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.store import Store
-from judgment_graph.validation import nonblank
 
 if TYPE_CHECKING:
     from judgment_graph.ledger.files import Files
     from judgment_graph.ledger.ledger import Ledger
     from judgment_graph.ledger.similarity import Embeddings
-    from judgment_graph.refining.decisions import Decisions
-    from judgment_graph.refining.store import Refinements
+    from judgment_graph.refining.refinements import Refinements
+    from judgment_graph.refining.resolver import Decisions
     from judgment_graph.storage.postgres import PostgresStore
 
 FOLDER_NAME = ".judgment"
@@ -107,8 +107,8 @@ class Workspace:
     # The ledger is imported on first use, so that listing questions does not wait for YAML and SQLite.
     @cached_property
     def _files(self) -> Files:
+        from judgment_graph.ledger.file_store import DatabaseShelf, FolderShelf
         from judgment_graph.ledger.files import Files
-        from judgment_graph.ledger.shelf import DatabaseShelf, FolderShelf
 
         shelf = FolderShelf(self.path) if self.path else DatabaseShelf(cast("PostgresStore", self._store).database)
         return Files(shelf, self._now, self._redactor)
@@ -121,14 +121,14 @@ class Workspace:
 
     @cached_property
     def _decisions(self) -> Decisions:
-        from judgment_graph.refining.decisions import Decisions
-        from judgment_graph.refining.records import Records
+        from judgment_graph.refining.resolver import Decisions
+        from judgment_graph.refining.run_store import Records
 
         return Decisions(Records(self._store, self._now), self._questions, self._files)
 
     @cached_property
     def refinements(self) -> Refinements:
-        from judgment_graph.refining.store import Refinements
+        from judgment_graph.refining.refinements import Refinements
 
         return Refinements(self._decisions)
 

@@ -89,8 +89,8 @@ VERDICT = {
 
 def verdicts(data):
     from judgment_graph import VerdictParseError
-    from judgment_graph.judging.json_objects import find_objects
     from judgment_graph.judging.parsing import parse_verdict
+    from judgment_graph.llm.json_objects import find_objects
 
     draw = Draw(data)
     criteria = draw.pick([(), ("Right", "Short")])

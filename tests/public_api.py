@@ -7,7 +7,7 @@ from judgment_graph import Workspace
 from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.judging.labels import Labels
 from judgment_graph.ledger.ledger import Ledger
-from judgment_graph.refining.store import Refinements
+from judgment_graph.refining.refinements import Refinements
 
 MODULES = ["judgment_graph", *(f"judgment_graph.{name}" for name in ("nodes", "middleware", "tools", "testing"))]
 PARTS = {"workspace": Workspace, "inbox": Inbox, "ledger": Ledger, "refinements": Refinements, "labels": Labels}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from judgment_graph.web.carriers import GraphCarrier
+from judgment_graph.web.resumers import GraphCarrier
 from judgment_graph.web.server import Server
 
 TOKEN = "a-token-for-the-tests"

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import capacity, concurrency, cost, evidence, inbox, workers
 from benchmarks.measure import Row, compared, milliseconds
-from judgment_graph.inbox.records import CLOSED
+from judgment_graph.inbox.store import CLOSED
 from judgment_graph.workspace import questions_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is in beta")

@@ -14,7 +14,7 @@ from pathlib import Path
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from judgment_graph import AlreadyAnswered, Check, Verdict, Workspace, resume, resume_answered
-from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.store import Questions
 from judgment_graph.testing import ScriptedModel
 from tests.ways import build, status, thread
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import calibrate, demo, entries, fixes, judge, lessons, moving, questions, refine, run, serve
+from judgment_graph.cli import calibrate, demo, entries, export, fixes, judge, lessons, questions, refine, run, serve
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
@@ -30,7 +30,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         lessons.mcp,
     ),
     "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
-    "Moving a workspace": (moving.export, moving.import_),
+    "Moving a workspace": (export.export, export.import_),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, say, say_json, warn
 from judgment_graph.storage.json_files import read_json_values
-from judgment_graph.text import count, one_line
 
 _BAR_CHARS = 40
 
@@ -73,10 +73,10 @@ def calibrate(
 
     Exits with 1 if there are too few labels, or no band meets --max-error.
     """
-    from judgment_graph.judging import fitting
-    from judgment_graph.judging.examples import read_examples
-    from judgment_graph.judging.panel import CONFIDENCE, MAX_JUDGES
-    from judgment_graph.validation import fraction
+    from judgment_graph._util.validation import fraction
+    from judgment_graph.judging.voting import fitting
+    from judgment_graph.judging.voting.examples import read_examples
+    from judgment_graph.judging.voting.panel import CONFIDENCE, MAX_JUDGES
 
     if max_error is not None:
         fraction("--max-error", max_error)

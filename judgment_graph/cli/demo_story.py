@@ -1,4 +1,4 @@
-"""The demo itself: run the loop, answer its question, and resume it from SQLite."""
+"""The demo: a scratch project and a scripted agent, whose loop stalls, asks, and is resumed from SQLite."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,17 +11,80 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from judgment_graph.cli import demo_project
+from judgment_graph._util.text import one_line
 from judgment_graph.graphs.loop import goal_loop
-from judgment_graph.graphs.resuming import resume_answered
+from judgment_graph.graphs.resume.api import resume_answered
 from judgment_graph.inbox.display import as_text
 from judgment_graph.judging.checks import Check
-from judgment_graph.judging.llm import LLMJudge
-from judgment_graph.judging.models import load_model
-from judgment_graph.text import one_line
+from judgment_graph.judging.llm_judge import LLMJudge
+from judgment_graph.llm.models import load_model
+from judgment_graph.testing import ScriptedModel, tool_call
 from judgment_graph.workspace import FOLDER_NAME, Workspace
+
+GOAL = "Fix split_bill in bills.py so that the tests in test_bills.py pass."
+HINT = "Stop rounding. Use divmod, and give the spare cents to the first people."
+
+_TESTS = """\
+import unittest
+
+from bills import split_bill
+
+
+class SplitBill(unittest.TestCase):
+    def test_even_split(self):
+        self.assertEqual(split_bill(900, 3), [300, 300, 300])
+
+    def test_no_cent_is_lost(self):
+        self.assertEqual(split_bill(1000, 3), [334, 333, 333])
+"""
+_SOURCE = "def split_bill(cents, people):\n    {}\n"
+_FIX = "share, spare = divmod(cents, people)\n    return [share + (n < spare) for n in range(people)]"
+
+
+def create_project(folder: Path) -> None:
+    (folder / "bills.py").write_text(_SOURCE.format("return [cents / people] * people"), "utf-8")
+    (folder / "test_bills.py").write_text(_TESTS, "utf-8")
+
+
+def file_tools(folder: Path) -> list[BaseTool]:
+    files = {name: folder / name for name in ("bills.py", "test_bills.py")}
+    unknown = f"Error: the files are {' and '.join(files)}."
+
+    @tool
+    def read_file(name: str) -> str:
+        """Read bills.py or test_bills.py."""
+        return files[name].read_text("utf-8") if name in files else unknown
+
+    @tool
+    def write_file(name: str, text: str) -> str:
+        """Replace all the text of a file."""
+        return f"Wrote {files[name].write_text(text, 'utf-8')} characters." if name in files else unknown
+
+    return [read_file, write_file]
+
+
+def _edit(body: str, claim: str) -> list[object]:
+    return [tool_call("write_file", name="bills.py", text=_SOURCE.format(body)), claim]
+
+
+def scripted_agent(*, after_answer: bool) -> ScriptedModel:
+    if after_answer:
+        return ScriptedModel(_edit(_FIX, "The spare cents now go to the first people."))
+    return ScriptedModel(
+        [
+            *_edit("return [cents // people] * people", "Done! All tests pass."),
+            *_edit("return [round(cents / people)] * people", "Fixed the rounding. It works now."),
+            *_edit("return [int(cents / people)] * people", "Really done this time."),
+        ]
+    )
+
+
+def scripted_judge() -> ScriptedModel:
+    return ScriptedModel([{"status": "met", "reason": "The tests pass, and the fix is not special to their figures."}])
+
 
 _CALLS_PER_ATTEMPT = 8
 Say = Callable[[str], None]
@@ -30,8 +93,8 @@ Say = Callable[[str], None]
 @contextmanager
 def _loop(folder: Path, model: str | None, *, after_answer: bool) -> Iterator[Any]:
     agent = create_agent(
-        load_model(model, {}) if model else demo_project.scripted_agent(after_answer=after_answer),
-        demo_project.file_tools(folder),
+        load_model(model, {}) if model else scripted_agent(after_answer=after_answer),
+        file_tools(folder),
         middleware=[ModelCallLimitMiddleware(run_limit=_CALLS_PER_ATTEMPT)],
     )
     with SqliteSaver.from_conn_string(str(folder / FOLDER_NAME / "threads.sqlite")) as saver:
@@ -41,7 +104,7 @@ def _loop(folder: Path, model: str | None, *, after_answer: bool) -> Iterator[An
                 Check.command([sys.executable, "-B", "-m", "unittest", "-q"], cwd=folder, timeout=60, name="tests"),
                 Check.unchanged("test_bills.py", cwd=folder),
             ],
-            judge=LLMJudge(model or demo_project.scripted_judge()),
+            judge=LLMJudge(model or scripted_judge()),
             workspace=Workspace(folder / FOLDER_NAME),
             checkpointer=saver,
             name="demo",
@@ -66,13 +129,13 @@ def _narrate_verdict(verdict: dict[str, Any], say: Say) -> None:
 
 def tell(folder: Path, model: str | None, say: Say) -> dict[str, Any]:
     """Run the demo in `folder`, and return the final `judgment`."""
-    demo_project.create_project(folder)
+    create_project(folder)
     workspace = Workspace.init(folder / FOLDER_NAME)
     config: RunnableConfig = {"configurable": {"thread_id": "demo"}}
     with _loop(folder, model, after_answer=False) as loop:
         who = f"The model is {model}." if model else "The model is scripted, for both the agent and the judge."
-        say(f"{who} The files, the tests and the database are real.\n\nGoal: {demo_project.GOAL}")
-        for update in loop.stream({"goal": demo_project.GOAL}, config, stream_mode="updates", durability="sync"):
+        say(f"{who} The files, the tests and the database are real.\n\nGoal: {GOAL}")
+        for update in loop.stream({"goal": GOAL}, config, stream_mode="updates", durability="sync"):
             if worked := update.get("agent"):
                 say(f"\nAttempt {worked['judgment']['attempts'] + 1}")
                 _narrate_work(worked["messages"], say)
@@ -85,10 +148,8 @@ def tell(folder: Path, model: str | None, say: Say) -> dict[str, Any]:
     for request in workspace.inbox.pending():
         say(f"\nThe loop has paused, and its database is closed. Question {request.id} is in the inbox:\n")
         say(indent(as_text(request), "  "))
-        workspace.inbox.answer(request.id, "retry", demo_project.HINT, by="demo")
-        say(
-            f'\nThe demo answers for you, as this would:\n  judgment answer {request.id} retry -m "{demo_project.HINT}"'
-        )
+        workspace.inbox.answer(request.id, "retry", HINT, by="demo")
+        say(f'\nThe demo answers for you, as this would:\n  judgment answer {request.id} retry -m "{HINT}"')
         say("\nA new loop resumes the thread from SQLite")
         seen = len(state["messages"])
         with _loop(folder, model, after_answer=True) as loop:

@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from judgment_graph.text import count, describe
+from judgment_graph._util.text import count, describe
 
 
 def load_graph(address: str) -> Any:

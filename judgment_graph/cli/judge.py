@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from judgment_graph._util.text import one_line
 from judgment_graph.cli.output import NO_VERDICT, REFUSED, JsonOption, say, say_json
 from judgment_graph.storage.json_files import read_json_values
-from judgment_graph.text import one_line
 
 
 def _is_conversation(item: object) -> bool:
@@ -66,7 +66,7 @@ def judge(
         raise ValueError(f"Pass --goal: {transcript} has none of its own.")
 
     from judgment_graph.judging.case import Case
-    from judgment_graph.judging.llm import LLMJudge
+    from judgment_graph.judging.llm_judge import LLMJudge
 
     criteria = criterion or conversation.get("criteria") or []
     case = Case(conversation["goal"] if goal is None else goal, criteria=criteria, messages=conversation["messages"])

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from judgment_graph._util.text import count
 from judgment_graph.cli.entries import DomainFilter, DomainOption
 from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, login_name, say, say_json
 from judgment_graph.cli.tables import open_ledger, report, show_table
 from judgment_graph.errors import NotInitialized
-from judgment_graph.text import count
 from judgment_graph.workspace import FOLDER_NAME, Workspace, ledger_files, questions_of
 
 _PATTERN_COLUMNS = {
@@ -93,7 +93,7 @@ def validate(
 
 def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show what needs attention, and the command for each."""
-    from judgment_graph.ledger.attention import Need, needs_attention
+    from judgment_graph.ledger.status import Need, needs_attention
     from judgment_graph.runner.job import Jobs
 
     ledger, opened = open_ledger(workspace), find_workspace(workspace)

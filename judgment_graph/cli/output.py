@@ -13,8 +13,8 @@ from typing import Annotated, Any
 
 import typer
 
+from judgment_graph._util.text import printable
 from judgment_graph.errors import JudgmentError, NotInitialized, VerdictParseError
-from judgment_graph.text import printable
 from judgment_graph.workspace import FOLDER_NAME, Workspace
 
 REFUSED, BAD_INPUT, NO_VERDICT = 1, 2, 3

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import (
     REFUSED,
     JsonOption,
@@ -20,7 +21,6 @@ from judgment_graph.errors import StorageError
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 from judgment_graph.storage.json_files import read_json_values
-from judgment_graph.text import count, one_line
 from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of, store_of
 
 _PART_OF_AN_ID = 6

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.fixes import MessageOption
 from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, login_name, say, say_json
 from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
 from judgment_graph.inbox.display import refinement_as_text
-from judgment_graph.text import count, one_line
 from judgment_graph.workspace import redactor_of
 
 if TYPE_CHECKING:
+    from judgment_graph.refining.refinements import Refinements
     from judgment_graph.refining.run import Run
-    from judgment_graph.refining.store import Refinements
 
 _RECENT, _WHOLE_ID = 200, 36
 RunArgument = Annotated[str, typer.Argument(help="A run's id, or a part that only it has.")]
@@ -100,7 +100,7 @@ def report_(
     """Rank what went wrong in transcripts, threads or patterns. It calls no model, and writes nothing."""
     from dataclasses import replace
 
-    from judgment_graph.redaction import redact
+    from judgment_graph._util.redaction import redact
     from judgment_graph.refining.collecting import collect
     from judgment_graph.refining.sessions import Window, read_transcripts, read_window
 
@@ -126,8 +126,8 @@ def _threads(path: str, window: Any) -> list[Any]:
 
     from langgraph.checkpoint.sqlite import SqliteSaver
 
-    from judgment_graph import effects
-    from judgment_graph.nodes.threads import read_threads
+    from judgment_graph._util import effects
+    from judgment_graph.nodes.checkpoint_reader import read_threads
 
     try:
         address = f"{Path(path).absolute().as_uri()}?mode=ro"
@@ -160,7 +160,7 @@ def run(
     import uuid
 
     from judgment_graph.cli.graphs import load_graph, replay_progress
-    from judgment_graph.refining.decisions import ONE_OFF
+    from judgment_graph.refining.resolver import ONE_OFF
     from judgment_graph.refining.run import Run
     from judgment_graph.storage.json_files import read_json_values
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from judgment_graph._util.text import count
+from judgment_graph._util.validation import criteria_list, duration, goal_text, nonblank
 from judgment_graph.cli.output import (
     REFUSED,
     JsonOption,
@@ -23,12 +25,10 @@ from judgment_graph.cli.output import (
 from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
 from judgment_graph.errors import JudgmentError, NotInitialized
-from judgment_graph.text import count
-from judgment_graph.validation import criteria_list, duration, goal_text, nonblank
 from judgment_graph.workspace import Workspace, create, questions_of, store_of
 
 if TYPE_CHECKING:
-    from judgment_graph.runner.running import Runner, Stop
+    from judgment_graph.runner.runner import Runner, Stop
 
 WAITING, INTERRUPTED = 3, 130
 
@@ -115,10 +115,10 @@ def run(
     The command gets its prompt on standard input, or in place of a `{prompt}` argument. Exit codes:
     0 satisfied, 1 ended unverified, 2 bad usage, 3 waiting for a person.
     """
-    from judgment_graph.runner.agent import check_command
+    from judgment_graph.agents.command import check_command
     from judgment_graph.runner.job import Job
     from judgment_graph.runner.progress import Progress
-    from judgment_graph.runner.running import Runner
+    from judgment_graph.runner.runner import Runner
 
     search_path = os.environ.get("PATH", os.defpath)
     check_command(command or [], search_path)
@@ -173,7 +173,7 @@ def resume(
     """
     from judgment_graph.runner.job import LOOP, Jobs
     from judgment_graph.runner.progress import Progress
-    from judgment_graph.runner.running import Runner
+    from judgment_graph.runner.runner import Runner
 
     opened = find_workspace(workspace)
     jobs, stops, failed = Jobs(opened), [], False

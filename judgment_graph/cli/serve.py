@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from judgment_graph._util.validation import nonblank
 from judgment_graph.cli.graphs import load_graph
 from judgment_graph.cli.output import WorkspaceOption, find_workspace, login_name, say
-from judgment_graph.validation import nonblank
 from judgment_graph.workspace import store_of
 
 
@@ -25,7 +25,7 @@ def serve(
 
     Open the address that it prints. Its token is new each time, unless `JUDGMENT_TOKEN` fixes it.
     """
-    from judgment_graph.web.carriers import Carrier, GraphCarrier, RunCarrier
+    from judgment_graph.web.resumers import Carrier, GraphCarrier, RunCarrier
     from judgment_graph.web.server import Server, checked_token
 
     # An agent that inherited the token could answer its own questions.

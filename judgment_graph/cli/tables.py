@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any
 
+from judgment_graph._util.text import one_line, printable
 from judgment_graph.cli.output import find_workspace, say, say_json
-from judgment_graph.text import one_line, printable
 from judgment_graph.workspace import ledger_files
 
 if TYPE_CHECKING:

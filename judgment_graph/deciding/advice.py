@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from judgment_graph._util.text import one_line
+from judgment_graph.deciding.advisors.protocol import JudgmentQuery, JudgmentResponse, read_response
+from judgment_graph.deciding.judgment import Judgment, changed, passing, spent
 from judgment_graph.deciding.policy import Decision
-from judgment_graph.deciding.protocol import JudgmentQuery, JudgmentResponse, read_response
-from judgment_graph.deciding.record import Judgment, changed, passing, spent
-from judgment_graph.text import one_line
 
 _LOGGED_ATTEMPTS, _PATTERNS, _HINTS = 20, 20, 10
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage
 
+from judgment_graph._util.text import count, escape, fence, one_line
+from judgment_graph.deciding.judgment import Judgment, passing, spent
 from judgment_graph.deciding.policy import Decision, Policy
-from judgment_graph.deciding.record import Judgment, passing, spent
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.judging.messages import Origin, our_message
+from judgment_graph.llm.messages import Origin, our_message
 from judgment_graph.prompts import Prompts
-from judgment_graph.text import count, escape, fence, one_line
 
 
 def _message(origin: Origin, text: str) -> BaseMessage:

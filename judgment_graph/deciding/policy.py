@@ -6,11 +6,11 @@ import random
 from dataclasses import dataclass
 from typing import Literal
 
-from judgment_graph.deciding.protocol import Advisor
-from judgment_graph.deciding.record import Action, Cause, Judgment, Urgency, passing, spent
-from judgment_graph.judging.failures import backoff
-from judgment_graph.text import count
-from judgment_graph.validation import duration, flag, fraction, whole_number
+from judgment_graph._util.text import count
+from judgment_graph._util.validation import duration, flag, fraction, whole_number
+from judgment_graph.deciding.advisors.protocol import Advisor
+from judgment_graph.deciding.judgment import Action, Cause, Judgment, Urgency, passing, spent
+from judgment_graph.llm.errors import backoff
 
 
 @dataclass(frozen=True)

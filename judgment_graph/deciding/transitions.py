@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from judgment_graph.deciding.policy import Decision, Policy
-from judgment_graph.deciding.record import (
+from judgment_graph._util.text import one_line
+from judgment_graph.deciding.judgment import (
     FORMAT,
     HISTORY_LENGTH,
     Attempt,
@@ -19,13 +19,13 @@ from judgment_graph.deciding.record import (
     changed,
     passing,
 )
-from judgment_graph.deciding.signature import signature, signature_of
+from judgment_graph.deciding.policy import Decision, Policy
+from judgment_graph.deciding.stall import signature, signature_of
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.judging.failures import Failure
 from judgment_graph.judging.labels import GOLD_BY_ACTION
-from judgment_graph.judging.usage import Usage, tokens, total
 from judgment_graph.judging.verdict import Verdict
-from judgment_graph.text import one_line
+from judgment_graph.llm.errors import Failure
+from judgment_graph.llm.usage import Usage, tokens, total
 
 _SPENDS_NO_ATTEMPT = ("waiting", "rate_limited")
 _HISTORY_REASON_CHARS = 120

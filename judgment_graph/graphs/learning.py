@@ -11,10 +11,10 @@ from langgraph.types import Checkpointer
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from judgment_graph._util.validation import loop_name, nonblank, whole_number
 from judgment_graph.ledger.ledger import Root
 from judgment_graph.nodes.learning import Learner, LearningNode
 from judgment_graph.prompts import PromptSource
-from judgment_graph.validation import loop_name, nonblank, whole_number
 from judgment_graph.workspace import Workspace, checked_workspace
 
 

@@ -15,11 +15,11 @@ from typing_extensions import TypedDict
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.messages import to_messages
+from judgment_graph.llm.messages import to_messages
 from judgment_graph.nodes.agent import Agent, AgentNode
 from judgment_graph.nodes.decide import route
 from judgment_graph.nodes.goal import Domain
-from judgment_graph.nodes.parts import Parts
+from judgment_graph.nodes.options import Parts
 from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, OneStep
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
 
-from judgment_graph.graphs.ownership import Graph
+from judgment_graph.graphs.resume.ownership import Graph
 from judgment_graph.nodes.refinement.wiring import RefinementInput, RefinementState, wire
 from judgment_graph.prompts import PromptSource
 from judgment_graph.refining.settings import Replay

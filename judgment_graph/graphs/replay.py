@@ -9,14 +9,14 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
-from judgment_graph.judging.assessor import Assessor
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph.agents import history
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.messages import to_messages
-from judgment_graph.nodes import replies
+from judgment_graph.judging.verifier import Assessor
+from judgment_graph.llm.messages import to_messages
 from judgment_graph.nodes.agent import Agent, read_output
 from judgment_graph.refining.replays import StepwiseReplay
 from judgment_graph.refining.settings import Replay
@@ -41,7 +41,7 @@ class _AgentReplay(StepwiseReplay):
         returned, values = read_output((yield from running))
         if values.get("__interrupt__"):
             raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
-        messages = [*start.messages, *replies.new_messages(start.messages, returned)]
+        messages = [*start.messages, *history.new_messages(start.messages, returned)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
         end = Case(start.goal, criteria=start.criteria, messages=messages, state=state)
         return (yield from self._assessor.assess(end, snapshots))

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from judgment_graph.text import encodable
-from judgment_graph.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
+from judgment_graph._util.text import encodable
+from judgment_graph._util.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
 
 # By the form of the question. An approval is of a ledger's fix, and a refinement is the approval of gated edits.
 _APPROVAL = ("approve", "edit", "reject")

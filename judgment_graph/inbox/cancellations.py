@@ -8,12 +8,12 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from judgment_graph._util.validation import thread_name
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request, thread_prefix
+from judgment_graph.inbox.store import Questions
 from judgment_graph.storage.store import Store
-from judgment_graph.validation import thread_name
 
 FORMAT = 1
 CANCELLED = "inbox/cancelled"

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import Any
 
+from judgment_graph._util.text import one_line, printable
 from judgment_graph.inbox.request import Request
-from judgment_graph.text import one_line, printable
 
 
 def _quoted(text: str) -> str:

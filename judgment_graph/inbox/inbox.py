@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.records import OnDamaged, Questions
 from judgment_graph.inbox.request import URGENCIES, Request
+from judgment_graph.inbox.store import OnDamaged, Questions
 
 
 class Inbox:

@@ -10,9 +10,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from judgment_graph.judging.messages import to_messages
+from judgment_graph._util.validation import criteria_list, goal_text
 from judgment_graph.judging.verdict import CheckResult
-from judgment_graph.validation import criteria_list, goal_text
+from judgment_graph.llm.messages import to_messages
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,16 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
-from judgment_graph.judging import fingerprints
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.process import run_command
+from judgment_graph._util.text import clip, describe, one_line
+from judgment_graph._util.validation import duration, flag, nonblank
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.failures import is_control_flow
 from judgment_graph.judging.judge import unstreamed
-from judgment_graph.judging.process import run_command
 from judgment_graph.judging.verdict import CheckResult, CheckStatus, Verdict
-from judgment_graph.text import clip, describe, one_line
-from judgment_graph.validation import duration, flag, nonblank
+from judgment_graph.llm.errors import is_control_flow
+from judgment_graph.repo import digests
 
 MAX_DETAIL_CHARS = 16_000
 MAX_SNAPSHOT_CHARS = 100_000
@@ -121,9 +121,9 @@ class Check:
         root = Path(cwd or ".")
         return Check(
             one_line(f"unchanged: {', '.join(patterns)}", 200) if name is None else name,
-            lambda case: fingerprints.compare(root.absolute(), patterns, case.snapshot),
+            lambda case: digests.compare(root.absolute(), patterns, case.snapshot),
             required,
-            snapshot=lambda case: fingerprints.take_snapshot(root.absolute(), patterns),
+            snapshot=lambda case: digests.take_snapshot(root.absolute(), patterns),
         )
 
     def _call(self, case: Case) -> Steps[object]:

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
+from judgment_graph._util.text import fence
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.exhibits import Exhibit, of_check, of_messages
-from judgment_graph.text import fence
+from judgment_graph.judging.evidence_items import Exhibit, of_check, of_messages
 
 RECENT_MESSAGES = 6
 MIN_EVIDENCE_CHARS = 1_000

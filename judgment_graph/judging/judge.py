@@ -15,12 +15,12 @@ from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
 from judgment_graph.judging.case import Case, to_case
-from judgment_graph.judging.failures import is_control_flow
-from judgment_graph.judging.usage import metering
 from judgment_graph.judging.verdict import Verdict, failure
+from judgment_graph.llm.errors import is_control_flow
+from judgment_graph.llm.usage import metering
 
 MAX_CONCURRENCY = 8
 JudgeInput: TypeAlias = Case | Mapping[str, Any] | str

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from judgment_graph.errors import VerdictParseError
-from judgment_graph.judging.json_objects import find_objects
 from judgment_graph.judging.judge import hold_to_criteria
 from judgment_graph.judging.verdict import CriterionResult, Status, Verdict
+from judgment_graph.llm.json_objects import MAX_REPLY_CHARS, find_objects
 
-MAX_REPLY_CHARS = 200_000
 MODEL_STATUSES: tuple[Status, ...] = ("met", "unmet", "blocked", "waiting", "undecided")
 _BOOLEAN_KEYS = ("satisfied", "final_judgement")
 _STATUS_WORD = rf"(?:(?:not|partially)[ _])?(?:{'|'.join(MODEL_STATUSES)})\b"

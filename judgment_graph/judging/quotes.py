@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.exhibits import of_check, of_messages
+from judgment_graph.judging.evidence_items import of_check, of_messages
 from judgment_graph.judging.verdict import Verdict
 
 NOT_FOUND = "[quote not found]"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from judgment_graph.judging.usage import Usage, tokens
-from judgment_graph.text import clip, describe, one_line, printable
+from judgment_graph._util.text import clip, describe, one_line, printable
+from judgment_graph.llm.usage import Usage, tokens
 
 Status = Literal["met", "unmet", "blocked", "waiting", "undecided", "error"]
 CheckStatus = Literal["passed", "failed", "blocked", "waiting", "error"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.store import Questions
 from judgment_graph.ledger import recommendations
 from judgment_graph.ledger.files import Files
 from judgment_graph.ledger.ledger import Ledger

@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+from judgment_graph._util.text import one_line
+from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.files import Document, Files
 from judgment_graph.ledger.records import Entry, read_entry
@@ -24,8 +26,6 @@ from judgment_graph.ledger.values import (
     slug,
     stamp,
 )
-from judgment_graph.text import one_line
-from judgment_graph.validation import MAX_GOAL_CHARS, nonblank
 
 _FIELD_CHARS = 4_000
 

@@ -11,13 +11,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph.errors import StorageError
+from judgment_graph.ledger.file_store import Name, Shelf
 from judgment_graph.ledger.records import Entry, read_entry
 from judgment_graph.ledger.settings import Settings, new_baseline, new_config, read_settings
-from judgment_graph.ledger.shelf import Name, Shelf
 from judgment_graph.ledger.values import STATES, as_list, as_mapping, as_text, digest, slug, stamp, stamp_of
 from judgment_graph.ledger.view import FOLDERS
-from judgment_graph.redaction import Redactor, redacted
 from judgment_graph.storage.yaml_files import MAX_BYTES, Damaged, dump_yaml, parse_yaml
 
 Document = dict[str, Any]

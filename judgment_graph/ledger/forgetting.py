@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.store import Questions
 from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import Files
 from judgment_graph.ledger.merges import merges_in

@@ -13,11 +13,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from judgment_graph._util.text import encodable
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.view import COLUMNS, FOLDERS, NO_COLUMNS, View, columns_of
 from judgment_graph.storage.files import create_file, reporting
 from judgment_graph.storage.yaml_files import read_bytes, to_mapping
-from judgment_graph.text import encodable
 
 Progress = Callable[[Sequence[str]], Iterable[str]]
 # Raise the number in the name whenever the schema or the reading of a file changes.

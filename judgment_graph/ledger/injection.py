@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
+from judgment_graph._util.text import fence, one_line
 from judgment_graph.ledger.files import Files
 from judgment_graph.ledger.records import Entry, Pattern
 from judgment_graph.ledger.similarity import relevance
 from judgment_graph.ledger.values import ENGINE_VERSION, cause_key, digest, stamp
 from judgment_graph.prompts import Prompts
-from judgment_graph.text import fence, one_line
 
 CORRECTIONS = 5
 CANDIDATES = 200

@@ -10,8 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from judgment_graph._util.text import clip, fence
+from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank, whole_number
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.records import Questions
+from judgment_graph.inbox.store import Questions
 from judgment_graph.ledger import applying, detection, entries, forgetting, pairs, recommendations, validator
 from judgment_graph.ledger.causes import CauseFinder, KnownCause, MergeCandidate
 from judgment_graph.ledger.files import Files
@@ -23,8 +25,6 @@ from judgment_graph.ledger.similarity import Embeddings
 from judgment_graph.ledger.values import SOURCES, STATES, as_mapping, as_texts, cause_key, choice, first_line
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.storage.edits import Editable
-from judgment_graph.text import clip, fence
-from judgment_graph.validation import MAX_GOAL_CHARS, nonblank, whole_number
 
 Root = str | os.PathLike[str] | None
 _log = logging.getLogger("judgment_graph")

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from judgment_graph._util.validation import nonblank
 from judgment_graph.ledger.entries import classification, optional
 from judgment_graph.ledger.files import Document, Files
 from judgment_graph.ledger.records import Entry, run_identity
 from judgment_graph.ledger.values import as_list, as_mapping
-from judgment_graph.validation import nonblank
 
 _TEXT_CHARS, _SUPPORTERS_LISTED = 4_000, 5
 

@@ -6,6 +6,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from judgment_graph._util.text import count
 from judgment_graph.errors import AlreadyAnswered
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.detection import commonest, field_of
@@ -14,7 +15,6 @@ from judgment_graph.ledger.records import Pattern
 from judgment_graph.ledger.values import ENGINE_VERSION, as_fixed, as_mapping, as_text, as_texts, cause_key
 from judgment_graph.storage.edits import Editable, text_hash
 from judgment_graph.storage.yaml_files import dump_yaml
-from judgment_graph.text import count
 
 FOLDER = "recommendations"
 EDITS_A_FILE = ("prompt_patch", "intent_revision")

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from judgment_graph.errors import StorageError
+from judgment_graph.ledger.file_store import Name
 from judgment_graph.ledger.files import Document, Files
 from judgment_graph.ledger.records import is_pair, read_entry, read_pattern
-from judgment_graph.ledger.shelf import Name
 from judgment_graph.ledger.values import (
     DEPTHS,
     FIVE_FIELDS,

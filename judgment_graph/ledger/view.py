@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from judgment_graph._util.text import encodable
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.records import Entry, Pattern, Record, read_entry, read_pattern, restored
 from judgment_graph.ledger.values import STATES, as_text
 from judgment_graph.storage.rows import Execute
 from judgment_graph.storage.yaml_files import Damaged
-from judgment_graph.text import encodable
 
 FOLDERS = (*(f"ledger/{state}" for state in STATES), "patterns")
 COLUMNS = ("problem", "line", "role", "domain", "agent", "rank", "resolved_at", "note", "cause", "data")

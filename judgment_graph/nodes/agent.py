@@ -15,19 +15,19 @@ from langgraph.pregel import Pregel
 from langgraph.types import Durability
 from pydantic import BaseModel
 
-from judgment_graph import effects
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.validation import flag
+from judgment_graph.agents import history
 from judgment_graph.deciding import transitions
-from judgment_graph.deciding.record import read_judgment
-from judgment_graph.effects import Steps
-from judgment_graph.judging import usage
-from judgment_graph.judging.failures import classify, is_control_flow
-from judgment_graph.judging.messages import to_messages
-from judgment_graph.nodes import replies, running
+from judgment_graph.deciding.judgment import read_judgment
+from judgment_graph.llm import usage
+from judgment_graph.llm.errors import classify, is_control_flow
+from judgment_graph.llm.messages import to_messages
+from judgment_graph.nodes.cancellation import Watch
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import LOOP_KEYS, messages_of
-from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.validation import flag
 
 Agent: TypeAlias = Runnable[Any, Any] | Callable[..., Any]
 _NOT_SHARED = (*LOOP_KEYS, "messages", "__interrupt__")
@@ -95,11 +95,11 @@ class AgentNode(Node):
                 )
             return
         options: dict[str, Any] = {"stream_mode": ["values", "updates"], "output_keys": agent.output_channels}
-        if running.checkpointer() and agent.checkpointer is not False:
+        if current_run.checkpointer() and agent.checkpointer is not False:
             options["durability"] = self._durability
         # The agent's own limit would otherwise replace the caller's, which is the only guard within an attempt.
         if limits := [
-            limit for limit in (running.recursion_limit(), (agent.config or {}).get("recursion_limit")) if limit
+            limit for limit in (current_run.recursion_limit(), (agent.config or {}).get("recursion_limit")) if limit
         ]:
             options["config"] = {"recursion_limit": min(limits)}
 
@@ -114,13 +114,13 @@ class AgentNode(Node):
         yield from effects.call(blocking, awaiting)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        judgment, history = read_judgment(state.get("judgment")), messages_of(state)
+        judgment, earlier = read_judgment(state.get("judgment")), messages_of(state)
         active = judgment["status"] == "active"
         if active and (yield from self._watch.cancellation(judgment)):
             return {}
-        given = list(history)
-        if active and (brief := replies.brief(self._prompts, judgment, history)):
-            given = replies.with_system(history, SystemMessage(brief, id=replies.BRIEF_ID))
+        given = list(earlier)
+        if active and (brief := history.brief(self._prompts, judgment, earlier)):
+            given = history.with_system(earlier, SystemMessage(brief, id=history.BRIEF_ID))
         shared = {key: value for key, value in state.items() if self._share_state and key not in _NOT_SHARED}
 
         written = _Written()
@@ -136,7 +136,7 @@ class AgentNode(Node):
 
         returned, values = read_output(written.output)
         returned += written.results if error else []
-        new = replies.new_messages(given, returned)
+        new = history.new_messages(given, returned)
         update: Update = {"messages": new}
         if self._share_state:
             whole = isinstance(self._agent, Pregel)
@@ -145,9 +145,9 @@ class AgentNode(Node):
                 for key, value in values.items()
                 if key not in _NOT_SHARED and not (whole and key in shared and _same(value, shared[key]))
             }
-            update["messages"] = replies.rewritten(history, returned, new, whole=whole)
+            update["messages"] = history.rewritten(earlier, returned, new, whole=whole)
         if error:
-            update["messages"] = [*update["messages"], *replies.unanswered_calls(new)]
+            update["messages"] = [*update["messages"], *history.unanswered_calls(new)]
         if active:
             # The meter misses replies from before an interrupt, and those of a client that is not LangChain's.
             unmetered = usage.of_replies(given, new, meter)

@@ -12,29 +12,30 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.errors import GraphInterrupt
 
-from judgment_graph import effects
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import clip, encodable
 from judgment_graph.deciding import feedback, transitions
-from judgment_graph.deciding.record import Judgment, Question, changed, read_judgment
-from judgment_graph.effects import Steps
+from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import ACTIONS, Answer
-from judgment_graph.inbox.records import Questions
 from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.store import Questions
 from judgment_graph.judging.labels import GOLD_BY_ACTION, keep_label
-from judgment_graph.nodes import running
+from judgment_graph.nodes.cancellation import Watch
 from judgment_graph.nodes.decide import REPLY_CHARS
-from judgment_graph.nodes.gate import Reply, put_question
+from judgment_graph.nodes.interrupts import Reply, put_question
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import last_reply, messages_of
-from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.text import clip, encodable
 from judgment_graph.workspace import Workspace, checked_workspace, now_in, questions_of
 
 _log = logging.getLogger("judgment_graph")
 
 
-def _request(judgment: Judgment, question: Question, messages: Sequence[BaseMessage], place: running.Place) -> Request:
+def _request(
+    judgment: Judgment, question: Question, messages: Sequence[BaseMessage], place: current_run.Place
+) -> Request:
     reply, verdict = last_reply(messages), judgment["verdict"]
     return Request(
         id=question["id"],
@@ -55,7 +56,7 @@ def _request(judgment: Judgment, question: Question, messages: Sequence[BaseMess
         verdict=verdict,
         best=dict(judgment["best"]) if judgment["best"] else None,
         last_reply=clip(encodable(reply.text), REPLY_CHARS) if reply else "",
-        path=running.node_path(),
+        path=current_run.node_path(),
         checkpoint_id=place.checkpoint_id,
         served_by=place.served_by,
     )
@@ -87,7 +88,7 @@ class ApprovalNode(Node):
         deadline = now_in(self._workspace) + timedelta(seconds=min(question["answer_within"], 1e10))
         return request.model_copy(update={"deadline": deadline, "on_deadline": question["on_deadline"]})
 
-    def _ask(self, judgment: Judgment, request: Request, place: running.Place) -> Steps[Reply]:
+    def _ask(self, judgment: Judgment, request: Request, place: current_run.Place) -> Steps[Reply]:
         try:
             return (yield from put_question(request, place, self._workspace))
         except GraphInterrupt:
@@ -99,7 +100,7 @@ class ApprovalNode(Node):
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before = read_judgment(state.get("judgment"))
-        question, place = before["question"], running.place()
+        question, place = before["question"], current_run.place()
         if question is None:
             return {}
         if place is None:
@@ -113,7 +114,7 @@ class ApprovalNode(Node):
         judgment = transitions.answered(before, question, answer, time.time())
         if judgment["status"] == "active" and (said := (yield from self._watch.cancellation(judgment))):
             judgment = transitions.cancelled(judgment, said)
-        running.emit(
+        current_run.emit(
             "answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=reply.overruled
         )
         if judgment["status"] != "active":

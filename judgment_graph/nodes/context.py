@@ -8,13 +8,13 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from judgment_graph import effects
-from judgment_graph.deciding.record import changed, read_judgment
-from judgment_graph.effects import Steps
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.validation import whole_number
+from judgment_graph.deciding.judgment import changed, read_judgment
 from judgment_graph.errors import NotInitialized, StorageError
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.validation import whole_number
 from judgment_graph.workspace import Workspace, checked_workspace
 
 _log = logging.getLogger("judgment_graph")

@@ -10,22 +10,21 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 
-from judgment_graph import effects
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import clip, describe, encodable
 from judgment_graph.deciding import advice, feedback, transitions
+from judgment_graph.deciding.advisors.protocol import Advisor
+from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.deciding.policy import Decision, Policy, checked_policy
-from judgment_graph.deciding.protocol import Advisor
-from judgment_graph.deciding.record import Judgment, changed, read_judgment
-from judgment_graph.effects import Steps
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
-from judgment_graph.judging.failures import is_control_flow
-from judgment_graph.judging.usage import metering
-from judgment_graph.nodes import running
+from judgment_graph.llm.errors import is_control_flow
+from judgment_graph.llm.usage import metering
+from judgment_graph.nodes.cancellation import Watch
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import as_mapping, last_reply, messages_of
-from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.text import clip, describe, encodable
 from judgment_graph.workspace import Workspace
 
 REPLY_CHARS = 2000
@@ -39,7 +38,7 @@ class DecideNode(Node):
         self._watch = Watch(workspace)
 
     def _consult(self, advisor: Advisor, judgment: Judgment) -> Steps[tuple[Judgment, Decision]]:
-        query = advice.query_for(judgment, running.thread_id() or judgment["run"]["id"])
+        query = advice.query_for(judgment, current_run.thread_id() or judgment["run"]["id"])
         response, began = None, time.monotonic()
         with metering() as meter:
             try:
@@ -56,14 +55,14 @@ class DecideNode(Node):
         judgment = transitions.charged(judgment, meter.usage, time.monotonic() - began)
         decision = self._policy.decide(judgment)
         action, fallback = (response.recommended_action, response.fallback) if response else (None, True)
-        running.emit("advice", judgment, action=action, fallback=fallback, problem=problem)
+        current_run.emit("advice", judgment, action=action, fallback=fallback, problem=problem)
         if response is None:
             return judgment, decision
         return advice.with_patterns(judgment, response), advice.advised(decision, response)
 
     def _cancelled(self, judgment: Judgment, said: Answer) -> Update:
         judgment = transitions.cancelled(judgment, said)
-        running.emit("decision", judgment, action="abort", status="aborted", reason=judgment["reason"], wait=0.0)
+        current_run.emit("decision", judgment, action="abort", status="aborted", reason=judgment["reason"], wait=0.0)
         return {"judgment": judgment}
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
@@ -79,7 +78,7 @@ class DecideNode(Node):
             return self._cancelled(before, said)
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
-        place, reply = running.place() if self._policy.ask_human else None, last_reply(messages)
+        place, reply = current_run.place() if self._policy.ask_human else None, last_reply(messages)
         decision = self._policy.decide(before, can_ask=place is not None)
         if self._policy.advisor is not None and advice.wants_advice(before, decision):
             replied = bool(messages) and isinstance(messages[-1], AIMessage)
@@ -95,7 +94,7 @@ class DecideNode(Node):
             now=time.time(),
         )
         status, reason = judgment["status"], judgment["reason"]
-        running.emit("decision", judgment, action=decision.action, status=status, reason=reason, wait=decision.wait)
+        current_run.emit("decision", judgment, action=decision.action, status=status, reason=reason, wait=decision.wait)
 
         if status != "active":
             best = judgment["best"]

@@ -10,18 +10,17 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
-from judgment_graph import effects
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.validation import criteria_list, goal_text, loop_name, nonblank
 from judgment_graph.deciding import feedback, transitions
-from judgment_graph.deciding.record import Judgment, changed, read_judgment
-from judgment_graph.effects import Steps
+from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.judging.checks import Check, checked_checks, take_snapshots
-from judgment_graph.judging.messages import origin_of
-from judgment_graph.nodes import running
+from judgment_graph.llm.messages import origin_of
+from judgment_graph.nodes.cancellation import Watch
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import LOOP_KEYS, case_of, last_id, messages_of
-from judgment_graph.nodes.watch import Watch
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.validation import criteria_list, goal_text, loop_name, nonblank
 from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
 
 DEFAULT_NAME = "agent"
@@ -41,8 +40,8 @@ def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str
     if criteria:
         raise ValueError("There are criteria, but the goal is blank.")
     # An empty goal is also what a consumed one leaves behind, in this thread or in a parent graph.
-    last, at_root = last_id(messages_of(state)), len(running.node_path()) <= 1
-    if goal == "" and at_root and (running.is_first_step() or (earlier is None and last is None)):
+    last, at_root = last_id(messages_of(state)), len(current_run.node_path()) <= 1
+    if goal == "" and at_root and (current_run.is_first_step() or (earlier is None and last is None)):
         raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
     no_new_message = last == (earlier["run"]["cursor"] if earlier and at_root else None)
     if no_new_message and all(key in (*LOOP_KEYS, "messages") for key in state):
@@ -68,7 +67,7 @@ class GoalNode(Node):
         self._workspace = None if workspace is None else checked_workspace(workspace)
         self._prompts = Prompts(prompts)
 
-    def _leave_old_questions(self, workspace: Workspace, place: running.Place) -> None:
+    def _leave_old_questions(self, workspace: Workspace, place: current_run.Place) -> None:
         if questions := questions_if_active(workspace):
             if self._asks:
                 questions.require_writable()  # Better now than when the question comes, hours from now.
@@ -76,8 +75,8 @@ class GoalNode(Node):
 
     def _domain_of_run(self) -> str:
         if callable(self._domain):
-            return nonblank("The run's domain", self._domain(running.run_context()))
-        given = running.context_domain()
+            return nonblank("The run's domain", self._domain(current_run.run_context()))
+        given = current_run.context_domain()
         return self._domain if given is None else nonblank("The run's domain", given)
 
     def fresh(self, state: Mapping[str, Any], earlier: Judgment | None, goal: str, criteria: list[str]) -> Judgment:
@@ -93,7 +92,7 @@ class GoalNode(Node):
         return changed(judgment, run={"cursor": last_id(messages_of(state))})
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        place, stored = running.place(), state.get("judgment")
+        place, stored = current_run.place(), state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
         goal, criteria = _read_input(state, earlier)
         snapshots = (yield from take_snapshots(self._checks, case_of(state, goal, criteria))) if goal else {}

@@ -9,19 +9,19 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
+from judgment_graph._util import current_run
+from judgment_graph._util.effects import Steps
 from judgment_graph.deciding import transitions
-from judgment_graph.deciding.record import changed, read_judgment
-from judgment_graph.effects import Steps
-from judgment_graph.judging.assessor import Assessor
+from judgment_graph.deciding.judgment import changed, read_judgment
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.panel import Panel, Voter
-from judgment_graph.judging.usage import of_replies
 from judgment_graph.judging.verdict import CheckResult
-from judgment_graph.nodes import running
+from judgment_graph.judging.verifier import Assessor
+from judgment_graph.judging.voting.panel import Panel, Voter
+from judgment_graph.llm.usage import of_replies
+from judgment_graph.nodes.cancellation import Watch
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_new
-from judgment_graph.nodes.watch import Watch
 from judgment_graph.workspace import Workspace
 
 
@@ -32,7 +32,7 @@ class JudgeNode(Node):
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
-        run, me = judgment["run"], "".join(running.node_path()[-1:])
+        run, me = judgment["run"], "".join(current_run.node_path()[-1:])
         if judgment["status"] != "active":
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
 
@@ -59,7 +59,7 @@ class JudgeNode(Node):
         verdict = yield from self._assessor.assess(case, run["snapshots"])
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
         judgment = (transitions.judged_again if again else transitions.judged)(judgment, verdict)
-        running.emit("verdict", judgment, verdict=judgment["verdict"])
+        current_run.emit("verdict", judgment, verdict=judgment["verdict"])
         return {"judgment": changed(judgment, run={"clock": time.time()})}
 
 

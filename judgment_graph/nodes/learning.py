@@ -10,26 +10,25 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import fence, one_line
+from judgment_graph._util.validation import nonblank
 from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.request import Request, new_request_id
-from judgment_graph.judging.drafting import NoDraft, draft
-from judgment_graph.judging.models import Endpoints, endpoints, object_schema
 from judgment_graph.ledger import approvals
 from judgment_graph.ledger.applying import NeedsNewDraft
 from judgment_graph.ledger.entries import checked_fields
 from judgment_graph.ledger.ledger import Root
 from judgment_graph.ledger.recommendations import Recommendation
 from judgment_graph.ledger.values import FIVE_FIELDS, FIX_TYPES, SUBTYPES, digest
-from judgment_graph.nodes import running
-from judgment_graph.nodes.gate import put_question
+from judgment_graph.llm.json_call import NoDraft, draft
+from judgment_graph.llm.models import Endpoints, endpoints, object_schema
+from judgment_graph.nodes.interrupts import put_question
 from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.storage.yaml_files import Damaged
-from judgment_graph.text import fence, one_line
-from judgment_graph.validation import nonblank
 from judgment_graph.workspace import Workspace, ledger_files, questions_if_active
 
 FORMAT = 1
@@ -95,14 +94,14 @@ class Learner:
         self._models: list[Endpoints] = [] if model is None else [endpoints(model, {}, s, None, ()) for s in schemas]
 
     def codify(self, learning: Learning) -> Steps[None]:
-        domain = learning["domain"] or running.context_domain() or self._domain
+        domain = learning["domain"] or current_run.context_domain() or self._domain
         learning |= {"format": FORMAT, "status": "active", "domain": domain and nonblank("domain", domain)}
         learning |= {key: [] for key in ("codified", "patterns", "queue", "drafted", "applied", "rejected")}
         learning |= {"problems": {}, "recommendation": None, "question": None, "answer": None, "note": None}
         if (questions := (yield from effects.offload(questions_if_active, self._workspace))) is None:
             learning["status"] = "dormant"
             return
-        if place := running.place():
+        if place := current_run.place():
             yield from effects.offload(
                 questions.close_passed, place.thread_id, self._name, place.checkpoint_id, place.claim
             )
@@ -149,7 +148,7 @@ class Learner:
     def recommend(self, learning: Learning) -> Steps[None]:
         if learning["status"] == "dormant":
             return
-        place = running.place()
+        place = current_run.place()
         while learning["queue"] and not learning["recommendation"]:
             pattern_id = learning["queue"].pop(0)
             try:
@@ -170,7 +169,7 @@ class Learner:
         return next((fix for fix in self._ledger.recommendations() if fix.id == learning["recommendation"]), None)
 
     def ask(self, learning: Learning) -> Steps[None]:
-        fix, place = (yield from effects.offload(self._current, learning)), running.place()
+        fix, place = (yield from effects.offload(self._current, learning)), current_run.place()
         if fix is None or place is None:  # It was forgotten in the meantime.
             return
         request = Request(
@@ -186,7 +185,7 @@ class Learner:
             goal=fix.fix,
             actions=list(ACTIONS["approval"]),
             recommendation=asdict(fix),
-            path=running.node_path(),
+            path=current_run.node_path(),
             checkpoint_id=place.checkpoint_id,
             served_by=place.served_by,
         )

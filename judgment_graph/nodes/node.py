@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
 from judgment_graph.nodes.state import as_mapping
 
 Update = dict[str, Any]

@@ -10,8 +10,8 @@ from pathlib import Path
 from string import Template
 from typing import TypeAlias
 
+from judgment_graph._util.validation import nonblank
 from judgment_graph.storage.files import decode_text
-from judgment_graph.validation import nonblank
 
 PromptSource: TypeAlias = Mapping[str, str | os.PathLike[str]] | str | os.PathLike[str] | None
 MAX_PROMPT_CHARS = 50_000

@@ -11,12 +11,12 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
+from judgment_graph._util.redaction import redact
+from judgment_graph._util.text import clip, encodable, one_line
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import digest
-from judgment_graph.redaction import redact
 from judgment_graph.refining.run import Json, Run
 from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
-from judgment_graph.text import clip, encodable, one_line
 
 MAX_TOTAL_CHARS = 400_000
 _MAX_LISTED_EDITS = 100

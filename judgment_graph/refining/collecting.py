@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from judgment_graph._util.redaction import Redactor, redact
 from judgment_graph.ledger.records import Pattern
-from judgment_graph.redaction import Redactor, redact
+from judgment_graph.refining.detectors import Symptom, symptoms, tools_called, turns
 from judgment_graph.refining.findings import (
     DETAIL_CHARS,
     KEY_CHARS,
@@ -18,7 +19,6 @@ from judgment_graph.refining.findings import (
     ranked,
 )
 from judgment_graph.refining.sessions import Session, Window, newest_first
-from judgment_graph.refining.symptoms import Symptom, symptoms, tools_called, turns
 from judgment_graph.refining.tool_errors import SIGNATURE_CHARS
 
 

@@ -6,9 +6,9 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from judgment_graph.redaction import Redactor
-from judgment_graph.text import printable
-from judgment_graph.validation import nonblank, whole_number
+from judgment_graph._util.redaction import Redactor
+from judgment_graph._util.text import printable
+from judgment_graph._util.validation import nonblank, whole_number
 
 Finding = dict[str, Any]
 """With the keys `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from judgment_graph.effects import Steps
+from judgment_graph._util.effects import Steps
 from judgment_graph.refining import reports
 from judgment_graph.refining.candidates import Snapshot, Tried
 from judgment_graph.refining.memory import NO_COST
 from judgment_graph.refining.replays import Job, Replays
-from judgment_graph.refining.rule import Rule, Trial
 from judgment_graph.refining.run import Json
+from judgment_graph.refining.significance import Rule, Trial
 
 NOTHING_PASSES = "No case passes with the files as they are, so a regression could not be seen. Add one that does."
 Counts = dict[str, int]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from judgment_graph.refining.records import Extras, Records, key_of
-from judgment_graph.refining.rule import Outcome
 from judgment_graph.refining.run import Json, Run
+from judgment_graph.refining.run_store import Extras, Records, key_of
+from judgment_graph.refining.significance import Outcome
 from judgment_graph.storage.store import Lock
 
 REPLAYS, COSTS, REJECTIONS, READ_UNTIL = "replays", "run-costs", "rejections", "read-until"

@@ -6,18 +6,18 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from judgment_graph import tasks
-from judgment_graph.effects import Steps
-from judgment_graph.judging.drafting import NoDraft, draft
-from judgment_graph.judging.models import Endpoints, endpoints, object_schema
-from judgment_graph.judging.usage import metering
+from judgment_graph._util import tasks
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import clip
+from judgment_graph.llm.json_call import NoDraft, draft
+from judgment_graph.llm.models import Endpoints, endpoints, object_schema
+from judgment_graph.llm.usage import metering
 from judgment_graph.prompts import Prompts
 from judgment_graph.refining.candidates import Snapshot, read_candidate
 from judgment_graph.refining.memory import Cost
 from judgment_graph.refining.replays import cost_of
 from judgment_graph.refining.run import Json
 from judgment_graph.refining.settings import Settings
-from judgment_graph.text import clip
 
 MAX_PROPOSERS = 8
 _SHOWN = 10

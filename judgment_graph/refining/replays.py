@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
-from judgment_graph import effects, tasks
-from judgment_graph.effects import Steps
-from judgment_graph.judging.failures import classify
-from judgment_graph.judging.usage import Meter, metering
+from judgment_graph._util import effects, tasks
+from judgment_graph._util.effects import Steps
 from judgment_graph.judging.verdict import Verdict
+from judgment_graph.llm.errors import classify
+from judgment_graph.llm.usage import Meter, metering
 from judgment_graph.refining.candidates import Snapshot
 from judgment_graph.refining.memory import NO_COST, Cost, Memory, plus
-from judgment_graph.refining.rule import Outcome
 from judgment_graph.refining.settings import Case, Settings
+from judgment_graph.refining.significance import Outcome
 
 TRIES = 3
 _LONGEST_WAIT_SECONDS = 60

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from judgment_graph._util.text import count
 from judgment_graph.inbox.display import side_as_text
-from judgment_graph.refining.rule import Outcome, Standing, Trial
 from judgment_graph.refining.run import Json
-from judgment_graph.text import count
+from judgment_graph.refining.significance import Outcome, Standing, Trial
 
 _EMPTY = {"cases": 0, "passed_cases": 0, "baseline_cases": 0, "regressions": [], "doubts": [], "report": []}
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from judgment_graph._util.validation import nonblank
 from judgment_graph.errors import AlreadyDecided, WrongStatus
-from judgment_graph.validation import nonblank
 
 FORMAT = 1
 GATE, AUTO_APPLY = "gate", "auto_apply"

@@ -11,10 +11,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from judgment_graph.judging.messages import to_messages
+from judgment_graph._util.validation import flag, whole_number
 from judgment_graph.ledger.values import moment_of
+from judgment_graph.llm.messages import to_messages
 from judgment_graph.refining.faults import Fault, goal_faults
-from judgment_graph.validation import flag, whole_number
 
 _ID_KEYS = ("id", "session_id", "thread_id")
 _TIME_KEYS = ("at", "updated_at", "created_at", "timestamp")

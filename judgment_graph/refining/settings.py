@@ -11,11 +11,11 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
+from judgment_graph._util.validation import duration, flag, fraction, nonblank, texts, whole_number
 from judgment_graph.ledger.values import digest
 from judgment_graph.refining.candidates import Limits
 from judgment_graph.refining.fingerprint import fingerprint
 from judgment_graph.refining.run import agent_name
-from judgment_graph.validation import duration, flag, fraction, nonblank, texts, whole_number
 
 MODES = ("report", "propose", "auto_apply")
 MAX_CASES = 5000

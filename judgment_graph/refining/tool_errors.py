@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from judgment_graph.redaction import Redactor
+from judgment_graph._util.redaction import Redactor
+from judgment_graph._util.text import printable
 from judgment_graph.refining.findings import cut, excerpt
-from judgment_graph.text import printable
 
 SIGNATURE_CHARS = 80
 _SCANNED_CHARS = 4000

@@ -6,18 +6,18 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from judgment_graph._util.text import clip
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger import applying, entries, recommendations
 from judgment_graph.ledger.files import Files
 from judgment_graph.refining import run as moves
 from judgment_graph.refining.candidates import Snapshot
 from judgment_graph.refining.memory import rejection
-from judgment_graph.refining.records import Records, key_of
 from judgment_graph.refining.run import Json, Run
+from judgment_graph.refining.run_store import Records, key_of
 from judgment_graph.storage import changes
 from judgment_graph.storage.changes import Changes, FileChanged
 from judgment_graph.storage.edits import Editable
-from judgment_graph.text import clip
 
 TEXTS, VERSIONS = "run-texts", "file-versions"
 KEPT_VERSIONS = 20

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from judgment_graph.text import one_line, printable
+from judgment_graph._util.text import one_line, printable
 
 _STYLES = {"passed": "green", "met": "green", "failed": "red", "unmet": "red"}
 _DETAIL_LINES = 6

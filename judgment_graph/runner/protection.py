@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
-from judgment_graph.judging.fingerprints import differences, digests_of, refusal
-from judgment_graph.runner import git
+from judgment_graph._util.text import count, one_line
+from judgment_graph.repo import git
+from judgment_graph.repo.digests import differences, digests_of, refusal
 from judgment_graph.runner.job import FORMAT, Job, Jobs
-from judgment_graph.text import count, one_line
 from judgment_graph.workspace import FOLDER_NAME
 
 _NOT_THE_AGENTS = {".git", FOLDER_NAME}

@@ -17,10 +17,10 @@ from typing import Any
 import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
+from judgment_graph._util.text import encodable, one_line
 from judgment_graph.errors import LockLost, StorageError
 from judgment_graph.storage.address import Address
 from judgment_graph.storage.store import Lock, still_held
-from judgment_graph.text import encodable, one_line
 
 Connection = psycopg.Connection[Any]
 # A lock keeps its connection. With one pool, holders could take every connection and leave none to work with.

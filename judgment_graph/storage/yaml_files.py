@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
+from judgment_graph._util.text import describe
 from judgment_graph.errors import StorageError
 from judgment_graph.storage.files import decode_text, reporting
-from judgment_graph.text import describe
 
 MAX_BYTES, MAX_DEPTH, MAX_ALIASES, MAX_NODES = 1_000_000, 32, 100, 200_000
 

@@ -9,13 +9,12 @@ from importlib.resources import files
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from judgment_graph.deciding.remote_client import ROUTE
+from judgment_graph._util.text import describe
+from judgment_graph.deciding.advisors.remote_client import ROUTE
 from judgment_graph.errors import JudgmentError, NoSuchQuestion
-from judgment_graph.text import describe
-from judgment_graph.web import advising, lessons, overview, questions
-from judgment_graph.web.forms import Form, read_form
+from judgment_graph.web import advisor, lessons, overview, questions
 from judgment_graph.web.rendering import problem
-from judgment_graph.web.site import Site
+from judgment_graph.web.site import Form, Site, read_form
 
 _STATIC = {"review.css": "text/css", "review.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _log = logging.getLogger("judgment_graph")
@@ -87,6 +86,6 @@ def make_app(site: Site) -> FastAPI:
 
     @app.post(ROUTE)
     async def advise(request: Request) -> Response:
-        return await advising.advise(request.state.body)
+        return await advisor.advise(request.state.body)
 
     return app

@@ -11,8 +11,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from judgment_graph.web.forms import read_form
 from judgment_graph.web.rendering import problem, see
+from judgment_graph.web.site import read_form
 
 MAX_BODY_BYTES = 2_000_000
 _HEADERS = {

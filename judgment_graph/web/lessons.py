@@ -10,9 +10,8 @@ from fastapi import Response
 
 from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.values import FIVE_FIELDS, SUBTYPES, as_texts, cause_key, first_line
-from judgment_graph.web.forms import Form
 from judgment_graph.web.rendering import page, see
-from judgment_graph.web.site import Site
+from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import ledger_files
 
 LISTED = 30

@@ -9,12 +9,11 @@ from statistics import fmean
 
 from fastapi import Response
 
-from judgment_graph.deciding.summaries import MAX_READ, Summary, latest_summaries
-from judgment_graph.text import count
-from judgment_graph.web.forms import Form
+from judgment_graph._util.text import count
+from judgment_graph.journal.summaries import MAX_READ, Summary, latest_summaries
 from judgment_graph.web.plots import Plot, Series
 from judgment_graph.web.rendering import page
-from judgment_graph.web.site import Site
+from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import now_in, store_of
 
 PERIODS = {"7": "7 days", "30": "30 days", "91": "13 weeks", "364": "52 weeks"}

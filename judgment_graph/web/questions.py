@@ -11,10 +11,9 @@ from fastapi import Response
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
 from judgment_graph.runner.job import LOOP
-from judgment_graph.web.continuing import Progress
-from judgment_graph.web.forms import Form
+from judgment_graph.web.background import Progress
 from judgment_graph.web.rendering import page, see
-from judgment_graph.web.site import Site
+from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import now_in, questions_of
 
 LISTED, _RECENT = 100, 5

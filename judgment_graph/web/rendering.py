@@ -7,12 +7,11 @@ from typing import Any
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from jinja2 import ChainableUndefined, Environment, PackageLoader
 
+from judgment_graph._util.text import count, one_line, printable
 from judgment_graph.inbox.display import side_as_text
 from judgment_graph.ledger.values import moment_of
-from judgment_graph.text import count, one_line, printable
 from judgment_graph.web import wording
-from judgment_graph.web.forms import Form
-from judgment_graph.web.site import Site
+from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import now_in, store_of
 
 

@@ -12,9 +12,9 @@ from urllib.parse import quote
 import uvicorn
 
 from judgment_graph.web.app import make_app
-from judgment_graph.web.carriers import Carrier
-from judgment_graph.web.continuing import Continuer
+from judgment_graph.web.background import Continuer
 from judgment_graph.web.guard import Guard
+from judgment_graph.web.resumers import Carrier
 from judgment_graph.web.site import Site
 from judgment_graph.workspace import Workspace
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from judgment_graph.text import count
+from judgment_graph._util.text import count
 
 CAUSES = {
     "exhausted": "Out of budget",

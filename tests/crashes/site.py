@@ -12,7 +12,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_config
 
 from judgment_graph import Check, Policy, Verdict, Workspace, refinement_graph
-from judgment_graph.judging.messages import origin_of
+from judgment_graph.llm.messages import origin_of
 from judgment_graph.testing import ScriptedModel, tool_call
 from tests.crashes.journal import Journal
 from tests.refinery import CASES, by_rule

@@ -16,10 +16,10 @@ from pathlib import Path
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from judgment_graph import Panel, Policy, Voter, Workspace, learning_graph, resume
-from judgment_graph.moving import copy_workspace
+from judgment_graph.cli.workspace_copy import copy_workspace
 from judgment_graph.runner.job import Job, Jobs
 from judgment_graph.runner.progress import Progress
-from judgment_graph.runner.running import Runner
+from judgment_graph.runner.runner import Runner
 from judgment_graph.testing import ScriptedModel
 from tests import postgres
 from tests.lessons import Clock, pattern_of

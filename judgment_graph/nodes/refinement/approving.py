@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import count
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.values import moment_of
-from judgment_graph.nodes import running
-from judgment_graph.nodes.gate import put_question
+from judgment_graph.nodes.interrupts import put_question
 from judgment_graph.nodes.refinement.flow import Context, Flow, emit
 from judgment_graph.refining.candidates import as_edited
 from judgment_graph.refining.run import GATE, Run
 from judgment_graph.storage.changes import FileChanged
-from judgment_graph.text import count
 
 
 class Approving:
     def __init__(self, context: Context) -> None:
         self._context, self._decisions = context, context.decisions
 
-    def _request(self, run: Run, flow: Flow, place: running.Place) -> Request:
+    def _request(self, run: Run, flow: Flow, place: current_run.Place) -> Request:
         candidate = run.candidate or {"edits": [], "rationale": ""}
         names = ", ".join(sorted({edit["file"] for edit in candidate["edits"]}))
         return Request(
@@ -40,13 +39,13 @@ class Approving:
             refinement={"id": run.id, "agent_id": run.agent_id, "edits": candidate["edits"], **run.evidence},
             deadline=moment_of(run.expires_at),
             on_deadline="reject",
-            path=running.node_path(),
+            path=current_run.node_path(),
             checkpoint_id=place.checkpoint_id,
             served_by=place.served_by,
         )
 
     def ask(self, run: Run, flow: Flow) -> Steps[Run]:
-        if (place := running.place()) is None:
+        if (place := current_run.place()) is None:
             return run
         request = self._request(run, flow, place)
         if (yield from effects.offload(self._decisions.file, run.id, request)):

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
 from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.request import new_request_id
-from judgment_graph.nodes import running
 from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.refining.candidates import Snapshot
 from judgment_graph.refining.run import Json, Run
@@ -43,7 +42,7 @@ class Flow:
     """A run that has once waited for a person is never applied unasked."""
 
     def go_to_gate(self, run: Run, proposed: list[Json]) -> None:
-        place, self.waited = running.place(), self.waited or run.status == "awaiting_approval"
+        place, self.waited = current_run.place(), self.waited or run.status == "awaiting_approval"
         self.next, self.proposed, self.previous = "gate", proposed, run.question_id
         self.question = new_request_id(place.thread_id) if place else uuid.uuid4().hex
 
@@ -59,7 +58,7 @@ def next_step(state: Mapping[str, Any]) -> str:
 
 def emit(event: str, run: Run, **details: Any) -> None:
     """Ids, counts and file names only, and never content."""
-    running.send(f"refinement_{event}", id=run.id, agent_id=run.agent_id, **details)
+    current_run.send(f"refinement_{event}", id=run.id, agent_id=run.agent_id, **details)
 
 
 class Context:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import timedelta
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import one_line
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import stamp
-from judgment_graph.nodes import running
 from judgment_graph.nodes.refinement.flow import Context, Flow, emit
 from judgment_graph.prompts import Prompts
 from judgment_graph.refining import from_ledger, reports
@@ -18,13 +18,12 @@ from judgment_graph.refining.candidates import Snapshot, Tried, merged, try_edit
 from judgment_graph.refining.gate import NOTHING_PASSES, Gate
 from judgment_graph.refining.memory import Memory, read_up_to, rejection
 from judgment_graph.refining.proposing import Proposers, prompt_for
-from judgment_graph.refining.records import key_of
 from judgment_graph.refining.replays import Replays
-from judgment_graph.refining.rule import Rule
 from judgment_graph.refining.run import AUTO_APPLY, GATE, Json, Run
+from judgment_graph.refining.run_store import key_of
+from judgment_graph.refining.significance import Rule
 from judgment_graph.refining.writing import TEXTS
 from judgment_graph.storage.store import Lock
-from judgment_graph.text import one_line
 
 _CHARS_PER_TOKEN = 4
 
@@ -209,7 +208,7 @@ class Gating:
         if run.status == "awaiting_approval" and run.question_id == flow.question:
             if answer := (yield from effects.offload(self._answer_at_hand, run, flow)):
                 flow.next, flow.answer = "settle", answer.to_json()
-            elif self._settings.ask_human and running.place():
+            elif self._settings.ask_human and current_run.place():
                 flow.next = "ask"
         return run
 

@@ -8,14 +8,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from judgment_graph import effects
-from judgment_graph.effects import Steps
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import describe
+from judgment_graph._util.validation import flag, fraction, nonblank
 from judgment_graph.ledger.records import Pattern
 from judgment_graph.ledger.values import moment_of
-from judgment_graph.nodes import running
+from judgment_graph.nodes.checkpoint_reader import read_threads
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.refinement.flow import Context, Flow, emit, stored
-from judgment_graph.nodes.threads import read_threads
 from judgment_graph.refining import from_ledger
 from judgment_graph.refining import run as moves
 from judgment_graph.refining.candidates import as_edited, read_candidate
@@ -24,8 +25,6 @@ from judgment_graph.refining.findings import checked_findings
 from judgment_graph.refining.memory import Memory, read_up_to, window_key, window_start
 from judgment_graph.refining.run import Json, Run
 from judgment_graph.refining.sessions import Window, read_transcripts, read_window
-from judgment_graph.text import describe
-from judgment_graph.validation import flag, fraction, nonblank
 from judgment_graph.workspace import redactor_of
 
 _ALONE = {
@@ -59,7 +58,7 @@ class OpeningNode(Node):
                 finally:
                     lock.release()
 
-    def _prepare(self, place: running.Place | None) -> bool:
+    def _prepare(self, place: current_run.Place | None) -> bool:
         """Say whether there is a workspace to record in. A report runs without one."""
         context = self._context
         if self._settings.mode == "report" and not self._records.store.exists():
@@ -94,7 +93,7 @@ class OpeningNode(Node):
         if self._threads is not None and "findings" not in given:
             # Checkpoints are dated by the real clock, whatever the workspace's says.
             so_far = replace(window, until=max(self._records.clock(), datetime.now(UTC)))
-            sessions += yield from read_threads(self._threads, so_far, running.thread_id())
+            sessions += yield from read_threads(self._threads, so_far, current_run.thread_id())
         options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
         wanted = () if "findings" in given else patterns
         found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
@@ -105,7 +104,7 @@ class OpeningNode(Node):
     def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[Run]:
         """It is stored only once it is complete, so no crash leaves one `collecting`."""
         # The same each time that LangGraph runs this one task.
-        id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([running.thread_id(), running.namespace()])))
+        id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([current_run.thread_id(), current_run.namespace()])))
         if active and (known := (yield from effects.offload(self._records.find, id))):
             return known
         if "recommendation" in given and (done := (yield from effects.offload(self._applied, given["recommendation"]))):
@@ -166,7 +165,7 @@ class OpeningNode(Node):
         tolerance = fraction("tolerance", given.get("tolerance", self._settings.tolerance), ends=True)
         flow = Flow(tolerance=tolerance, fresh=flag("fresh", given.get("fresh", False)))
         own: list[Json] = [moves.plain("candidate", read_candidate(given["candidate"]))] if "candidate" in given else []
-        active = yield from effects.offload(self._prepare, running.place())
+        active = yield from effects.offload(self._prepare, current_run.place())
         if "run" in given:
             run = yield from effects.offload(self._earlier_run, given["run"])
         else:

@@ -10,17 +10,17 @@ from langgraph.graph import END, START, StateGraph
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from judgment_graph._util.validation import loop_name
+from judgment_graph.nodes.checkpoint_reader import checked_threads
 from judgment_graph.nodes.refinement.approving import Approving
 from judgment_graph.nodes.refinement.flow import Context, RefinementNode, next_step
 from judgment_graph.nodes.refinement.gating import Gating
 from judgment_graph.nodes.refinement.opening import OpeningNode
 from judgment_graph.nodes.state import OneStep
-from judgment_graph.nodes.threads import checked_threads
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.refining.proposing import Proposers
 from judgment_graph.refining.replays import StepwiseReplay
 from judgment_graph.refining.settings import Replay, Settings
-from judgment_graph.validation import loop_name
 from judgment_graph.workspace import Workspace, checked_workspace
 
 

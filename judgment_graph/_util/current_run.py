@@ -1,0 +1,104 @@
+"""What a node can learn about the run that it is in. Outside a graph, it learns that there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.config import get_config, get_stream_writer
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.runtime import get_runtime
+
+from judgment_graph._util.validation import thread_name
+from judgment_graph.deciding.judgment import Judgment
+
+CLAIM = "judgment_claim"
+"""The metadata key under which a continuation names its question. Checkpoints keep it."""
+
+
+def _config() -> RunnableConfig:
+    try:
+        return get_config()
+    except RuntimeError:
+        return {}
+
+
+def checkpointer() -> BaseCheckpointSaver[Any] | None:
+    """The only use of this constant, which LangGraph plans to remove. A thread id does not tell."""
+    saver: BaseCheckpointSaver[Any] | None = _config().get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+    return saver or None
+
+
+def thread_id() -> str | None:
+    given = _config().get("configurable", {}).get("thread_id")
+    return None if given is None else str(given)
+
+
+def namespace() -> str:
+    return str(_config().get("configurable", {}).get("checkpoint_ns", ""))
+
+
+def node_path() -> list[str]:
+    """The names of the nodes from the root graph down to this one."""
+    return [part.partition(":")[0] for part in namespace().split("|") if ":" in part]
+
+
+def recursion_limit() -> int | None:
+    return _config().get("recursion_limit")
+
+
+def run_context() -> Any:
+    return get_runtime().context if namespace() else None
+
+
+def context_domain() -> Any:
+    context = run_context()
+    return context.get("domain") if isinstance(context, Mapping) else getattr(context, "domain", None)
+
+
+def in_deep_agent() -> bool:
+    return bool(_config().get("metadata", {}).get("ls_integration") == "deepagents")
+
+
+def is_first_step() -> bool:
+    """Whether no node has run on this thread before, so that all of the state is input."""
+    return bool(_config().get("metadata", {}).get("langgraph_step") == 1)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a checkpointed run stands."""
+
+    thread_id: str
+    checkpoint_id: str
+    """The root graph's checkpoint, which does not move while a subgraph runs."""
+    claim: str | None
+    served_by: dict[str, str] | None
+    """What an Agent Server calls the graph and the assistant."""
+
+
+def place() -> Place | None:
+    if checkpointer() is None:
+        return None
+    config = _config()
+    configurable = config["configurable"]
+    served_by = {key: str(configurable[key]) for key in ("graph_id", "assistant_id") if configurable.get(key)}
+    return Place(
+        thread_id=thread_name(configurable.get("thread_id")),
+        checkpoint_id=next(iter(configurable["checkpoint_map"].values())),
+        claim=config.get("metadata", {}).get(CLAIM),
+        served_by=served_by if len(served_by) == 2 else None,
+    )
+
+
+def send(event: str, **details: Any) -> None:
+    """Send an event to `stream_mode="custom"`."""
+    if "checkpoint_ns" in _config().get("configurable", {}):
+        get_stream_writer()({"type": "judgment", "event": event, **details})
+
+
+def emit(event: str, judgment: Judgment, **details: Any) -> None:
+    send(event, name=judgment["name"], attempts=judgment["attempts"], **details)

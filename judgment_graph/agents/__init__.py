@@ -1,0 +1,1 @@
+"""One attempt by any agent, behind one interface."""

@@ -1,0 +1,146 @@
+"""The `judgment` value in a graph's state. It is plain JSON, and small, since every step stores it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NotRequired, TypedDict, cast
+
+from judgment_graph.errors import refuse_newer
+from judgment_graph.llm.errors import Failure
+from judgment_graph.llm.usage import Usage
+
+FORMAT = 1
+HISTORY_LENGTH = 5
+
+LoopStatus = Literal[
+    "active",
+    "awaiting_human",
+    "satisfied",
+    "accepted",
+    "skipped",
+    "aborted",
+    "exhausted",
+    "blocked",
+    "judge_error",
+    "unjudged",
+]
+Action = Literal["proceed", "retry", "completion", "escalate", "abort"]
+Urgency = Literal["low", "medium", "high"]
+Cause = Literal["exhausted", "stalled", "blocked", "judge_error", "confirm", "audit", "advised"]
+
+
+class Spending(Usage):
+    seconds: float
+
+
+class Attempt(TypedDict):
+    attempt: int
+    status: str
+    """The verdict's status, or `agent_error` or `rate_limited`."""
+    reason: str
+    action: Action | None
+
+
+class Best(TypedDict):
+    attempt: int
+    passed: int
+    total: int
+    message_id: str | None
+    accepted: bool
+    reply: NotRequired[str]
+    """The text of that message, added when the loop stops."""
+
+
+class Question(TypedDict):
+    id: str
+    cause: Cause
+    urgency: Urgency
+    max_attempts: int
+    answer_within: NotRequired[float]
+    on_deadline: NotRequired[Literal["abort", "skip"]]
+
+
+class Run(TypedDict):
+    """The loop's own bookkeeping."""
+
+    id: str
+    number: int
+    """How many goals the thread has had."""
+    goal_message: str | None
+    """The id of the message that states the goal, if we wrote one."""
+    cursor: str | None
+    """The id of the last message that is accounted for."""
+    clock: float | None
+    """When the agent's turn began; `None` once an adapter has measured that turn itself."""
+    judged_by: list[str]
+    """The nodes that have judged this attempt."""
+    error: Failure | None
+    snapshots: dict[str, Any]
+    start: list[float]
+    """Attempts, tokens and seconds when the present budget was granted."""
+    failures: list[str]
+    """The signatures of recent failures."""
+    errors: int
+    """Transient errors in a row."""
+    waits: int
+    waited: float
+    """With `waits`: the pauses since the last attempt that counted."""
+    cancellation: NotRequired[str]
+    """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
+    reviews: NotRequired[list[int]]
+    """How many answers have borne on a verdict, and how many of those went against it."""
+    log: NotRequired[list[list[Any]]]
+    logged_seconds: NotRequired[float]
+    error_patterns: NotRequired[list[str]]
+    """With the two before it: what an advisor is told of earlier attempts."""
+
+
+class Judgment(TypedDict):
+    format: int
+    status: LoopStatus
+    name: str
+    domain: str
+    goal: str
+    criteria: list[str]
+    attempts: int
+    reason: str
+    verdict: dict[str, Any] | None
+    usage: Spending
+    history: list[Attempt]
+    best: Best | None
+    question: Question | None
+    answer: dict[str, Any] | None
+    patterns_learned: list[str]
+    context: dict[str, Any] | None
+    """The lessons' `injection_hash` and `omitted`, and their `text` while the goal is open."""
+    run: Run
+
+
+def read_judgment(value: object) -> Judgment:
+    if not isinstance(value, dict) or "run" not in value or not isinstance(value.get("format"), int):
+        raise ValueError(
+            "The state has no `judgment` from goal_node. Run goal_node first, on a schema that has the "
+            "keys of JudgmentState."
+        )
+    refuse_newer("This thread", value["format"], FORMAT)
+    return cast(Judgment, value)
+
+
+def changed(judgment: Judgment, run: dict[str, Any] | None = None, **fields: Any) -> Judgment:
+    """A copy with these fields, and these fields of `run`, replaced."""
+    return cast(Judgment, {**judgment, **fields, "run": {**judgment["run"], **(run or {})}})
+
+
+def spent(judgment: Judgment) -> tuple[int, int, float]:
+    """The attempts, tokens and seconds used of the present budget."""
+    attempts, tokens, seconds = judgment["run"]["start"]
+    usage = judgment["usage"]
+    return judgment["attempts"] - int(attempts), usage["total_tokens"] - int(tokens), usage["seconds"] - seconds
+
+
+def passing(judgment: Judgment) -> tuple[list[str], int]:
+    """The required checks and the criteria that passed last time, and how many there are in all."""
+    verdict = judgment["verdict"] or {}
+    checks = [check for check in verdict.get("checks", []) if check["required"]]
+    names = [check["name"] for check in checks if check["status"] == "passed"]
+    names += [item["criterion"] for item in verdict.get("criteria", []) if item["met"]]
+    return names, len(checks) + max(len(judgment["criteria"]), len(verdict.get("criteria", [])))

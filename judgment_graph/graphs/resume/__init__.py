@@ -1,0 +1,1 @@
+"""Continuing paused threads, in this process or on an Agent Server."""

@@ -1,0 +1,218 @@
+"""Resuming paused threads under a lock, so that one question has one continuation."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel.remote import RemoteGraph
+from langgraph.types import StateSnapshot
+
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import describe
+from judgment_graph._util.validation import thread_name
+from judgment_graph.errors import NoSuchQuestion, ResumeFailed
+from judgment_graph.graphs.resume.continuation import Continuations, checkpoint_of
+from judgment_graph.graphs.resume.local import LocalThreads
+from judgment_graph.graphs.resume.ownership import Graph
+from judgment_graph.graphs.resume.remote import RemoteThreads
+from judgment_graph.inbox.answers import read_answer
+from judgment_graph.inbox.cancellations import drop_if_cancelled
+from judgment_graph.inbox.request import Request
+from judgment_graph.nodes.payload import question_in
+from judgment_graph.workspace import Workspace, checked_workspace, questions_of
+
+
+def _open(
+    graph: Graph | RemoteGraph, workspace: Workspace, config: RunnableConfig | None, context: Any
+) -> Steps[Continuations]:
+    questions = yield from effects.offload(questions_of, checked_workspace(workspace))
+    if isinstance(graph, RemoteGraph):
+        return Continuations(RemoteThreads(graph, config, context), questions)
+    return Continuations(LocalThreads(graph, config, context), questions)
+
+
+def _the_question(runner: Continuations, thread_id: str, state: StateSnapshot, request_id: str | None) -> Request:
+    questions = runner.questions
+    if state.created_at is None:
+        raise NoSuchQuestion(f"The graph's checkpointer has no thread {thread_id!r}.")
+    shown = [question for item in state.interrupts if (question := question_in(item.value))]
+    for question in shown:  # It is missing if the loop had no workspace when it asked.
+        if questions.find(question["id"]) is None:
+            questions.file(Request(**question, created=questions.clock(), checkpoint_id=checkpoint_of(state) or ""))
+    known = [questions.get(question["id"]) for question in shown] or questions.on_thread(thread_id)
+    if request_id is not None:
+        known = [questions.get(request_id)]
+    known = [request for request in known if request.thread_id == thread_id]
+    waiting = [request for request in known if request.status == "pending"]
+    if len(waiting) > 1:
+        raise ValueError(f"Thread {thread_id!r} has the questions {[r.id for r in waiting]}. Pass one as request_id.")
+    if waiting:
+        return waiting[0]
+    if state.interrupts and not shown and request_id is None:
+        raise NoSuchQuestion(f"Thread {thread_id!r} waits on an interrupt that is not ours. Answer it with Command.")
+    if known:
+        known[-1].refuse_second_answer()
+    raise NoSuchQuestion(f"Thread {thread_id!r} has no open question.")
+
+
+def _resume(
+    opening: Steps[Continuations], thread: object, given: object, request_id: str | None, name: str | None
+) -> Steps[Any]:
+    thread_id = thread_name(thread)
+    runner = yield from opening
+    # The question is fixed before any waiting, or a slow second answer would settle the next question.
+    state = yield from runner.threads.state(thread_id)
+    request = yield from effects.offload(_the_question, runner, thread_id, state, request_id)
+    answer = read_answer(given, request.form)
+    if not runner.threads.asked(request, name):
+        raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
+    while (lock := (yield from runner.try_lock(thread_id))) is None:
+        (yield from effects.offload(runner.questions.get, request.id)).refuse_second_answer()
+        yield from effects.sleep(runner.threads.poll_seconds)
+    try:
+        request = yield from effects.offload(runner.questions.answer, request.id, answer)
+        if (result := (yield from runner.finish(request, lock))) is None:
+            raise NoSuchQuestion(f"Thread {thread_id!r} has moved on from question {request.id}.")
+        return result
+    finally:
+        yield from effects.offload(lock.release)
+
+
+def _resume_answered(opening: Steps[Continuations], name: str | None, only: str = "") -> Steps[dict[str, Any]]:
+    runner = yield from opening
+    results: dict[str, Any] = {}
+    failures: dict[str, Exception] = {}
+    passed_over = False
+    for listed in (yield from effects.offload(runner.questions.open, failures.__setitem__, only)):
+        waits = listed.answer is None and not listed.overdue(runner.questions.clock())
+        if waits or listed.thread_id in failures:
+            continue
+        if not runner.threads.asked(listed, name):
+            passed_over = True
+            continue
+        lock = None
+        try:
+            if not (yield from effects.offload(runner.questions.open_ids, listed.id)):
+                continue  # Another worker has finished it.
+            if (lock := (yield from runner.try_lock(listed.thread_id))) is None:
+                continue  # Another worker has it.
+            request = yield from effects.offload(runner.questions.get, listed.id)
+            request = yield from effects.offload(runner.questions.lapsed, request)
+            if not request.closed and (result := (yield from runner.finish(request, lock))) is not None:
+                results[request.thread_id] = result
+        except Exception as error:
+            gone = isinstance(error, NoSuchQuestion)
+            if gone and (yield from effects.offload(drop_if_cancelled, runner.questions, listed)):
+                continue
+            error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
+            failures[listed.thread_id] = error
+        finally:
+            if lock:
+                yield from effects.offload(lock.release)
+    if failures:
+        raise ResumeFailed.of(failures, results)
+    if passed_over and not results:  # With a misspelt name, every answer would be passed over for ever.
+        yield from runner.threads.require_graph()
+    return results
+
+
+class OneAtATime:
+    """`resume_answered` for a caller that chooses which question goes on, and when."""
+
+    def __init__(self, graph: Graph | RemoteGraph, workspace: Workspace) -> None:
+        self._open = partial(_open, graph, workspace, None, None)
+        self._threads = effects.run(self._open()).threads
+        if isinstance(self._threads, LocalThreads):  # Better now than when the first answer comes.
+            try:
+                effects.run(self._threads.state("any thread"))
+            except Exception as error:
+                raise ValueError(f"Its checkpointer cannot be read. Is it still open? {describe(error)}") from error
+
+    def asked(self, request: Request) -> bool:
+        return self._threads.asked(request, None)
+
+    def resume(self, request: Request) -> Any:
+        """The thread's state, or `None` if it was not continued. Raises the thread's own exception."""
+        try:
+            return effects.run(_resume_answered(self._open(), None, request.id)).get(request.thread_id)
+        except ResumeFailed as failed:
+            raise failed.exceptions[0] from None
+
+
+def resume(
+    graph: Graph | RemoteGraph,
+    workspace: Workspace,
+    thread_id: str,
+    answer: object,
+    config: RunnableConfig | None = None,
+    context: Any = None,
+    *,
+    request_id: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """Answer the thread's question and continue it, under the thread's lock. Returns its state.
+
+    Args:
+        answer: `{"action": ..., "message": ...}`, or `{"decisions": [...]}`.
+        request_id: The question that the person saw. Without it, the one that is open now.
+        name: As for `resume_answered`.
+
+    Raises:
+        AlreadyAnswered: Someone was first.
+        NoSuchQuestion: The thread has no open question.
+        ValueError: The answer is not valid. The question stays open.
+    """
+    return effects.run(_resume(_open(graph, workspace, config, context), thread_id, answer, request_id, name))
+
+
+async def aresume(
+    graph: Graph | RemoteGraph,
+    workspace: Workspace,
+    thread_id: str,
+    answer: object,
+    config: RunnableConfig | None = None,
+    context: Any = None,
+    *,
+    request_id: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """The async form of `resume`."""
+    return await effects.arun(_resume(_open(graph, workspace, config, context), thread_id, answer, request_id, name))
+
+
+def resume_answered(
+    graph: Graph | RemoteGraph,
+    workspace: Workspace,
+    config: RunnableConfig | None = None,
+    context: Any = None,
+    *,
+    name: str | None = None,
+) -> dict[str, Any]:
+    """Continue every answered thread that this graph asked about. Returns `{thread_id: state}`.
+
+    Any number of processes may call it. It also finishes what a killed one had begun.
+    With a `RemoteGraph`, the threads continue on its server.
+
+    Args:
+        name: The loop whose questions to take. It is read from the graph, unless a function or a tool
+            calls the loop out of sight.
+
+    Raises:
+        ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
+    """
+    return effects.run(_resume_answered(_open(graph, workspace, config, context), name))
+
+
+async def aresume_answered(
+    graph: Graph | RemoteGraph,
+    workspace: Workspace,
+    config: RunnableConfig | None = None,
+    context: Any = None,
+    *,
+    name: str | None = None,
+) -> dict[str, Any]:
+    """The async form of `resume_answered`."""
+    return await effects.arun(_resume_answered(_open(graph, workspace, config, context), name))

@@ -1,0 +1,129 @@
+"""Threads on an Agent Server, where a run goes on whether or not its caller lives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import httpx
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel.remote import RemoteGraph
+from langgraph.types import Command, StateSnapshot
+
+from judgment_graph._util import effects
+from judgment_graph._util.current_run import CLAIM
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import describe
+from judgment_graph.errors import JudgmentError, NoSuchQuestion
+from judgment_graph.graphs.resume.local import POSITION_KEYS, Threads
+from judgment_graph.inbox.request import Request
+from judgment_graph.storage.store import Lock
+
+T = TypeVar("T")
+_KEPT = "An answer that is in the inbox stays there, and resume_answered goes on from it."
+
+
+def _configurable(config: RunnableConfig | None) -> dict[str, Any]:
+    given = (config or {}).get("configurable", {})
+    return {key: value for key, value in given.items() if key not in ("thread_id", *POSITION_KEYS)}
+
+
+class RemoteThreads(Threads):
+    poll_seconds = 0.5
+    _graph: RemoteGraph
+
+    def __init__(self, graph: RemoteGraph, config: RunnableConfig | None, context: Any) -> None:
+        own = _configurable(graph.config)
+        if context and (own or _configurable(config)):
+            raise ValueError('An Agent Server takes a context or config["configurable"], and not both.')
+        super().__init__(graph.copy({"config": {**(graph.config or {}), "configurable": own}}), config, context)
+        self._unreachable: httpx.TransportError | None = None
+
+    def _explained(self, thread_id: str, steps: Steps[T]) -> Steps[T]:
+        try:
+            if self._unreachable:  # Or each of a thousand threads would sit through the client's retries.
+                raise self._unreachable.with_traceback(None)
+            return (yield from steps)
+        except httpx.TransportError as error:
+            if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                self._unreachable = error
+            raise ConnectionError(
+                f"The server of {self._graph.assistant_id!r} cannot be reached ({describe(error)}). {_KEPT}"
+            ) from error
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code == httpx.codes.CONFLICT:
+                raise JudgmentError(f"Another run has just begun on thread {thread_id!r}. {_KEPT}") from error
+            if error.response.status_code in (httpx.codes.NOT_FOUND, httpx.codes.UNPROCESSABLE_ENTITY):
+                raise NoSuchQuestion(
+                    f"The server cannot find thread {thread_id!r}, or its graph ({error}). "
+                    "If it is gone for good, `judgment cancel` on the thread clears its question."
+                ) from error
+            raise
+
+    def _runs(self, thread_id: str, **query: Any) -> Steps[list[Any]]:
+        """The newest run that matches, if there is one."""
+
+        def through(client: Any, kind: str) -> Callable[[], Any]:
+            def ask() -> Any:
+                if client is None:
+                    raise ValueError(f"The RemoteGraph needs a url or a {kind} for this call.")
+                return client.runs.list(thread_id, limit=1, **query)
+
+            return ask
+
+        listing = effects.call(through(self._graph.sync_client, "sync_client"), through(self._graph.client, "client"))
+        return self._explained(thread_id, listing)
+
+    def _last_status(self, request: Request) -> Steps[str | None]:
+        """Of the thread's latest run, if that continued this question."""
+        runs = yield from self._runs(request.thread_id)
+        return next((run["status"] for run in runs if run["metadata"].get(CLAIM) == request.id), None)
+
+    def asked(self, request: Request, name: str | None) -> bool:
+        return self._graph.assistant_id in (request.served_by or {}).values() and name in (None, request.loop)
+
+    def require_graph(self) -> Steps[None]:
+        try:
+            yield from self._explained("", effects.call(self._graph.get_graph, self._graph.aget_graph))
+        except NoSuchQuestion as error:
+            raise ValueError(f"The server has no graph or assistant {self._graph.assistant_id!r}.") from error.__cause__
+
+    def state(self, thread_id: str, **position: str) -> Steps[StateSnapshot]:
+        missing = NoSuchQuestion(f"The server has no checkpoint of a question on thread {thread_id!r}.")
+        try:
+            state = yield from self._explained(thread_id, super().state(thread_id, checkpoint_ns="", **position))
+        except TypeError as error:  # How a `RemoteGraph` fails on a thread with no checkpoint.
+            raise missing from error
+        if state.created_at is None:
+            raise missing
+        return state
+
+    def update(self, thread_id: str, values: dict[str, Any], as_node: str) -> Steps[Any]:
+        return self._explained(thread_id, super().update(thread_id, values, as_node))
+
+    def busy(self, thread_id: str) -> Steps[bool]:
+        # In this order, so that a run which starts between the two is seen.
+        return bool(
+            (yield from self._runs(thread_id, status="pending")) or (yield from self._runs(thread_id, status="running"))
+        )
+
+    def outcome(self, request: Request, state: StateSnapshot) -> Steps[Any | None]:
+        if (yield from self._last_status(request)) != "success":
+            return None
+        return state.values | ({"__interrupt__": list(map(asdict, state.interrupts))} if state.interrupts else {})
+
+    def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
+        if lock.check:
+            yield from effects.offload(lock.check)
+        # The assistant that asked, since another of the same graph has other settings.
+        graph = self._graph.copy({"assistant_id": (request.served_by or {})["assistant_id"]})
+        # A `RemoteGraph` drops a checkpoint's id from the config, and passes these on to the client.
+        options = {"metadata": {CLAIM: request.id}, "multitask_strategy": "reject", "on_disconnect": "continue"}
+        config = self._on(request.thread_id)
+        running = effects.invoke(graph, input, config, context=self._context, durability="sync", **options, **position)
+        result = yield from self._explained(request.thread_id, running)
+        # The stream of a run that is cancelled, or whose server stops, may end like any other.
+        if (status := (yield from self._last_status(request))) not in ("success", None):
+            raise JudgmentError(f"The server's run on thread {request.thread_id!r} is {status}, and not done. {_KEPT}")
+        return result

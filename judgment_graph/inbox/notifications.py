@@ -1,0 +1,60 @@
+"""Telling people that a question is waiting."""
+
+from __future__ import annotations
+
+import html
+import logging
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from judgment_graph._util.redaction import redact
+from judgment_graph._util.text import describe, one_line
+from judgment_graph._util.validation import duration, http_headers
+
+if TYPE_CHECKING:
+    from judgment_graph.inbox.request import Request
+
+OnQuestion = Callable[["Request"], Any]
+WAIT_SECONDS = 10
+_log = logging.getLogger("judgment_graph")
+
+
+def notify(callback: OnQuestion, request: Request) -> None:
+    """The question is stored already, so neither a failure nor a hang here can cost more than the notice."""
+    from judgment_graph._util import effects  # It imports asyncio, which listing questions does not need.
+
+    try:
+        effects.run(effects.within(WAIT_SECONDS, effects.user_call(callback, request)))
+    except effects.DeadlinePassed:
+        _log.warning("on_question has taken over %d seconds for question %s; going on.", WAIT_SECONDS, request.id)
+    except (Exception, SystemExit) as error:
+        _log.warning("on_question failed for question %s: %s", request.id, redact(describe(error)))
+
+
+def webhook(url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 5.0) -> OnQuestion:
+    """An `on_question` that posts JSON to `url`, once, following no redirect. Its `text` suits chat webhooks."""
+    import httpx
+
+    try:
+        address = httpx.URL(url)
+    except (httpx.InvalidURL, TypeError):
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise ValueError("A webhook's URL starts with http:// or https://.")  # The rest of it is often the secret.
+    sent, seconds = http_headers(headers or {}), duration("timeout", timeout)
+
+    def post(request: Request) -> None:
+        fields = request.model_dump(mode="json", include={"id", "kind", "urgency", "thread_id", "loop", "deadline"})
+        goal, reason = one_line(request.goal, 200), one_line(request.reason, 300)
+        # In a chat's markup, an agent's <!channel> would call everybody.
+        text = html.escape(f"Question {request.id} is waiting ({request.urgency}): {goal} Why: {reason}", quote=False)
+        body = fields | {"goal": goal, "reason": reason, "text": text}
+        try:
+            with httpx.stream("POST", address, headers=sent, json=body, timeout=seconds) as reply:
+                pass  # Its body is not read, however long it is.
+        except httpx.HTTPError as error:
+            raise ConnectionError(f"{address.host}: {type(error).__name__}") from None
+        if not reply.is_success:
+            raise ConnectionError(f"{address.host} answered {reply.status_code}")
+
+    return post

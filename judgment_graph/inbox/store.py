@@ -1,0 +1,206 @@
+"""Every read of a question and every change to one. Each change is atomic across processes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from judgment_graph._util.redaction import Redactor, redact, redacted
+from judgment_graph.errors import NoSuchQuestion, StorageError
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.notifications import OnQuestion, notify
+from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
+from judgment_graph.storage.store import Store
+from judgment_graph.storage.typed import read_record
+
+# Settled questions live apart, so that their number does not slow the listing of open ones.
+OPEN, CLOSED = "inbox/open", "inbox/closed"
+_PROSE = {
+    *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
+    *("refinement", "message", "fix"),
+}
+_log = logging.getLogger("judgment_graph")
+OnDamaged = Callable[[str, StorageError], None]
+
+
+class Questions:
+    """`on_answer` is told of each answer, perhaps more than once. Its failure loses nothing."""
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Callable[[], datetime],
+        redactor: Redactor,
+        on_answer: Callable[[Request], None],
+        on_question: OnQuestion | None,
+    ) -> None:
+        self._on_question = on_question
+        self.store, self.clock, self._redactor, self._on_answer = store, clock, redactor, on_answer
+
+    def _announced(self, request: Request) -> Request:
+        try:
+            self._on_answer(request)
+        except Exception as error:
+            _log.warning(
+                "The answer to question %s is stored, but was not kept as a lesson or decision: %s", request.id, error
+            )
+        return request
+
+    def require_writable(self) -> None:
+        self.store.require_writable(OPEN)
+
+    def find(self, request_id: str) -> Request | None:
+        return self._read(OPEN, request_id) or self._read(CLOSED, request_id)
+
+    def get(self, request_id: str) -> Request:
+        if (request := self.find(request_id)) is None:
+            raise NoSuchQuestion(f"There is no question with the id {request_id!r}.")
+        return request
+
+    def open(self, on_damaged: OnDamaged | None = None, prefix: str = "") -> list[Request]:
+        """Questions that are not settled, oldest first."""
+        return [request for request in self._list(OPEN, prefix, on_damaged) if not request.closed]
+
+    def open_ids(self, prefix: str) -> list[str]:
+        return self.store.keys(OPEN, prefix)
+
+    def on_thread(self, thread_id: str) -> list[Request]:
+        """All of a thread's questions, oldest first."""
+        found = {r.id: r for where in (OPEN, CLOSED) for r in self._list(where, thread_prefix(thread_id), None)}
+        return sorted((r for r in found.values() if r.thread_id == thread_id), key=lambda r: r.created)
+
+    def file(self, request: Request) -> bool:
+        """Store a question unless it is there already, and say whether it was new."""
+        with self.store.changing(request.id):
+            known = self.find(request.id)
+            if known is None:
+                self._save(request.model_copy(update={"created": self.clock()}))
+            elif not known.closed and known.checkpoint_id != request.checkpoint_id:
+                self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}))
+        if known is None and self._on_question:
+            notify(self._on_question, self.get(request.id))
+        return known is None
+
+    def lapsed(self, request: Request) -> Request:
+        """The question, with the answer that its deadline gives if that has passed."""
+
+        def change(request: Request) -> Request:
+            answer = Answer(request.on_deadline, "Nobody answered before the deadline.", by=EXPIRY)
+            return request.with_answer(answer, self.clock()) if request.overdue(self.clock()) else request
+
+        return self._announced(self._change(request.id, change)) if request.overdue(self.clock()) else request
+
+    def answer(self, request_id: str, answer: Answer) -> Request:
+        def change(request: Request) -> Request:
+            request.refuse_second_answer()
+            if request.closed:
+                raise NoSuchQuestion(f"Question {request_id} was withdrawn, because its thread moved on.")
+            return request.with_answer(answer, self.clock())
+
+        self.lapsed(self.get(request_id))
+        return self._announced(self._change(request_id, change))
+
+    def take(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
+        """The answer that a gate must act on: the first one, or else the one that it was resumed with.
+
+        Unless the run holds the claim on this question, it came by `Command` and its sender now owns
+        the continuation. The question is then closed, so that no worker continues it as well.
+        """
+
+        def change(request: Request) -> Request:
+            if request.answer is not None and (request.closed or claim == request_id):
+                return request
+            return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
+
+        self.lapsed(self.get(request_id))
+        first = self._announced(self._change(request_id, change)).answer
+        # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
+        return offered if first is None or first.to_json() == self.without_secrets(offered.to_json()) else first
+
+    def erase_message(self, request_id: str) -> None:
+        """A message that its thread still needs stays until then, and is not remembered again."""
+
+        def change(request: Request) -> Request:
+            answer = request.answer and replace(request.answer, remember=False)
+            return request.model_copy(update={"answer": answer, "forgotten": True})
+
+        if self.find(request_id):
+            self._change(request_id, change)
+
+    def erase_about(self, recommendation_id: str) -> None:
+        for collection in (OPEN, CLOSED):
+            for request in self._list(collection, "", lambda *_: None):
+                if (request.recommendation or {}).get("id") == recommendation_id:
+                    self.store.delete(collection, request.id)
+
+    def without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
+        prose = {key: value for key, value in fields.items() if key in _PROSE}
+        try:
+            return fields | dict(redacted(prose, self._redactor))
+        except Exception as error:  # A question or an answer matters more, and the inbox is not committed.
+            _log.warning("The redactor failed, so only common key formats are removed: %s", type(error).__name__)
+            return fields | dict(redacted(prose, redact))
+
+    def claim(self, request_id: str) -> bool:
+        """Mark an answered question as being continued. The caller holds the thread's lock."""
+        request = self._change(request_id, lambda r: r.with_status("claimed") if r.status == "answered" else r)
+        return request.status == "claimed"
+
+    def close(self, request_id: str) -> None:
+        """Nothing is left to continue: a claimed question is done, and any other is withdrawn."""
+        self._change(
+            request_id, lambda r: r if r.closed else r.with_status("done" if r.status == "claimed" else "withdrawn")
+        )
+
+    def withdraw(self, request_id: str | None) -> None:
+        """Close a question that has no answer, if there is one."""
+        if request_id and self.find(request_id):
+            self._change(request_id, lambda r: r.with_status("withdrawn") if r.status == "pending" else r)
+
+    def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
+        """Close the questions that this thread has left behind, now that it runs at `checkpoint_id`.
+
+        Parallel branches share a checkpoint, so they keep each other's questions. A damaged file
+        is reported by listing, and must not keep a thread from starting new work.
+        """
+        for request in self.open(lambda *_: None, thread_prefix(thread_id)):
+            same_loop = (request.thread_id, request.loop) == (thread_id, loop)
+            if same_loop and request.checkpoint_id != checkpoint_id and request.id != claim:
+                self.close(request.id)
+
+    def _change(self, request_id: str, change: Callable[[Request], Request]) -> Request:
+        with self.store.changing(request_id):
+            before = self.get(request_id)
+            after = change(before)
+            if after != before:
+                self._save(after)
+            return after
+
+    def _save(self, request: Request) -> None:
+        if request.closed and request.forgotten and request.answer:
+            request = request.model_copy(update={"answer": replace(request.answer, message=None)})
+        # A kill between these leaves one file, whose status says that it is closed.
+        record = self.without_secrets(request.model_dump(mode="json"))
+        self.store.write(
+            OPEN, request.id, record | {"answer": record["answer"] and self.without_secrets(record["answer"])}
+        )
+        if request.closed:
+            self.store.move(OPEN, CLOSED, request.id)
+
+    def _list(self, collection: str, prefix: str, on_damaged: OnDamaged | None) -> list[Request]:
+        requests = []
+        for key in self.store.keys(collection, prefix):
+            try:
+                if request := self._read(collection, key):
+                    requests.append(request)
+            except StorageError as error:
+                if on_damaged is None:
+                    raise
+                on_damaged(key, error)
+        return sorted(requests, key=lambda request: request.created)
+
+    def _read(self, collection: str, key: str) -> Request | None:
+        return read_record(self.store, collection, key, Request)

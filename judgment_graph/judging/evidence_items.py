@@ -1,0 +1,136 @@
+"""A transcript as a list of exhibits: pieces of escaped text, each in a tag that says who wrote it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from judgment_graph._util.text import clip, escape, one_line, opening
+from judgment_graph.judging.verdict import CheckResult
+from judgment_graph.llm.messages import origin_of
+
+_TAGS = {"human": "user", "ai": "agent", "system": "system", "tool": "result", "function": "result"}
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "server_tool_use", "server_tool_call")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+_FAILURE = re.compile(
+    r"""\A\W{0,3}(?i:error|fatal|exception|fail(?:ed|ure)?)\b(?!["']?\s*:\s*(?:null|false|0|""|\[\]))"""
+    r"|Traceback \(most recent|\b[1-9]\d* (?:failed|errors?)\b|\bFAILED\b"
+    r"|(?i:(?:exit|return)[ _]?(?:code|status))\W{1,4}[1-9]"
+)
+_GAP = '<gap chars="{}"/>'
+
+
+@dataclass(slots=True)
+class Exhibit:
+    tag: str
+    opening: str
+    text: str
+    message: int = -1
+    """The position of its message in the transcript."""
+    tool: str = ""
+    failed: bool = False
+
+    def size(self, allowance: int) -> int:
+        return len(self.opening) + min(len(self.text), allowance) + len(self.tag) + len("</>\n")
+
+    def render(self, allowance: int) -> str:
+        return f"{self.opening}{clip(self.text, allowance, _GAP)}</{self.tag}>\n"
+
+
+def of_check(result: CheckResult) -> Exhibit:
+    tag = opening("check", name=result.name, outcome=result.status, optional=None if result.required else "yes")
+    return Exhibit("check", tag, escape(result.detail.strip()), failed=not result.passed)
+
+
+def _is_result(block: object) -> bool:
+    return isinstance(block, Mapping) and str(block.get("type")).endswith("tool_result")
+
+
+def _block_text(block: object) -> str:
+    if not isinstance(block, Mapping):
+        return escape(str(block))
+    kind = block.get("type")
+    if kind in _CALL_BLOCKS or kind in _THOUGHTS or _is_result(block):
+        return ""
+    if isinstance(text := block.get("text", block.get("refusal")), str):
+        return escape(text)
+    if kind in (None, "json"):  # A tool's structured output.
+        return escape(json.dumps(block, ensure_ascii=False, default=str))
+    return opening("gap", block=one_line(str(kind), 30))[:-1] + "/>"
+
+
+def _text(content: object) -> str:
+    if isinstance(content, str):
+        return escape(content.strip())
+    blocks = content if isinstance(content, list) else [content]
+    return "\n".join(filter(None, map(_block_text, blocks))).strip()
+
+
+def _blocks(message: BaseMessage) -> list[Mapping[str, Any]]:
+    return [] if isinstance(message.content, str) else [b for b in message.content if isinstance(b, Mapping)]
+
+
+def _has_calls(message: Any) -> bool:
+    return bool(message.tool_calls or message.invalid_tool_calls)
+
+
+def _calls(message: AIMessage) -> Iterator[tuple[object, str, object]]:
+    listed: list[Mapping[str, Any]] = [*message.tool_calls, *message.invalid_tool_calls]
+    ids = {call.get("id") for call in listed}
+    for block in _blocks(message):
+        if block.get("type") in _CALL_BLOCKS and block.get("call_id", block.get("id")) not in ids:
+            listed.append(block)
+    for call in listed:
+        yield call.get("id"), str(call.get("name")), call.get("args", call.get("input", call.get("arguments")))
+
+
+def _arguments(args: object) -> str:
+    if not isinstance(args, str):
+        args = json.dumps(args, ensure_ascii=False, separators=(",", ":"), default=str, skipkeys=True)
+    return escape(args)
+
+
+@lru_cache(maxsize=1024)
+def _call_opening(tool: str) -> str:
+    return opening("call", tool=tool)[:-1]
+
+
+def _result(position: int, content: object, number: int | None, flagged: bool) -> Exhibit:
+    text = _text(content)
+    tag = "<result" + (f' of="{number}"' if number else "") + (' error="yes">' if flagged else ">")
+    failed = flagged or bool(_FAILURE.search(clip(text, 600, "\n")))
+    return Exhibit("result", tag, text, position, failed=failed)
+
+
+def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[Exhibit]:
+    exhibits: list[Exhibit] = []
+    numbers: dict[str, int] = {}
+    calls = 0
+    for position, message in enumerate(messages):
+        tag = _TAGS.get(message.type) or _TAGS.get(message.type.lower().removesuffix("messagechunk"), "other")
+        if tag == "user" and origin_of(message) == "feedback":
+            tag = "feedback"
+        if tag == "result":
+            number = numbers.get(message.tool_call_id) if isinstance(message, ToolMessage) else None
+            exhibits.append(_result(position, message.content, number, getattr(message, "status", "") == "error"))
+            continue
+        if text := _text(message.content):
+            same_as_goal = tag == "user" and len(text) > 100 and text == escape(goal)
+            exhibits.append(Exhibit(tag, f"<{tag}>", '<gap same-as="goal"/>' if same_as_goal else text, position))
+        if isinstance(message.content, str) and not (tag == "agent" and _has_calls(message)):
+            continue
+        for id, tool, args in _calls(message) if isinstance(message, AIMessage) else ():
+            calls += 1
+            numbers[str(id)] = calls
+            exhibits.append(Exhibit("call", f'{_call_opening(tool)} n="{calls}">', _arguments(args), position, tool))
+        for block in filter(_is_result, _blocks(message)):
+            number = numbers.get(str(block.get("tool_use_id", block.get("tool_call_id"))))
+            content = block.get("content", block.get("output", ""))
+            exhibits.append(_result(position, content, number, bool(block.get("is_error"))))
+    return exhibits

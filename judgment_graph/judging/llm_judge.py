@@ -1,0 +1,254 @@
+"""A chat model as a judge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.constants import TAG_NOSTREAM
+
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import clip, encodable
+from judgment_graph._util.validation import duration, flag, nonblank, whole_number
+from judgment_graph.errors import VerdictParseError
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.evidence import (
+    MIN_EVIDENCE_CHARS,
+    RECENT_MESSAGES,
+    budgeted_evidence,
+    judge_request,
+    window_evidence,
+)
+from judgment_graph.judging.judge import Judge
+from judgment_graph.judging.parsing import MODEL_STATUSES, parse_verdict
+from judgment_graph.judging.quotes import check_quotes
+from judgment_graph.judging.tool_loop import Inspection, checked_tools
+from judgment_graph.judging.verdict import Verdict
+from judgment_graph.llm import recovery, usage
+from judgment_graph.llm.errors import backoff, is_control_flow
+from judgment_graph.llm.models import (
+    DEFAULT_TIMEOUT,
+    Endpoint,
+    Endpoints,
+    ModelLike,
+    as_reply,
+    endpoints,
+    object_schema,
+    reply_text,
+)
+from judgment_graph.llm.recovery import MAX_CALLS, Mishap
+from judgment_graph.prompts import Prompts, PromptSource
+
+_ECHOED_REPLY_CHARS = 600
+
+
+@dataclass
+class Deliberation:
+    case: Case
+    model: Endpoints
+    inspection: Inspection
+    prompts: Prompts
+    system: SystemMessage
+    config: RunnableConfig
+    request_for: Callable[[Case, int], str]
+    """The request, with its evidence halved so many times."""
+    backoff_seconds: float
+    max_backoff_seconds: float
+
+    def __post_init__(self) -> None:
+        self._native, self._halvings = self.model.native, 0
+        self._request = self.request_for(self.case, 0)
+        self._repair: list[BaseMessage] = []
+        self._spent: list[usage.Usage] = []
+
+    def verdict(self) -> Steps[Verdict]:
+        number = 1
+        while True:
+            outcome, reply = yield from self._ask()
+            if outcome is None:
+                yield from self.inspection.follow(reply, {"tags": self.config.get("tags", [])})
+                continue
+            if isinstance(outcome, Mishap):
+                if number < MAX_CALLS and (yield from self._remedy(outcome, reply, number)):
+                    number += 1
+                    continue
+                too_long = outcome.retry_after is not None and outcome.retry_after > self.max_backoff_seconds
+                note = f"Retry-After is {outcome.retry_after:g} s, over our limit. " if too_long else ""
+                outcome = Verdict("error", note + outcome.reason, cause=outcome.cause)
+            return replace(outcome, usage=usage.total([*self._spent, *self.inspection.usage]))
+
+    def _prompt(self) -> tuple[Endpoint, list[BaseMessage]]:
+        inspection = self.inspection
+        if self.model.with_tools and inspection.steps_left:
+            offer = self.prompts.render("inspect", steps=inspection.steps_left)
+            system = SystemMessage(f"{self.system.text}\n\n{offer}")
+            return self.model.with_tools, [system, HumanMessage(self._request), *inspection.messages]
+        prompt = [self.system, HumanMessage(self._request + inspection.findings), *self._repair]
+        return self._native or self.model.text, prompt
+
+    def _ask(self) -> Steps[tuple[Verdict | Mishap | None, AIMessage]]:
+        """One model call. The outcome is `None` when the model wants to use a tool first."""
+        endpoint, prompt = self._prompt()
+        try:
+            reply = as_reply((yield from effects.within(self.model.timeout, endpoint.call(prompt, self.config))))
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            failed = recovery.of_error(error, native=endpoint is self._native, timeout=self.model.timeout)
+            if failed.remedy == "repair":  # The model did write, though its client kept the reply from us.
+                self._spent.append(usage.of_reply(prompt, AIMessage("")))
+            return failed, AIMessage("")
+        self._spent.append(usage.of_reply(prompt, reply))
+        if mishap := recovery.of_reply(reply):
+            return mishap, reply
+        if endpoint is self.model.with_tools and (reply.tool_calls or reply.invalid_tool_calls):
+            return None, reply
+        try:
+            shown = self._request + self.inspection.findings
+            return parse_verdict(reply_text(reply), criteria=self.case.criteria, transcript=shown), reply
+        except VerdictParseError as error:
+            return Mishap(f"The judge's reply was unparseable: {error}.", "repair", error, complaint=str(error)), reply
+
+    def _remedy(self, mishap: Mishap, reply: AIMessage, number: int) -> Steps[bool]:
+        """Prepare another call, and say whether one is worth making."""
+        if mishap.remedy == "repair" and not self._repair:
+            echo = clip(encodable(reply_text(reply)), _ECHOED_REPLY_CHARS) or "(nothing)"
+            self._repair = [AIMessage(echo), HumanMessage(self.prompts.render("repair", problem=mishap.complaint))]
+            self.inspection.steps_left = 0
+        elif mishap.remedy == "plain_text":
+            self._native = None
+        elif mishap.remedy == "less_evidence":
+            self._halvings += number
+            self._request = self.request_for(self.case, self._halvings)
+        elif mishap.remedy == "wait" and (mishap.retry_after or 0) <= self.max_backoff_seconds:
+            ours = backoff(self.backoff_seconds, number, self.max_backoff_seconds)
+            yield from effects.sleep(ours if mishap.retry_after is None else mishap.retry_after)
+        else:
+            return False
+        return True
+
+
+DEFAULT_ROLE = "goal_judge"
+
+
+def reply_schema() -> dict[str, Any]:
+    """The order of the keys makes a model write the case against, the case for, and then its verdict."""
+    text = {"type": "string"}
+    points = {"type": "array", "items": text, "maxItems": 5}
+    met = {"anyOf": [{"type": "boolean"}, {"type": "null"}]}
+    return {"title": "Verdict", "description": "Your verdict."} | object_schema(
+        issue=text,
+        deny_evidence=points,
+        affirm_evidence=points,
+        criteria={"type": "array", "items": object_schema(number={"type": "integer"}, reason=text, met=met)},
+        reason=text,
+        status={"type": "string", "enum": list(MODEL_STATUSES)},
+    )
+
+
+class LLMJudge(Judge):
+    """Asks a chat model whether the goal is met, in at most three calls and any tool steps.
+
+    Args:
+        model: A chat model, a `provider:model` string, or a function from a role to either.
+        role: What that function is called with, at every verdict.
+        model_options: Settings for the model, such as `temperature`.
+        max_evidence_chars: The budget for the evidence. The goal and criteria come on top.
+        window: Show the last this-many messages instead of choosing evidence.
+        max_message_chars: The length of each message in that window.
+        timeout: Seconds for one model call. By default the client's own limit holds, and a remote
+            client that has none gets 120.
+        backoff_seconds: The first wait after an outage. It doubles; `Retry-After` overrides it.
+        max_backoff_seconds: The longest wait. A longer `Retry-After` is an `error` at once.
+        structured: `False` asks for JSON in text, even from a model with native structured output.
+        require_evidence: A pass that quotes nothing in its favour from the transcript is `undecided`.
+        tools: Read-only tools with which the model may look at the world before it answers.
+        max_tool_steps: How many rounds of tool calls it may make.
+        prompts: Replacements for the prompts `judge`, `repair` and `inspect`.
+        name: The name of its calls in traces.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        *,
+        role: str = DEFAULT_ROLE,
+        model_options: Mapping[str, Any] | None = None,
+        max_evidence_chars: int = 12_000,
+        window: int | None = None,
+        max_message_chars: int | None = None,
+        timeout: float | None = None,
+        backoff_seconds: float = 1.0,
+        max_backoff_seconds: float = 120.0,
+        structured: bool = True,
+        require_evidence: bool = False,
+        tools: Sequence[BaseTool | Callable[..., Any]] = (),
+        max_tool_steps: int = 4,
+        prompts: PromptSource = None,
+        name: str = DEFAULT_ROLE,
+    ) -> None:
+        self.name = nonblank("name", name)
+        self._role = (role or "").strip() or DEFAULT_ROLE
+        self._options = dict(model_options or {})
+        self._budget = whole_number("max_evidence_chars", max_evidence_chars, MIN_EVIDENCE_CHARS)
+        self._window = None
+        if window is not None or max_message_chars is not None:
+            self._window = (
+                RECENT_MESSAGES if window is None else whole_number("window", window),
+                2000 if max_message_chars is None else whole_number("max_message_chars", max_message_chars),
+            )
+        self._timeout = None if timeout is None else duration("timeout", timeout)
+        self._backoff = duration("backoff_seconds", backoff_seconds, zero=True)
+        self._max_backoff = duration("max_backoff_seconds", max_backoff_seconds, zero=True)
+        self._structured = flag("structured", structured)
+        self._require_evidence = flag("require_evidence", require_evidence)
+        self._tools, self._tool_steps = checked_tools(tools), whole_number("max_tool_steps", max_tool_steps)
+        self._prompts = Prompts(prompts)
+        self._system = SystemMessage(self._prompts.render("judge"))
+        is_router = callable(model) and not isinstance(model, Runnable)
+        self._model: Any = model if is_router else self._endpoints(model)
+
+    def _endpoints(self, model: object) -> Endpoints:
+        return endpoints(
+            model,
+            self._options,
+            reply_schema() if self._structured else None,
+            self._timeout,
+            list(self._tools.values()),
+        )
+
+    def _request(self, case: Case, halvings: int) -> str:
+        if self._window:
+            evidence = window_evidence(case, self._window[0], self._window[1] >> halvings)
+        else:
+            evidence = budgeted_evidence(case, max(self._budget >> halvings, MIN_EVIDENCE_CHARS))
+        return judge_request(case, evidence)
+
+    def _call_config(self, config: RunnableConfig | None) -> RunnableConfig:
+        """What this leaves out, the run's callbacks included, LangChain takes from the context."""
+        given = (config or {}).copy()
+        given.pop("run_id", None)
+        return {**given, "run_name": self.get_name(), "tags": [*given.get("tags", []), TAG_NOSTREAM]}
+
+    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+        model = self._model
+        if not isinstance(model, Endpoints):
+            model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
+        inspection = Inspection(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT)
+        verdict = yield from Deliberation(
+            case=case,
+            model=model,
+            inspection=inspection,
+            prompts=self._prompts,
+            system=self._system,
+            config=self._call_config(config),
+            request_for=self._request,
+            backoff_seconds=self._backoff,
+            max_backoff_seconds=self._max_backoff,
+        ).verdict()
+        return check_quotes(verdict, case, inspection.outputs, require_support=self._require_evidence)

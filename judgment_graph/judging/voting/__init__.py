@@ -1,0 +1,1 @@
+"""Panels: collecting weighted votes, counting them, and fitting the weights."""

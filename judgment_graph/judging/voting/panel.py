@@ -1,0 +1,192 @@
+"""Several judges as one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self, get_args
+
+from langchain_core.runnables import RunnableConfig, get_config_list
+
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.validation import duration, fraction, nonblank, whole_number
+from judgment_graph.judging.case import Case, to_case
+from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge, JudgeInput, JudgeLike, as_judge, nothing_to_judge
+from judgment_graph.judging.verdict import Verdict
+from judgment_graph.judging.voting.examples import Example, read_examples
+from judgment_graph.judging.voting.fitted import Fitted
+from judgment_graph.judging.voting.tally import Rule, checked_weight
+from judgment_graph.judging.voting.votes import Poll, Seat, Strategy, conduct, panel_verdict
+
+MAX_JUDGES, CONFIDENCE = 12, 0.85
+Configs = RunnableConfig | Sequence[RunnableConfig] | None
+
+
+@dataclass(frozen=True)
+class Voter:
+    """A judge, a function or a panel, with a weight. `timeout` replaces the panel's, in seconds."""
+
+    judge: JudgeLike
+    weight: float = 1.0
+    name: str | None = None
+    _: KW_ONLY
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        as_judge(self.judge)
+        if self.name is not None:
+            nonblank("A voter's name", self.name)
+        checked_weight("A voter's weight" if self.name is None else f"The weight of {self.name!r}", self.weight)
+        if self.timeout is not None:
+            duration("timeout", self.timeout)
+
+
+def _named(voters: Iterable[Voter | JudgeLike]) -> dict[str, Voter]:
+    if isinstance(voters, Mapping):
+        raise TypeError("voters must be a list, such as [Voter(judge, name='strict'), ...].")
+    named: dict[str, Voter] = {}
+    for number, given in enumerate(voters, 1):
+        voter = given if isinstance(given, Voter) else Voter(given)
+        if (name := voter.name or f"voter_{number}") in named:
+            raise ValueError(f"Voters have the duplicate name {name!r}.")
+        named[name] = voter
+    return named
+
+
+class Panel(Judge):
+    """A weighted vote. It is met when at least `threshold` of all the weight says so.
+
+    A voter that fails, times out or cannot tell abstains. If the missing weight could change the
+    outcome, the verdict is `undecided`.
+
+    Args:
+        strategy: `fewest_calls` asks the heaviest first, and no one who may not be needed.
+            `lowest_latency` asks all at once, and stops when the outcome is certain. `all` hears everyone.
+        max_concurrency: Calls at one time, over a whole batch. By default 8, or the number of voters.
+        timeout: Seconds for one voter.
+    """
+
+    def __init__(
+        self,
+        voters: Iterable[Voter | JudgeLike],
+        threshold: float = 0.5,
+        *,
+        strategy: Strategy = "fewest_calls",
+        max_concurrency: int | None = None,
+        timeout: float = 300.0,
+    ) -> None:
+        named, seconds = _named(voters), duration("timeout", timeout)
+        if strategy not in get_args(Strategy):
+            raise ValueError(f"strategy is one of {get_args(Strategy)}, got {strategy!r}.")
+        self._rule = Rule.share({name: checked_weight(name, voter.weight) for name, voter in named.items()}, threshold)
+        self._seats = {name: Seat(as_judge(voter.judge), voter.timeout or seconds) for name, voter in named.items()}
+        self._strategy = strategy
+        self._limit = max(MAX_CONCURRENCY, len(named))
+        if max_concurrency is not None:
+            self._limit = whole_number("max_concurrency", max_concurrency)
+        self._fitted: Fitted | None = None
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: float(weight) for name, weight in self._rule.weights.items()}
+
+    @property
+    def calibration(self) -> dict[str, Any] | None:
+        """For a fitted panel: the out-of-fold `decided`, `error` and `error_bound`, and what was asked for."""
+        return dict(self._fitted.calibration) if self._fitted else None
+
+    @classmethod
+    def _of(cls, fitted: Fitted, judges: Mapping[str, JudgeLike], options: Mapping[str, Any]) -> Self:
+        if missing := [name for name in fitted.weights if name not in judges]:
+            raise ValueError(f"The saved panel needs judges that are missing: {', '.join(map(repr, missing))}.")
+        panel = cls([Voter(judges[name], name=name) for name in fitted.weights], 0.5, **options)
+        panel._fitted, panel._rule = fitted, fitted.rule()
+        return panel
+
+    @classmethod
+    def fit(
+        cls,
+        judges: Mapping[str, JudgeLike],
+        examples: Iterable[Example],
+        max_error: float | None = None,
+        groups: Iterable[Hashable] | None = None,
+        *,
+        max_judges: int = MAX_JUDGES,
+        confidence: float = CONFIDENCE,
+        **options: Any,
+    ) -> Self:
+        """Learn a panel from `[(votes_by_name, gold), ...]`. No judge is called. Needs the extra `calibrate`.
+
+        Args:
+            max_error: Unsure cases are `undecided`, so that the error among the others, as estimated
+                out of fold, is at most this with the given `confidence`.
+            groups: One value for each example. Those that share one stay together in cross-validation.
+            max_judges: The most judges that the panel may keep.
+            options: `strategy`, `max_concurrency` and `timeout`, as for `Panel`.
+
+        Raises:
+            ValueError: There are too few examples or only one class, or no band meets `max_error`.
+        """
+        from judgment_graph.judging.voting.fitting import study
+
+        if not isinstance(judges, Mapping):
+            raise TypeError("judges must be a mapping from names to judges.")
+        cls([Voter(judge, name=name) for name, judge in judges.items()], 0.5, **options)  # Refuse bad ones early.
+        if max_error is not None:
+            fraction("max_error", max_error)
+        labelled = read_examples(list(judges), examples, groups)
+        return cls._of(study(labelled, max_judges, confidence).fitted(max_error), judges, options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a fitted panel's weights and band as JSON. The judges are not in it."""
+        if self._fitted is None:
+            raise ValueError("Only a fitted panel can be saved. This one's weights are in your code.")
+        self._fitted.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], judges: Mapping[str, JudgeLike], **options: Any) -> Self:
+        """Read a saved panel, and seat `judges` in it by name. It needs no extra."""
+        return cls._of(Fitted.load(path), judges, options)
+
+    def _rule_for(self, threshold: float | None) -> Rule:
+        if threshold is None:
+            return self._rule
+        return self._fitted.rule(threshold) if self._fitted else Rule.share(self._rule.weights, threshold)
+
+    def _vote(self, inputs: Sequence[JudgeInput], config: Configs, threshold: float | None) -> Steps[list[Verdict]]:
+        rule, configs = self._rule_for(threshold), get_config_list(config, len(inputs))
+        slots: list[Poll | Verdict] = []
+        for input, each in zip(inputs, configs, strict=True):
+            each.pop("run_id", None)
+            try:
+                slots.append(Poll(to_case(input), each, rule, self._strategy))
+            except ValueError as error:
+                slots.append(nothing_to_judge(error))
+        limit = min(self._limit, (configs[0].get("max_concurrency") if configs else None) or self._limit)
+        yield from conduct([slot for slot in slots if isinstance(slot, Poll)], self._seats, limit)
+        return [panel_verdict(slot) if isinstance(slot, Poll) else slot for slot in slots]
+
+    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+        return (yield from self._vote([case], config, None))[0]
+
+    def invoke(
+        self, input: JudgeInput, config: RunnableConfig | None = None, *, threshold: float | None = None, **kwargs: Any
+    ) -> Verdict:
+        return effects.run(self._vote([input], config, threshold))[0]
+
+    async def ainvoke(
+        self, input: JudgeInput, config: RunnableConfig | None = None, *, threshold: float | None = None, **kwargs: Any
+    ) -> Verdict:
+        return (await effects.arun(self._vote([input], config, threshold)))[0]
+
+    def batch(
+        self, inputs: Sequence[JudgeInput], config: Configs = None, *, threshold: float | None = None, **kwargs: Any
+    ) -> list[Verdict]:
+        return effects.run(self._vote(inputs, config, threshold))
+
+    async def abatch(
+        self, inputs: Sequence[JudgeInput], config: Configs = None, *, threshold: float | None = None, **kwargs: Any
+    ) -> list[Verdict]:
+        return await effects.arun(self._vote(inputs, config, threshold))

@@ -1,0 +1,1 @@
+"""Calling models: loading one, its messages, its errors and its usage."""

@@ -1,0 +1,164 @@
+"""Getting a chat model from what a user passes, and its unparsed reply in a given shape."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableSequence
+from pydantic import BaseModel
+
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+
+ModelLike: TypeAlias = Runnable[Any, Any] | str | Callable[[str], "Runnable[Any, Any] | str"]
+
+# These clients retry by themselves, which would multiply our own tries.
+_RETRYING_PROVIDERS = ("openai", "azure_openai", "anthropic")
+_TIMEOUT_SETTINGS = ("timeout", "request_timeout", "default_request_timeout")
+_CLIENT_SETTINGS = {"max_retries", "base_url", "api_key", "request_timeout", "default_request_timeout"}
+DEFAULT_TIMEOUT = 120.0
+
+
+def load_model(name: str, options: Mapping[str, Any], timeout: float | None = None) -> BaseChatModel:
+    """Build a `provider:model`. Raises `ValueError` that says what to install or set."""
+    from langchain.chat_models import init_chat_model
+
+    defaults: dict[str, Any] = {}
+    if name.partition(":")[0] in _RETRYING_PROVIDERS:
+        # With a timeout of its own the client hangs up, and the server stops working on an abandoned call.
+        defaults = {"max_retries": 0} | ({"timeout": timeout + 1} if timeout else {})
+    try:
+        model: BaseChatModel = init_chat_model(name, **defaults | dict(options))
+    except Exception as error:
+        extra = " Install the extra: judgment-graph[openai]." if "langchain-openai" in str(error) else ""
+        raise ValueError(f"Cannot load the model {name!r}: {error}{extra}") from error
+    return model
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One way to call a model. It returns the reply unparsed, because LangChain's parsers accept too much."""
+
+    runnable: Runnable[Any, Any]
+    options: Mapping[str, Any]
+
+    @staticmethod
+    def of(runnable: Any, options: Mapping[str, Any]) -> Endpoint:
+        if isinstance(runnable, RunnableBinding) and not runnable.config and not runnable.config_factories:
+            return Endpoint(runnable.bound, {**runnable.kwargs, **options})
+        return Endpoint(runnable, options)
+
+    def call(self, prompt: Sequence[BaseMessage], config: RunnableConfig) -> Steps[Any]:
+        return effects.invoke(self.runnable, prompt, config, **self.options)
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    text: Endpoint
+    native: Endpoint | None
+    with_tools: Endpoint | None
+    timeout: float | None
+    """The limit that we enforce: the user's, or the default for a remote client that has none of its own."""
+
+
+def _missing_timeout(model: object) -> float | None:
+    client = getattr(model, "runnable", None) or getattr(model, "bound", model)  # Inside fallbacks or retries.
+    limits = [getattr(client, name) for name in _TIMEOUT_SETTINGS if hasattr(client, name)]
+    is_remote = bool(limits) or hasattr(client, "base_url")
+    return DEFAULT_TIMEOUT if is_remote and not any(limits) else None
+
+
+def object_schema(**properties: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _native(model: Any, schema: dict[str, Any]) -> Runnable[Any, Any] | None:
+    profile = getattr(model, "profile", None) or {}
+    if profile.get("structured_output") is False and profile.get("tool_calling") is False:
+        return None
+    try:
+        chain = model.with_structured_output(schema)
+        separable = isinstance(chain, RunnableSequence) and isinstance(chain.first, RunnableBinding)
+        native: Runnable[Any, Any] = (
+            chain.first if separable else model.with_structured_output(schema, include_raw=True)
+        )
+    except (NotImplementedError, AttributeError):
+        return None
+    return native
+
+
+def _with_tools(model: Any, tools: Sequence[Any]) -> Any:
+    try:
+        return model.bind_tools(tools)
+    except (NotImplementedError, AttributeError) as error:
+        raise ValueError(f"The judge has tools, but its model {type(model).__name__} cannot call any.") from error
+
+
+def endpoints(
+    model: object,
+    options: Mapping[str, Any],
+    schema: dict[str, Any] | None,
+    timeout: float | None,
+    tools: Sequence[Any],
+) -> Endpoints:
+    if isinstance(model, str):
+        timeout = timeout or (None if "timeout" in options else DEFAULT_TIMEOUT)
+        model, options = load_model(model, options, timeout), {}
+    if not isinstance(model, Runnable):
+        raise TypeError(f"A model is a chat model or a 'provider:model' string, got {reprlib.repr(model)}.")
+    if fixed := sorted(options.keys() & _CLIENT_SETTINGS):
+        raise ValueError(f"model_options cannot change {fixed[0]} on a model that is built already. Set it there.")
+    given = Endpoint.of(model, options)
+    chat, per_call = given.runnable, dict(given.options)
+    if isinstance(chat, BaseChatModel):
+        settings = {key: per_call.pop(key) for key in given.options if key in type(chat).model_fields}
+        chat = chat.model_copy(update=settings) if settings else chat
+    native = None if schema is None else _native(chat, schema)
+    return Endpoints(
+        text=Endpoint(chat, per_call),
+        native=Endpoint.of(native, per_call) if native else None,
+        with_tools=Endpoint.of(_with_tools(chat, tools), per_call) if tools else None,
+        timeout=timeout or _missing_timeout(model),
+    )
+
+
+def as_reply(output: object) -> AIMessage:
+    if isinstance(output, Mapping) and "raw" in output:
+        raw, parsed = output["raw"], output.get("parsed")
+        output = raw if isinstance(raw, AIMessage) and (reply_text(raw) or parsed is None) else parsed
+    if isinstance(output, AIMessage):
+        return output
+    if isinstance(output, BaseModel):
+        output = output.model_dump(mode="json")
+    return AIMessage(output if isinstance(output, str) else json.dumps(output, default=str))
+
+
+def reply_text(reply: AIMessage) -> str:
+    """The text and the arguments of every tool call, so that two answers that conflict are both seen."""
+    calls = [json.dumps(call["args"], ensure_ascii=False) for call in reply.tool_calls]
+    text = reply.content if isinstance(reply.content, str) else reply.text
+    return "\n".join([text, *calls, *(call["args"] or "" for call in reply.invalid_tool_calls)]).strip()
+
+
+def _finish_reasons(reply: AIMessage) -> set[str]:
+    keys = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
+    return {str(reply.response_metadata.get(key)).lower() for key in keys}
+
+
+def hit_token_cap(reply: AIMessage) -> bool:
+    return bool(_finish_reasons(reply) & {"length", "max_tokens", "context_exceeded"})
+
+
+def refusal_in(reply: AIMessage) -> str | None:
+    content = [] if isinstance(reply.content, str) else reply.content
+    blocks = [block for block in content if isinstance(block, dict) and block.get("type") == "refusal"]
+    said = reply.additional_kwargs.get("refusal") or (blocks[0].get("refusal") if blocks else None)
+    if said or blocks or _finish_reasons(reply) & {"refusal", "content_filter"}:
+        return str(said or reply.text or "it gave no reason")
+    return None

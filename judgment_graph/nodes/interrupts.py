@@ -1,0 +1,99 @@
+"""Putting one question to a person, and getting its one answer. LangGraph runs this anew on every resume."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from dataclasses import dataclass, replace
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt, interrupt
+from pydantic import ValidationError
+
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph.inbox.answers import Answer, read_answer
+from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.store import Questions
+from judgment_graph.nodes.payload import SCHEMAS, interrupt_value, question_in
+from judgment_graph.workspace import Workspace, questions_if_active
+
+_NO_TASK = str(uuid.UUID(int=0))
+
+
+def _forget_bare_answer(place: current_run.Place, unless_meant_for: str | None = None) -> Steps[bool]:
+    """Clear an answer that came without an interrupt id, and say whether there was one.
+
+    LangGraph stores such an answer on the root graph's checkpoint. That checkpoint stays current while a subgraph
+    runs, so a later run would hand the same answer to the subgraph's next question. A refused answer is stored there
+    too, and raises again. An answer can be meant only for a question that has been shown.
+    """
+    saver = current_run.checkpointer()
+    if saver is None:
+        return False
+    root: RunnableConfig = {
+        "configurable": {"thread_id": place.thread_id, "checkpoint_ns": "", "checkpoint_id": place.checkpoint_id}
+    }
+    saved = yield from effects.call(lambda: saver.get_tuple(root), lambda: saver.aget_tuple(root))
+    writes = (saved.pending_writes or []) if saved else []
+    if not any((task, channel) == (_NO_TASK, RESUME) and value is not None for task, channel, value in writes):
+        return False
+    shown = (question_in(item.value) for _, channel, items in writes if channel == INTERRUPT for item in items)
+    if any(question and question["id"] == unless_meant_for for question in shown):
+        return False
+    blank = [(RESUME, None)]
+    yield from effects.call(
+        lambda: saver.put_writes(root, blank, _NO_TASK), lambda: saver.aput_writes(root, blank, _NO_TASK)
+    )
+    return True
+
+
+_log = logging.getLogger("judgment_graph")
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Answer
+    overruled: bool
+    """The run was resumed with another answer, but this one was first."""
+    questions: Questions | None
+
+
+def _file(workspace: Workspace, request: Request, claim: str | None) -> Questions | None:
+    questions = questions_if_active(workspace)
+    if questions and questions.file(request):
+        # A new question ends the continuation that led to it, and takes over the care of the thread.
+        questions.close_passed(request.thread_id, request.loop, request.checkpoint_id, None)
+        if claim and questions.find(claim):
+            questions.close(claim)
+    return questions
+
+
+def _ask(request: Request, place: current_run.Place) -> Steps[Answer]:
+    value, nested = interrupt_value(request), len(request.path) > 1
+    if nested and (yield from _forget_bare_answer(place, unless_meant_for=request.id)):
+        # This run has loaded the old answer already, and `interrupt()` would return it. So we pause as it would.
+        schema = SCHEMAS[request.form].model_json_schema()
+        raise GraphInterrupt((Interrupt.from_ns(value, current_run.namespace(), response_schema=schema),))
+    try:
+        given = interrupt(value, response_schema=SCHEMAS[request.form])
+    except (GraphInterrupt, ValidationError) as paused:
+        if nested or isinstance(paused, ValidationError):
+            yield from _forget_bare_answer(place)
+        raise
+    if nested:
+        yield from _forget_bare_answer(place)
+    return read_answer(given.model_dump(), request.form)
+
+
+def put_question(request: Request, place: current_run.Place, workspace: Workspace | None) -> Steps[Reply]:
+    questions = (yield from effects.offload(_file, workspace, request, place.claim)) if workspace else None
+    answer = offered = yield from _ask(request, place)
+    if questions:
+        answer = yield from effects.offload(questions.take, request.id, offered, place.claim)
+    overruled = replace(answer, by=None) != replace(offered, by=None)
+    if overruled:
+        _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
+    return Reply(answer, overruled, questions)

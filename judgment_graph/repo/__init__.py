@@ -1,0 +1,1 @@
+"""The files that an agent works on: their digests, and git's view of what changed."""

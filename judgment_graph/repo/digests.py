@@ -1,0 +1,94 @@
+"""Noticing that protected files were changed, added or removed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from judgment_graph._util.text import count, encodable
+
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"}
+# The snapshot is stored at every step, so past this many files it holds only one digest of them all.
+MAX_LISTED_FILES = 100
+_NAMES_SHOWN = 20
+
+
+def _matches(root: Path, pattern: str) -> Iterator[Path]:
+    """Links to folders are not followed down, since two of them can make a walk endless."""
+    anchor = Path(Path(pattern).anchor)
+    if os.path.lexists(root / pattern):  # A real name such as `app/[id].py` is not a pattern.
+        found = [root / pattern]
+    else:
+        relative = Path(pattern).relative_to(anchor)
+        # A trailing `**` matches other things in each version of Python, and its parent gives the same files.
+        relative = relative.parent if relative.name == "**" else relative
+        found = list((root / anchor).glob(str(relative))) if relative.parts else [root / anchor]
+    for path in found:
+        yield path
+        for folder, folders, files in os.walk(path):
+            yield from (Path(folder, name) for name in (*folders, *files))
+
+
+def digests_of(root: Path, globs: Sequence[str]) -> dict[str, str]:
+    digests = {}
+    for path in sorted({path for pattern in globs for path in _matches(root, pattern)}):
+        name = path.relative_to(root) if path.is_relative_to(root) else path
+        if not _CACHES.isdisjoint(name.parts):
+            continue
+        if path.is_file():
+            with path.open("rb") as file:
+                digests[name.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+        elif path.is_symlink():
+            digests[name.as_posix()] = hashlib.sha256(os.fsencode(path.readlink())).hexdigest()
+    return digests
+
+
+def _overall(digests: Mapping[str, str]) -> str:
+    return hashlib.sha256(ascii(sorted(digests.items())).encode()).hexdigest()
+
+
+def _listing(digests: Mapping[str, str]) -> dict[str, str]:
+    """Short digests only name the files. Whether anything changed is decided by the overall one."""
+    return {encodable(name): digest[:8] for name, digest in digests.items()}
+
+
+def take_snapshot(root: Path, globs: Sequence[str]) -> dict[str, Any]:
+    digests = digests_of(root, globs)
+    if not digests:
+        raise ValueError(f"no file in {root} matches {', '.join(globs)}")
+    files = _listing(digests) if len(digests) <= MAX_LISTED_FILES else None
+    return {"digest": _overall(digests), "count": len(digests), "files": files, "taken": time.time()}
+
+
+def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [
+        f"{'added' if name not in before else 'changed' if name in now else 'removed'}: {encodable(name)}"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+    ]
+
+
+def refusal(changes: Sequence[str]) -> str:
+    more = [f"and {len(changes) - _NAMES_SHOWN} more"] if len(changes) > _NAMES_SHOWN else []
+    return "\n".join(["Protected files differ. Put them back as they were.", *changes[:_NAMES_SHOWN], *more])
+
+
+def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tuple[bool, str]:
+    digests = digests_of(root, globs)
+    if _overall(digests) == snapshot["digest"]:
+        return True, f"{count(len(digests), 'file')} unchanged"
+    before, now = snapshot["files"], _listing(digests)
+    if before is None:
+        # File systems stamp with a coarser clock than time.time().
+        changes = [
+            f"written: {encodable(n)}" for n in digests if (root / n).lstat().st_mtime > snapshot["taken"] - 0.02
+        ]
+        if len(now) != snapshot["count"]:
+            changes.insert(0, f"there were {snapshot['count']} files, and now there are {len(now)}")
+    else:
+        changes = differences(before, now)
+    return False, refusal(changes)

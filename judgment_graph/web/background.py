@@ -1,0 +1,174 @@
+"""Continuing answered threads in the background, a few at a time, and remembering how each went."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from judgment_graph._util import effects
+from judgment_graph._util.text import describe, one_line
+from judgment_graph.errors import JudgmentError
+from judgment_graph.inbox.request import Request
+from judgment_graph.ledger.values import as_mapping
+from judgment_graph.web.resumers import Carrier
+from judgment_graph.workspace import Workspace, questions_of, redactor_of, store_of
+
+AT_ONCE = 8
+LOOK_SECONDS = 2.0
+RETRY_SECONDS = (60, 600)
+"""The waits after a first and a second failure. A try may cost money, so a fourth needs a person's word."""
+_PASSED_OVER_SECONDS, _REMEMBERED = 30, 200
+_log = logging.getLogger("judgment_graph")
+
+
+@dataclass(frozen=True)
+class Progress:
+    state: Literal["queued", "running", "elsewhere", "passed_over", "failed", "done"]
+    detail: str = ""
+    outcome: str = ""
+    failures: int = 0
+    not_before: float = 0.0
+
+    @property
+    def will_retry(self) -> bool:
+        return math.isfinite(self.not_before)
+
+
+def _finished(request: Request, state: object) -> Progress:
+    """What the thread's state says of the work that the question was about."""
+    values = as_mapping(state if isinstance(state, Mapping) else getattr(state, "__dict__", None))
+    if request.recommendation:
+        learning, id = as_mapping(values.get("learning")), request.recommendation["id"]
+        if problem := as_mapping(learning.get("problems")).get(id):
+            return Progress("done", str(problem), "not applied")
+        if outcome := next((key for key in ("applied", "rejected") if id in learning.get(key, ())), None):
+            return Progress("done", outcome=outcome)
+    if values.get("__interrupt__"):
+        return Progress("done", outcome="awaiting_human")
+    record = as_mapping(values.get("refinement" if request.refinement else "judgment"))
+    detail = record.get("reason") or record.get("error") or as_mapping(record.get("gate")).get("reason")
+    return Progress("done", str(detail or ""), str(record.get("status") or ""))
+
+
+class Continuer:
+    def __init__(self, workspace: Workspace, carriers: Sequence[Carrier]) -> None:
+        self._workspace, self._carriers = workspace, carriers
+        self._progress: dict[str, Progress] = {}
+        self._running: set[str] = set()
+        self._recent: dict[str, Request] = {}
+        self._lock, self._awake, self._stopped = threading.Lock(), threading.Event(), False
+
+    def takes(self, request: Request) -> bool:
+        known = self._progress.get(request.id)
+        return not (known and known.state == "passed_over") and any(c.takes(request) for c in self._carriers)
+
+    def progress(self, request: Request) -> Progress | None:
+        return self._progress.get(request.id)
+
+    def recent(self) -> list[Request]:
+        """The questions that were closed by a try of ours, latest first."""
+        with self._lock:
+            return list(reversed(self._recent.values()))
+
+    def wake(self) -> None:
+        self._awake.set()
+
+    def try_again(self, request: Request) -> None:
+        with self._lock:
+            if (known := self._progress.get(request.id)) and known.state == "failed" and not request.closed:
+                self._progress[request.id] = Progress("queued", failures=known.failures)
+        self.wake()
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="judgment serve", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.wake()
+        for carrier in self._carriers:
+            carrier.stop()
+
+    def _watch(self) -> None:
+        trouble = None
+        while not self._stopped:
+            self._awake.clear()
+            began, before, trouble = time.monotonic(), trouble, None
+            try:
+                self._look()
+            except Exception as error:
+                if (trouble := describe(error)) != before and not self._stopped:
+                    _log.warning("Cannot look for answers, and will keep trying. %s", trouble)
+            # A very full inbox is read less often, so that reading it never takes over the process.
+            self._awake.wait(max(LOOK_SECONDS, 0 if trouble else 4 * (time.monotonic() - began)))
+
+    def _look(self) -> None:
+        questions = questions_of(self._workspace)
+        due = [r for r in questions.open(lambda *_: None) if r.answer or r.overdue(questions.clock())]
+        with self._lock:
+            wanted = {request.id for request in due} | set(self._recent)
+            self._progress = {id: p for id, p in self._progress.items() if id in wanted or p.state == "running"}
+        for request in due:
+            known = self._progress.get(request.id, Progress("queued"))
+            if self._stopped or known.state == "running" or time.monotonic() < known.not_before:
+                continue
+            if carriers := [carrier for carrier in self._carriers if carrier.takes(request)]:
+                self._offer(request, carriers, known)
+
+    def _offer(self, request: Request, carriers: Sequence[Carrier], known: Progress) -> None:
+        if len(self._running) >= AT_ONCE or request.thread_id in self._running:
+            state = Progress("queued", failures=known.failures)
+        elif (lock := store_of(self._workspace).try_lock(f"thread {request.thread_id}")) is None:
+            state = Progress("elsewhere", failures=known.failures)
+        else:
+            lock.release()
+            state = Progress("running", failures=known.failures)
+        with self._lock:
+            if self._progress.get(request.id, known) is not known:  # A try has ended since the inbox was read.
+                return
+            self._progress[request.id] = state
+            if state.state == "running":
+                self._running.add(request.thread_id)
+                effects.spawn(lambda: self._continue(request, carriers, known.failures))
+
+    def _said(self, error: BaseException) -> str:
+        text = str(error) if isinstance(error, JudgmentError) else describe(error, 4000)
+        try:
+            return one_line(redactor_of(self._workspace)(text), 1000)
+        except Exception:
+            return type(error).__name__
+
+    def _try(self, request: Request, carriers: Sequence[Carrier], failures: int) -> Progress:
+        try:
+            for carrier in carriers:
+                if (state := carrier.carry(request)) is not None:
+                    return _finished(request, state)
+        except BaseException as error:  # An agent may call `sys.exit`, and that must not cost us a worker.
+            said, wait = self._said(error), RETRY_SECONDS[failures] if failures < len(RETRY_SECONDS) else math.inf
+            if not self._stopped:
+                _log.warning("Thread %r could not go on. %s", request.thread_id, said)
+            return Progress("failed", said, failures=failures + 1, not_before=time.monotonic() + wait)
+        return Progress("passed_over", failures=failures)
+
+    def _continue(self, request: Request, carriers: Sequence[Carrier], failures: int) -> None:
+        progress = self._try(request, carriers, failures)
+        try:
+            request = self._workspace.inbox.get(request.id)
+        except JudgmentError as error:
+            _log.warning("Cannot read question %s again. %s", request.id, error)
+        if request.closed:  # It may still be in a listing that was read before it ended.
+            progress = replace(progress, not_before=math.inf)
+        elif progress.state != "failed":
+            later = time.monotonic() + _PASSED_OVER_SECONDS
+            claimed = request.status == "claimed"
+            progress = Progress("elsewhere" if claimed else "passed_over", failures=failures, not_before=later)
+        with self._lock:
+            self._progress[request.id] = progress
+            self._running.discard(request.thread_id)
+            if request.closed:
+                self._recent = dict([*self._recent.items(), (request.id, request)][-_REMEMBERED:])
+        self.wake()

@@ -1,0 +1,135 @@
+"""`judgment run` and the agent's changes: protection, and the diff. The judge's model is scripted."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from judgment_graph import Workspace
+from judgment_graph.repo.git import fitted
+from tests.commands import JUDGMENT, answer, git, judgment
+from tests.provider import Reply
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+@pytest.mark.parametrize(
+    ("agent", "check", "change"),
+    [
+        ("echo > tests/test_a.py", "true", "changed: tests/test_a.py"),
+        ("touch tests/conftest.py", "true", "added: tests/conftest.py"),
+        ("rm -f tests/test_a.py", "true", "removed: tests/test_a.py"),
+        ("true", "echo > tests/test_a.py", "changed: tests/test_a.py"),
+        ("touch tests/conftest.py", "rm tests/conftest.py", "added: tests/conftest.py"),
+    ],
+)
+def test_a_protected_file_may_not_change(agent, check, change):
+    words = ["--check", check, "--protect", "tests/**", "--no-ask", "--max-attempts", 2]
+    assert change in judgment("run", "Go", *words, "--", "sh", "-c", agent, code=1)
+
+
+def test_the_judge_sees_what_changed_since_the_start(server):
+    git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
+    Path("old.txt").write_text("UNCOMMITTED BEFORE\n")
+    server.replies = [Reply('{"status": "met", "criteria": [{"number": 1, "met": true}]}')]
+    agent = "echo COMMITTED > a.txt; git add a.txt; git -c user.name=t -c user.email=t@example.com commit -qm A"
+    agent += "; echo NEW > b.txt; exit 1"
+    judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--criterion", "Neat", "--", "sh", "-c", agent)
+    sent = json.dumps(server.requests[0]["messages"])
+    assert [part in sent for part in ("+COMMITTED", "+NEW", "exited with code 1", "Neat", "BEFORE", "FORMAT")] == [
+        True
+    ] * 4 + [False] * 2
+    assert git("status", "--short").split() == ["??", ".judgment/", "??", "b.txt", "??", "old.txt"]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_from_a_subfolder_the_judge_sees_changes_above_it(server, monkeypatch, committed):
+    Path("lib.py").write_text("OLD\n")
+    git("init", "-q"), git("add", "."), committed and git("commit", "-qm", "Start")
+    Workspace.init()
+    git("add", ".judgment")
+    monkeypatch.chdir("tests")
+    server.replies = [Reply('{"status": "met"}')]
+    agent = "echo ABOVE > ../lib.py; echo HERE > new.py; echo '# OURS' >> ../.judgment/config.yaml"
+    judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "sh", "-c", agent)
+    sent = json.dumps(server.requests[0]["messages"])
+    assert [part in sent for part in ("+ABOVE", "tests/new.py", "OURS")] == [True, True, False]
+
+
+@pytest.mark.parametrize("in_a_repository", [True, False])
+def test_where_git_sees_nothing_the_judge_is_not_told_that_nothing_changed(server, monkeypatch, in_a_repository):
+    if in_a_repository:
+        git("init", "-q"), Path(".gitignore").write_text("tests/\n")
+    monkeypatch.chdir("tests")
+    server.replies = [Reply('{"status": "met"}')]
+    said = judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "touch", "new.py")
+    assert ("no diff" in said, "git_diff" in json.dumps(server.requests[0]["messages"])) == (True, False)
+
+
+def test_a_file_that_does_not_exist_can_be_kept_from_being_added():
+    words = ["--check", "true", "--protect", "tests/**", "--protect", "conftest.py", "--no-ask"]
+    said = judgment("run", "Go", *words, "--", "touch", "conftest.py", code=1)
+    assert ("matches no file now" in said, "added: conftest.py" in said) == (True, True)
+
+
+def test_a_file_that_a_check_made_once_is_protected_in_a_later_run():
+    words = [
+        "--check",
+        "test -f tests/golden || cp out tests/golden; cmp out tests/golden",
+        "--protect",
+        "tests",
+        "--no-ask",
+    ]
+    judgment("run", "Go", *words, "--", "sh", "-c", "echo good > out")
+    Path("out").write_text("bad")
+    assert "changed: tests/golden" in judgment("run", "Go", *words, "--", "cp", "out", "tests/golden", code=1)
+
+
+@pytest.mark.parametrize("tampering", ["echo pass > tests/test_a.py", "rm tests/test_a.py", "touch tests/conftest.py"])
+@pytest.mark.parametrize("way_out", ["undo", "accept", "flag"])
+def test_running_again_does_not_excuse_tampering(tampering, way_out):
+    Path("tests/test_b.py").touch()
+    original = shutil.copytree("tests", "../original")
+    words = ["run", "Go", "--check", "true", "--protect", "tests/**", "--max-attempts", 1]
+    judgment(*words, "--", "sh", "-c", tampering, code=3)
+    assert tampering.split()[-1] in judgment(*words, "--", "true", code=2)
+    if way_out == "undo":
+        shutil.rmtree("tests"), shutil.copytree(original, "tests")
+    elif way_out == "accept":
+        answer("accept"), judgment("resume", code=1)
+    else:
+        judgment(*words, "--protect-as-is", "--", "true")
+    assert "satisfied" in judgment(*words, "--", "true")
+
+
+def test_tampering_in_an_interrupted_attempt_is_remembered_and_a_persons_later_edit_is_not():
+    words = ["run", "Go", "--check", "true", "--protect", "tests/**", "--"]
+    subprocess.run([*JUDGMENT, *words, "sh", "-c", "echo pass > tests/test_a.py; kill $PPID; sleep 60"], check=False)
+    assert "tests/test_a.py" in judgment(*words, "true", code=2)
+    Path("tests/test_a.py").write_text("def test_better(): ...")
+    assert "satisfied" in judgment(*words, "true")
+
+
+def test_a_small_change_is_not_pushed_out_by_large_ones_or_by_earlier_attempts(server):
+    git("init", "-q")
+    server.replies = [Reply('{"status": "unmet"}'), Reply('{"status": "met"}')]
+    agent = "test -f m.py && echo SECOND > m.py || echo FIRST > m.py; seq 20000 | tee a.lock z.lock"
+    stop = judgment(
+        "run", "Go", "--judge", "openai:gpt-4o-mini", "--confirm-done", "--json", "--", "sh", "-c", agent, code=3
+    )
+    sent = json.dumps(server.requests[1]["messages"])
+    assert [part in sent for part in ("+SECOND", "+FIRST", "b/a.lock")] == [True, False, True]
+    assert "3 files changed" in judgment("inbox", stop["question_id"])
+
+
+@given(st.lists(st.integers(0, 3000), max_size=60))
+def test_a_fitted_diff_keeps_to_its_budget_and_marks_what_is_missing(sizes):
+    patches = [f"diff --git a/{n} b/{n}\n+{'x' * size}\n" for n, size in enumerate(sizes)]
+    shown = fitted("".join(patches).splitlines(keepends=True), 4000)
+    assert len(shown) < 4100
+    assert ("left out" in shown) != all(patch in shown for patch in patches)
+    assert all(patch in shown for patch in patches if len(patch) <= 4000 // len(patches))
