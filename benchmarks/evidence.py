@@ -34,17 +34,15 @@ def kept(records: list[Any], choose: Callable[[Case], str]) -> dict[str, str]:
         case = Case(record["goal"], messages=record["messages"])
         evidence = choose(case)
         longest = max(longest, FIXED_CHARS + len(judge_request(case, evidence)))
-        for exhibit in of_messages(case.messages, case.goal):
-            whole = exhibit.render(len(exhibit.text)) in evidence
+        for item in of_messages(case.messages, case.goal):
+            whole = item.render(len(item.text)) in evidence
             facts = {}
-            if exhibit.tag == "call":
-                facts = {"Calls shown": exhibit.opening in evidence, "Calls shown whole": whole}
-                if exhibit.tool.startswith(WRITING_TOOLS):
+            if item.tag == "call":
+                facts = {"Calls shown": item.opening in evidence, "Calls shown whole": whole}
+                if item.tool.startswith(WRITING_TOOLS):
                     facts["Calls that write, shown whole"] = whole
-            elif exhibit.tag == "result":
-                facts = {
-                    "Failed results shown" if exhibit.failed else "Other results shown": exhibit.opening in evidence
-                }
+            elif item.tag == "result":
+                facts = {"Failed results shown" if item.failed else "Other results shown": item.opening in evidence}
             present.update(facts.keys())
             shown.update(name for name, holds in facts.items() if holds)
     counts = {name: f"{shown[name]:,} of {present[name]:,}" for name in sorted(present)}

@@ -19,10 +19,10 @@ from benchmarks import recorded
 from benchmarks.table import print_table
 from judgment_graph import Workspace, refinement_graph
 from judgment_graph.ledger.values import stamp
-from judgment_graph.refining.run import Run
+from judgment_graph.refining.run import RefinementRun
 from judgment_graph.refining.run_store import add_to
 from judgment_graph.testing import ScriptedModel
-from judgment_graph.workspace import decisions_of
+from judgment_graph.workspace import resolver_of
 
 Rates = Sequence[float]
 PROMPT = "Work carefully, and check the result.\n" * 10
@@ -104,13 +104,13 @@ def gate_table(trials: int) -> None:
 
 def _store_of(folder: str, size: int) -> dict[str, Callable[[], object]]:
     workspace, start = Workspace.init(Path(folder, str(size))), datetime(2020, 1, 1, tzinfo=UTC)
-    with decisions_of(workspace).records.store.rows("new run") as rows:
+    with resolver_of(workspace).run_store.store.rows("new run") as rows:
         for n in range(size):  # The oldest twenty still wait.
             fields = {
                 "status": "awaiting_approval" if n < 20 else "rejected",
                 "started_at": stamp(start + timedelta(minutes=n)),
             }
-            add_to(rows, Run(id=f"run-{n}", agent_id=f"agent-{n % 10}", **fields))
+            add_to(rows, RefinementRun(id=f"run-{n}", agent_id=f"agent-{n % 10}", **fields))
     store = workspace.refinements
     assert len(store.awaiting_approval()) == 20
     return {

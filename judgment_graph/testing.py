@@ -95,5 +95,5 @@ class ScriptedJudge(Judge):
         status: Any = step
         return Verdict(status, f"The script says {step}.") if isinstance(step, str) else step
 
-    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
-        return self._player.deliberate(case, config)
+    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+        return self._player.verdict_on(case, config)

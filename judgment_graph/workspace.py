@@ -16,17 +16,17 @@ from judgment_graph.inbox import cancellations
 from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.inbox.notifications import OnQuestion
 from judgment_graph.inbox.request import Request
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.judging.labels import Labels
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.store import Store
 
 if TYPE_CHECKING:
-    from judgment_graph.ledger.files import Files
+    from judgment_graph.ledger.files import LedgerFiles
     from judgment_graph.ledger.ledger import Ledger
     from judgment_graph.ledger.similarity import Embeddings
     from judgment_graph.refining.refinements import Refinements
-    from judgment_graph.refining.resolver import Decisions
+    from judgment_graph.refining.resolver import RunResolver
     from judgment_graph.storage.postgres import PostgresStore
 
 FOLDER_NAME = ".judgment"
@@ -73,7 +73,7 @@ class Workspace:
         self.path = self._store.root if isinstance(self._store, FolderStore) else None
         """The folder, or `None` for a database."""
         self._clock, self._redactor, self._embeddings = clock, with_own(redactor), embeddings
-        self._questions = Questions(self._store, self._now, self._redactor, self._on_answer, on_question)
+        self._questions = QuestionStore(self._store, self._now, self._redactor, self._on_answer, on_question)
         self.inbox = Inbox(self._questions)
         self.labels = Labels(self._store)
 
@@ -106,12 +106,14 @@ class Workspace:
 
     # The ledger is imported on first use, so that listing questions does not wait for YAML and SQLite.
     @cached_property
-    def _files(self) -> Files:
-        from judgment_graph.ledger.file_store import DatabaseShelf, FolderShelf
-        from judgment_graph.ledger.files import Files
+    def _files(self) -> LedgerFiles:
+        from judgment_graph.ledger.file_store import DatabaseFileStore, FolderFileStore
+        from judgment_graph.ledger.files import LedgerFiles
 
-        shelf = FolderShelf(self.path) if self.path else DatabaseShelf(cast("PostgresStore", self._store).database)
-        return Files(shelf, self._now, self._redactor)
+        file_store = (
+            FolderFileStore(self.path) if self.path else DatabaseFileStore(cast("PostgresStore", self._store).database)
+        )
+        return LedgerFiles(file_store, self._now, self._redactor)
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -120,24 +122,24 @@ class Workspace:
         return Ledger(self._files, self._questions, self._embeddings)
 
     @cached_property
-    def _decisions(self) -> Decisions:
-        from judgment_graph.refining.resolver import Decisions
-        from judgment_graph.refining.run_store import Records
+    def _resolver(self) -> RunResolver:
+        from judgment_graph.refining.resolver import RunResolver
+        from judgment_graph.refining.run_store import RunStore
 
-        return Decisions(Records(self._store, self._now), self._questions, self._files)
+        return RunResolver(RunStore(self._store, self._now), self._questions, self._files)
 
     @cached_property
     def refinements(self) -> Refinements:
         from judgment_graph.refining.refinements import Refinements
 
-        return Refinements(self._decisions)
+        return Refinements(self._resolver)
 
     def _on_answer(self, request: Request) -> None:
         from judgment_graph.ledger.entries import remember
 
         remember(self._files, request)
         if request.refinement:
-            self._decisions.on_answer(request)
+            self._resolver.on_answer(request)
 
     def _now(self) -> datetime:
         now = self._clock() if self._clock else datetime.now(UTC)
@@ -169,24 +171,24 @@ def now_in(workspace: Workspace) -> datetime:
     return workspace._now()
 
 
-def questions_of(workspace: Workspace) -> Questions:
+def questions_of(workspace: Workspace) -> QuestionStore:
     """The library's own access to the inbox. Raises `NotInitialized` for a dormant workspace."""
     workspace._store.require()
     return workspace._questions
 
 
-def questions_if_active(workspace: Workspace) -> Questions | None:
+def questions_if_active(workspace: Workspace) -> QuestionStore | None:
     return questions_of(workspace) if workspace._store.exists() else None
 
 
-def ledger_files(workspace: Workspace) -> tuple[Files, Questions]:
+def ledger_files(workspace: Workspace) -> tuple[LedgerFiles, QuestionStore]:
     """The library's own access to the ledger's files."""
     return workspace._files, questions_of(workspace)
 
 
-def decisions_of(workspace: Workspace) -> Decisions:
+def resolver_of(workspace: Workspace) -> RunResolver:
     """The library's own access to refinement runs."""
-    return workspace._decisions
+    return workspace._resolver
 
 
 def redactor_of(workspace: Workspace) -> Redactor:

@@ -143,7 +143,7 @@ def _answer(draw):
 
 
 def edits(data):
-    from judgment_graph.refining.candidates import Limits, Snapshot, read_candidate, try_edits
+    from judgment_graph.refining.candidates import FileSet, Limits, read_candidate, try_edits
     from judgment_graph.storage.edits import TextFile
 
     draw = Draw(data)
@@ -153,7 +153,7 @@ def edits(data):
         candidate = read_candidate(draw.changed({"id": "a", "proposer": "b", "rationale": "Why.", "edits": EDITS}))
     except ValueError:
         return None
-    files = Snapshot({name: TextFile(name, Path(name), *file) for name, file in FILES.items()})
+    files = FileSet({name: TextFile(name, Path(name), *file) for name, file in FILES.items()})
     about = files, list(FILES), ["k"], Limits(4, 1200, 0.5, 0.3)
     tried = try_edits(candidate, *about)
     require_storable([tried.candidate, files.diff(tried.edited), tried.edited.hashes])

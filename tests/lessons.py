@@ -40,15 +40,15 @@ def pattern_of(ledger, cause=FIELDS["diagnosed_cause"], **options):
 class Row:
     """A ledger file in a database, for the helpers below."""
 
-    def __init__(self, shelf, name):
-        self.read_bytes = lambda: shelf.content(name)
-        self.write_text = lambda text, encoding="utf-8": shelf.replace(name, text.encode(encoding))
+    def __init__(self, file_store, name):
+        self.read_bytes = lambda: file_store.content(name)
+        self.write_text = lambda text, encoding="utf-8": file_store.replace(name, text.encode(encoding))
 
 
 def file_of(workspace, id):
-    shelf = ledger_files(workspace)[0].shelf
-    [name] = (name for name in shelf.everything() if name.name == f"{id}.yaml")
-    return workspace.path / name if workspace.path else Row(shelf, name)
+    file_store = ledger_files(workspace)[0].file_store
+    [name] = (name for name in file_store.everything() if name.name == f"{id}.yaml")
+    return workspace.path / name if workspace.path else Row(file_store, name)
 
 
 def load(path):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from judgment_graph.web.resumers import GraphCarrier
+from judgment_graph.graphs.resume.api import QuestionResumer
 from judgment_graph.web.server import Server
 
 TOKEN = "a-token-for-the-tests"
@@ -49,7 +49,7 @@ class Client(httpx.Client):
 
 @contextmanager
 def serving(workspace, *graphs):
-    server = Server(workspace, [GraphCarrier(graph, workspace) for graph in graphs], 0, TOKEN, "ops")
+    server = Server(workspace, [QuestionResumer(graph, workspace) for graph in graphs], 0, TOKEN, "ops")
     (thread := threading.Thread(target=server.run)).start()
     try:
         with Client(server.url) as client:

@@ -14,7 +14,7 @@ from pathlib import Path
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from judgment_graph import AlreadyAnswered, Check, Verdict, Workspace, resume, resume_answered
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.testing import ScriptedModel
 from tests.ways import build, status, thread
 
@@ -43,14 +43,14 @@ def open_loop(folder, way, saver):
 def die_at(moment):
     """`before NAME` or `after NAME`, where NAME is one of the inbox's writes."""
     when, name = moment.split()
-    original = getattr(Questions, name)
+    original = getattr(QuestionStore, name)
 
     def dying(*args):
         if when == "after":
             original(*args)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    setattr(Questions, name, dying)
+    setattr(QuestionStore, name, dying)
 
 
 def race(folder, loop, workspace, who):

@@ -69,7 +69,7 @@ def is_first_step() -> bool:
 
 
 @dataclass(frozen=True)
-class Place:
+class ThreadPosition:
     """Where a checkpointed run stands."""
 
     thread_id: str
@@ -80,13 +80,13 @@ class Place:
     """What an Agent Server calls the graph and the assistant."""
 
 
-def place() -> Place | None:
+def position() -> ThreadPosition | None:
     if checkpointer() is None:
         return None
     config = _config()
     configurable = config["configurable"]
     served_by = {key: str(configurable[key]) for key in ("graph_id", "assistant_id") if configurable.get(key)}
-    return Place(
+    return ThreadPosition(
         thread_id=thread_name(configurable.get("thread_id")),
         checkpoint_id=next(iter(configurable["checkpoint_map"].values())),
         claim=config.get("metadata", {}).get(CLAIM),

@@ -20,7 +20,7 @@ from judgment_graph._util.text import clip, encodable, fence
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.nodes.state import last_reply
 from judgment_graph.prompts import Prompts
-from judgment_graph.repo.git import Changes
+from judgment_graph.repo.git import WorkingTree
 from judgment_graph.runner.job import Job, Notes
 from judgment_graph.runner.progress import Progress
 
@@ -85,7 +85,7 @@ def _as_argument(prompt: str) -> str:
 
 
 class CommandAgent:
-    def __init__(self, job: Job, notes: Notes, changes: Changes, progress: Progress) -> None:
+    def __init__(self, job: Job, notes: Notes, changes: WorkingTree, progress: Progress) -> None:
         self._job, self._notes, self._changes, self._progress = job, notes, changes, progress
 
     def has_run(self) -> bool:

@@ -14,7 +14,7 @@ from judgment_graph.workspace import redactor_of
 
 if TYPE_CHECKING:
     from judgment_graph.refining.refinements import Refinements
-    from judgment_graph.refining.run import Run
+    from judgment_graph.refining.run import RefinementRun
 
 _RECENT, _WHOLE_ID = 200, 36
 RunArgument = Annotated[str, typer.Argument(help="A run's id, or a part that only it has.")]
@@ -54,7 +54,7 @@ def _show_findings(findings: list[dict[str, Any]]) -> None:
     show_table(findings, columns, "There are no findings.", False)
 
 
-def _summary(run: "Run") -> Iterator[str]:
+def _summary(run: "RefinementRun") -> Iterator[str]:
     yield f"Run {run.id} of {run.agent_id}: {run.status}, started {run.started_at}"
     if run.writing:
         command = "rollback" if run.status == "applied" else "approve"
@@ -73,7 +73,7 @@ def _summary(run: "Run") -> Iterator[str]:
         yield f"Cost: {count(run.cost['spent'], 'token')}"
 
 
-def _show(run: "Run", as_json: bool) -> None:
+def _show(run: "RefinementRun", as_json: bool) -> None:
     if as_json:
         return say_json(run.model_dump())
     say("\n".join(_summary(run)))
@@ -161,7 +161,7 @@ def run(
 
     from judgment_graph.cli.graphs import load_graph, replay_progress
     from judgment_graph.refining.resolver import ONE_OFF
-    from judgment_graph.refining.run import Run
+    from judgment_graph.refining.run import RefinementRun
     from judgment_graph.storage.json_files import read_json_values
 
     given: dict[str, Any] = {
@@ -183,7 +183,7 @@ def run(
     with replay_progress() as show:
         for mode, item in loaded.stream(given | {"full": full, "fresh": fresh}, config, **options):
             show(item) if mode == "custom" else state.update(item.get("refinement") or {})
-    result = Run(**state, plan=state["diff"] and {"diff": state["diff"]})
+    result = RefinementRun(**state, plan=state["diff"] and {"diff": state["diff"]})
     _show(result, as_json)
     raise typer.Exit(REFUSED if result.status == "rejected" or result.error else 0)
 

@@ -28,7 +28,7 @@ from judgment_graph.errors import JudgmentError, NotInitialized
 from judgment_graph.workspace import Workspace, create, questions_of, store_of
 
 if TYPE_CHECKING:
-    from judgment_graph.runner.runner import Runner, Stop
+    from judgment_graph.runner.runner import JobOutcome, Runner
 
 WAITING, INTERRUPTED = 3, 130
 
@@ -53,7 +53,7 @@ def _stoppable() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "Stop | None":
+def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "JobOutcome | None":
     at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not as_json
     stop = runner.advance(new=new)
     while stop and stop.question_id and at_terminal and answered_here(runner.workspace, stop.question_id):
@@ -63,7 +63,7 @@ def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "Stop | Non
     return stop
 
 
-def _outcome(stop: "Stop") -> str:
+def _outcome(stop: "JobOutcome") -> str:
     judgment = stop.judgment
     attempts, asked = count(judgment["attempts"], "attempt"), stop.question_id
     said = f"\n{stop.thread_id}: {judgment['status']}, after {attempts}. {judgment['reason']}"
@@ -75,12 +75,12 @@ def _outcome(stop: "Stop") -> str:
     )
 
 
-def _exit_code(stops: "Sequence[Stop | None]") -> int:
+def _exit_code(stops: "Sequence[JobOutcome | None]") -> int:
     statuses = {stop.judgment["status"] if stop else "awaiting_human" for stop in stops}
     return WAITING if "awaiting_human" in statuses else REFUSED if statuses - {"satisfied"} else 0
 
 
-def _as_json(stop: "Stop") -> dict[str, object]:
+def _as_json(stop: "JobOutcome") -> dict[str, object]:
     return {"thread_id": stop.thread_id, "question_id": stop.question_id, "judgment": stop.judgment}
 
 

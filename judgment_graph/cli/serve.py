@@ -25,21 +25,23 @@ def serve(
 
     Open the address that it prints. Its token is new each time, unless `JUDGMENT_TOKEN` fixes it.
     """
-    from judgment_graph.web.resumers import Carrier, GraphCarrier, RunCarrier
+    from judgment_graph.web.resumers import JobResumer, Resumer
     from judgment_graph.web.server import Server, checked_token
 
     # An agent that inherited the token could answer its own questions.
     token = checked_token(os.environ.pop("JUDGMENT_TOKEN", None))
     name, opened = login_name() if by is None else nonblank("--by", by), find_workspace(workspace)
     store_of(opened).require()
-    carriers: list[Carrier] = [RunCarrier(opened, str(opened.path or workspace))]
+    resumers: list[Resumer] = [JobResumer(opened, str(opened.path or workspace))]
     for address in graph or []:
+        from judgment_graph.graphs.resume.api import QuestionResumer
+
         loaded = load_graph(address)
         try:
-            carriers.append(GraphCarrier(loaded, opened))
+            resumers.append(QuestionResumer(loaded, opened))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{address}: {error}") from error
-    server = Server(opened, carriers, port, token, name)
+    server = Server(opened, resumers, port, token, name)
     for kind in ("SIGINT", "SIGTERM", "SIGHUP"):
         if (number := getattr(signal, kind, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: server.stop())

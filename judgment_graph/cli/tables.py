@@ -29,7 +29,7 @@ def _progress(names: Sequence[str]) -> Iterable[str]:
 
 def open_ledger(location: str | None) -> Ledger:
     workspace = find_workspace(location)
-    ledger_files(workspace)[0].shelf.progress = _progress
+    ledger_files(workspace)[0].file_store.progress = _progress
     return workspace.ledger
 
 

@@ -37,7 +37,7 @@ def answered_here(workspace: Workspace, question_id: str) -> bool:
 
     def look() -> None:
         with suppress(StorageError):  # A database's restart need not end the wait.
-            questions_of(workspace).lapsed(workspace.inbox.get(question_id)).refuse_second_answer()
+            questions_of(workspace).expire_if_due(workspace.inbox.get(question_id)).refuse_second_answer()
 
     request = workspace.inbox.get(question_id)
     prompt = f"{', '.join(request.actions)} or {_LATER}? "

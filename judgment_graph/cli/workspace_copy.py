@@ -24,7 +24,7 @@ _RECORDS = (OPEN, CLOSED, CANCELLED, LABELS)
 # Copied as records, or made anew by the target.
 _NOT_FILES = re.compile(r"(inbox|locks|cache)/.*|labels/[^/]+\.json|runs/(runs\.sqlite.*|\.gitignore)|FORMAT|.*\.tmp")
 _CHECKPOINTER = re.compile(r".*\.(sqlite3?|db)(-\w+)?")
-Place = tuple[str, str, str]
+_Address = tuple[str, str, str]
 """Its kind (`file`, `record` or `row`), its folder or collection, and its name or key."""
 
 
@@ -35,15 +35,15 @@ class Copied:
     """Checkpointers and other databases in the folder, which are not the workspace's own."""
 
 
-def _contents(workspace: Workspace) -> tuple[dict[Place, Any], list[str]]:
-    store, shelf = store_of(workspace), ledger_files(workspace)[0].shelf
-    found: dict[Place, Any] = {}
-    names = [name for name in shelf.everything() if not _NOT_FILES.fullmatch(str(name))]
+def _contents(workspace: Workspace) -> tuple[dict[_Address, Any], list[str]]:
+    store, file_store = store_of(workspace), ledger_files(workspace)[0].file_store
+    found: dict[_Address, Any] = {}
+    names = [name for name in file_store.everything() if not _NOT_FILES.fullmatch(str(name))]
     for name in names:
         if name.is_absolute() or ".." in name.parts:
             raise StorageError(f"{store.location} is damaged: it has a file named {name}.")
         if not _CHECKPOINTER.fullmatch(str(name)):
-            found["file", str(name.parent), name.name] = shelf.content(name)
+            found["file", str(name.parent), name.name] = file_store.content(name)
     for collection in _RECORDS:
         found |= {("record", collection, key): store.read(collection, key) for key in store.keys(collection)}
     with store.rows() as rows:
@@ -53,7 +53,7 @@ def _contents(workspace: Workspace) -> tuple[dict[Place, Any], list[str]]:
     return present, [str(name) for name in names if _CHECKPOINTER.fullmatch(str(name))]
 
 
-def _is_stub(place: Place, content: Any) -> bool:
+def _is_stub(place: _Address, content: Any) -> bool:
     """Whether it is a file just as `init` wrote it, so that to replace it loses nothing."""
     if place[0] != "file":
         return False
@@ -86,10 +86,13 @@ def copy_workspace(source: Workspace, target: Workspace) -> Copied:
             f"{store.location} has data of its own, such as {'/'.join(others[0][1:])}, so nothing was copied."
         )
     create(target)
-    shelf, new = ledger_files(target)[0].shelf, {p: v for p, v in wanted.items() if not _same(v, there.get(p))}
+    file_store, new = (
+        ledger_files(target)[0].file_store,
+        {p: v for p, v in wanted.items() if not _same(v, there.get(p))},
+    )
     for (kind, folder, name), value in new.items():
         if kind == "file":
-            shelf.replace(Name(folder, name), value)
+            file_store.replace(Name(folder, name), value)
         elif kind == "record":
             store.write(folder, name, value)
     with store.rows("a copy") as rows:

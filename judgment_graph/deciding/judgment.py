@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from judgment_graph.errors import refuse_newer
-from judgment_graph.llm.errors import Failure
+from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage
 
 FORMAT = 1
@@ -32,7 +32,7 @@ class Spending(Usage):
     seconds: float
 
 
-class Attempt(TypedDict):
+class AttemptSummary(TypedDict):
     attempt: int
     status: str
     """The verdict's status, or `agent_error` or `rate_limited`."""
@@ -59,7 +59,7 @@ class Question(TypedDict):
     on_deadline: NotRequired[Literal["abort", "skip"]]
 
 
-class Run(TypedDict):
+class Bookkeeping(TypedDict):
     """The loop's own bookkeeping."""
 
     id: str
@@ -73,7 +73,7 @@ class Run(TypedDict):
     """When the agent's turn began; `None` once an adapter has measured that turn itself."""
     judged_by: list[str]
     """The nodes that have judged this attempt."""
-    error: Failure | None
+    error: ClassifiedError | None
     snapshots: dict[str, Any]
     start: list[float]
     """Attempts, tokens and seconds when the present budget was granted."""
@@ -105,14 +105,14 @@ class Judgment(TypedDict):
     reason: str
     verdict: dict[str, Any] | None
     usage: Spending
-    history: list[Attempt]
+    history: list[AttemptSummary]
     best: Best | None
     question: Question | None
     answer: dict[str, Any] | None
     patterns_learned: list[str]
     context: dict[str, Any] | None
     """The lessons' `injection_hash` and `omitted`, and their `text` while the goal is open."""
-    run: Run
+    run: Bookkeeping
 
 
 def read_judgment(value: object) -> Judgment:

@@ -8,13 +8,13 @@ from judgment_graph._util.text import one_line
 from judgment_graph.deciding.judgment import (
     FORMAT,
     HISTORY_LENGTH,
-    Attempt,
+    AttemptSummary,
     Best,
+    Bookkeeping,
     Cause,
     Judgment,
     LoopStatus,
     Question,
-    Run,
     Spending,
     changed,
     passing,
@@ -24,7 +24,7 @@ from judgment_graph.deciding.stall import signature, signature_of
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.judging.labels import GOLD_BY_ACTION
 from judgment_graph.judging.verdict import Verdict
-from judgment_graph.llm.errors import Failure
+from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage, tokens, total
 
 _SPENDS_NO_ATTEMPT = ("waiting", "rate_limited")
@@ -60,7 +60,7 @@ def started(*, id: str, number: int, name: str, domain: str, goal: str, criteria
         answer=None,
         patterns_learned=[],
         context=None,
-        run=Run(
+        run=Bookkeeping(
             id=id,
             number=number,
             goal_message=None,
@@ -83,7 +83,7 @@ def charged(judgment: Judgment, usage: Usage, seconds: float) -> Judgment:
     return changed(judgment, usage=Spending(**total([before, usage]), seconds=before["seconds"] + max(seconds, 0.0)))
 
 
-def worked(judgment: Judgment, usage: Usage, seconds: float, error: Failure | None) -> Judgment:
+def worked(judgment: Judgment, usage: Usage, seconds: float, error: ClassifiedError | None) -> Judgment:
     """After some of the agent's work, as measured by an adapter."""
     return changed(charged(judgment, usage, seconds), run={"clock": None, "error": error, "judged_by": []})
 
@@ -91,7 +91,7 @@ def worked(judgment: Judgment, usage: Usage, seconds: float, error: Failure | No
 def _logged(judgment: Judgment, status: str, reason: str, failure: str | None) -> Judgment:
     counts = status not in _SPENDS_NO_ATTEMPT
     run = judgment["run"]
-    entry = Attempt(
+    entry = AttemptSummary(
         attempt=judgment["attempts"] + 1, status=status, reason=one_line(reason, _HISTORY_REASON_CHARS), action=None
     )
     bookkeeping: dict[str, Any] = {
@@ -107,7 +107,7 @@ def _logged(judgment: Judgment, status: str, reason: str, failure: str | None) -
     )
 
 
-def failed(judgment: Judgment, error: Failure) -> Judgment:
+def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
     """After an attempt that ended in the agent's error, and so has no verdict."""
     judgment = changed(judgment, verdict=None)
     if error["kind"] == "rate_limited":

@@ -19,7 +19,7 @@ from judgment_graph.llm.messages import to_messages
 from judgment_graph.nodes.agent import Agent, AgentNode
 from judgment_graph.nodes.decide import route
 from judgment_graph.nodes.goal import Domain
-from judgment_graph.nodes.options import Parts
+from judgment_graph.nodes.options import LoopNodes
 from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, OneStep
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
@@ -99,7 +99,7 @@ def goal_loop(
         agent_durability: How a compiled agent checkpoints within an attempt.
         prompts: Replacements for the texts that the agent is sent.
     """
-    parts = Parts(
+    parts = LoopNodes(
         checks=checks,
         judge=judge,
         policy=policy,

@@ -15,7 +15,7 @@ from judgment_graph.agents import history
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.verifier import Assessor
+from judgment_graph.judging.verifier import Verifier
 from judgment_graph.llm.messages import to_messages
 from judgment_graph.nodes.agent import Agent, read_output
 from judgment_graph.refining.replays import StepwiseReplay
@@ -23,8 +23,8 @@ from judgment_graph.refining.settings import Replay
 
 
 class _AgentReplay(StepwiseReplay):
-    def __init__(self, build: Callable[[dict[str, str]], Agent], assessor: Assessor) -> None:
-        self._build, self._assessor = build, assessor
+    def __init__(self, build: Callable[[dict[str, str]], Agent], verifier: Verifier) -> None:
+        self._build, self._verifier = build, verifier
 
     def check(self, case: Mapping[str, Any]) -> Case:
         if "goal" not in case:
@@ -35,7 +35,7 @@ class _AgentReplay(StepwiseReplay):
     def steps(self, files: dict[str, str], case: Mapping[str, Any]) -> Steps[object]:
         start = self.check(case)
         agent = yield from effects.user_call(self._build, files)
-        snapshots = yield from take_snapshots(self._assessor.checks, start)
+        snapshots = yield from take_snapshots(self._verifier.checks, start)
         given = {"messages": [message.model_copy() for message in start.messages]}
         running = effects.invoke(agent, given) if isinstance(agent, Runnable) else effects.user_call(agent, given)
         returned, values = read_output((yield from running))
@@ -44,7 +44,7 @@ class _AgentReplay(StepwiseReplay):
         messages = [*start.messages, *history.new_messages(start.messages, returned)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
         end = Case(start.goal, criteria=start.criteria, messages=messages, state=state)
-        return (yield from self._assessor.assess(end, snapshots))
+        return (yield from self._verifier.verify(end, snapshots))
 
 
 def agent_replay(
@@ -60,4 +60,4 @@ def agent_replay(
     """
     if isinstance(build, Runnable) or not callable(build):
         raise TypeError(f"build is a function from the files to an agent, got {reprlib.repr(build)}.")
-    return _AgentReplay(build, Assessor(checks, judge, spot_blockers=False))
+    return _AgentReplay(build, Verifier(checks, judge, spot_blockers=False))

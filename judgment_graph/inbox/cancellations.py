@@ -12,7 +12,7 @@ from judgment_graph._util.validation import thread_name
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.request import Request, thread_prefix
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.storage.store import Store
 
 FORMAT = 1
@@ -30,7 +30,7 @@ def last_cancellation(store: Store, thread_id: str) -> dict[str, Any] | None:
     return record
 
 
-def drop_if_cancelled(questions: Questions, request: Request) -> bool:
+def drop_if_cancelled(questions: QuestionStore, request: Request) -> bool:
     """For a question whose thread is gone, and so will never take a step at which to meet its cancellation."""
     record = last_cancellation(questions.store, request.thread_id)
     if cancelled := bool(record and datetime.fromisoformat(record["at"]) >= request.created):
@@ -38,7 +38,7 @@ def drop_if_cancelled(questions: Questions, request: Request) -> bool:
     return cancelled
 
 
-def cancel(questions: Questions, thread: object, message: str | None, by: str | None) -> list[Request]:
+def cancel(questions: QuestionStore, thread: object, message: str | None, by: str | None) -> list[Request]:
     """We write the record and then list questions, and a gate files and then reads it. So one sees the other."""
     thread_id, answered = thread_name(thread), []
     answer = read_answer({"action": "abort", "message": message, "by": by})

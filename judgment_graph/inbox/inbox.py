@@ -7,11 +7,11 @@ from typing import Any
 
 from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.request import URGENCIES, Request
-from judgment_graph.inbox.store import OnDamaged, Questions
+from judgment_graph.inbox.store import OnDamaged, QuestionStore
 
 
 class Inbox:
-    def __init__(self, questions: Questions) -> None:
+    def __init__(self, questions: QuestionStore) -> None:
         self._questions = questions
 
     def pending(self, *, on_damaged: OnDamaged | None = None) -> list[Request]:

@@ -26,7 +26,7 @@ _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
 
 
-class Questions:
+class QuestionStore:
     """`on_answer` is told of each answer, perhaps more than once. Its failure loses nothing."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Questions:
         found = {r.id: r for where in (OPEN, CLOSED) for r in self._list(where, thread_prefix(thread_id), None)}
         return sorted((r for r in found.values() if r.thread_id == thread_id), key=lambda r: r.created)
 
-    def file(self, request: Request) -> bool:
+    def add(self, request: Request) -> bool:
         """Store a question unless it is there already, and say whether it was new."""
         with self.store.changing(request.id):
             known = self.find(request.id)
@@ -84,7 +84,7 @@ class Questions:
             notify(self._on_question, self.get(request.id))
         return known is None
 
-    def lapsed(self, request: Request) -> Request:
+    def expire_if_due(self, request: Request) -> Request:
         """The question, with the answer that its deadline gives if that has passed."""
 
         def change(request: Request) -> Request:
@@ -100,10 +100,10 @@ class Questions:
                 raise NoSuchQuestion(f"Question {request_id} was withdrawn, because its thread moved on.")
             return request.with_answer(answer, self.clock())
 
-        self.lapsed(self.get(request_id))
+        self.expire_if_due(self.get(request_id))
         return self._announced(self._change(request_id, change))
 
-    def take(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
+    def accept_answer(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
         """The answer that a gate must act on: the first one, or else the one that it was resumed with.
 
         Unless the run holds the claim on this question, it came by `Command` and its sender now owns
@@ -115,7 +115,7 @@ class Questions:
                 return request
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
-        self.lapsed(self.get(request_id))
+        self.expire_if_due(self.get(request_id))
         first = self._announced(self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
         return offered if first is None or first.to_json() == self.without_secrets(offered.to_json()) else first

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from judgment_graph._util.text import fence
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.evidence_items import Exhibit, of_check, of_messages
+from judgment_graph.judging.evidence_items import EvidenceItem, of_check, of_messages
 
 RECENT_MESSAGES = 6
 MIN_EVIDENCE_CHARS = 1_000
@@ -23,19 +23,19 @@ class _Selection:
     The markers between kept exhibits are paid for too, so the result never exceeds the budget.
     """
 
-    def __init__(self, exhibits: Sequence[Exhibit], budget: int) -> None:
-        self.exhibits, self.budget = exhibits, budget
-        self.allowances = [_DROPPED] * len(exhibits)
-        self._marker = len(_GAP.format(len(exhibits)))
+    def __init__(self, items: Sequence[EvidenceItem], budget: int) -> None:
+        self.items, self.budget = items, budget
+        self.allowances = [_DROPPED] * len(items)
+        self._marker = len(_GAP.format(len(items)))
         self.left = budget - self._marker
 
     def _cost(self, index: int, allowance: int) -> int:
-        exhibit, current = self.exhibits[index], self.allowances[index]
+        item, current = self.items[index], self.allowances[index]
         if current != _DROPPED:
-            return exhibit.size(max(allowance, current)) - exhibit.size(current)
+            return item.size(max(allowance, current)) - item.size(current)
         neighbours = (n for n in (index - 1, index + 1) if 0 <= n < len(self.allowances))
         new_gaps = sum(self.allowances[n] == _DROPPED for n in neighbours) - 1
-        return exhibit.size(allowance) + new_gaps * self._marker
+        return item.size(allowance) + new_gaps * self._marker
 
     def admit(self, indexes: Sequence[int], allowance: int, share: float = 1.0) -> None:
         """Show these exhibits, in this order, while they fit in `share` of the whole budget."""
@@ -55,30 +55,30 @@ class _Selection:
         self.admit(shown, level)
 
 
-def _rare_tools_first(exhibits: Sequence[Exhibit], calls: Sequence[int]) -> list[int]:
+def _rare_tools_first(items: Sequence[EvidenceItem], calls: Sequence[int]) -> list[int]:
     """Each tool's newest call, then each one's next: one early write outranks the hundredth read."""
     seen: Counter[str] = Counter()
     turn = {}
     for index in calls:
-        seen[exhibits[index].tool] += 1
-        turn[index] = seen[exhibits[index].tool]
+        seen[items[index].tool] += 1
+        turn[index] = seen[items[index].tool]
     return sorted(calls, key=turn.__getitem__)
 
 
-def _choose(exhibits: Sequence[Exhibit], message_count: int, budget: int) -> list[int]:
-    newest_first = range(len(exhibits) - 1, -1, -1)
+def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> list[int]:
+    newest_first = range(len(items) - 1, -1, -1)
 
     def tagged(*tags: str) -> list[int]:
-        return [index for index in newest_first if exhibits[index].tag in tags]
+        return [index for index in newest_first if items[index].tag in tags]
 
-    checks = sorted(tagged("check"), key=lambda index: not exhibits[index].failed)
-    recent = [index for index in newest_first if exhibits[index].message >= max(message_count - RECENT_MESSAGES, 0)]
+    checks = sorted(tagged("check"), key=lambda index: not items[index].failed)
+    recent = [index for index in newest_first if items[index].message >= max(message_count - RECENT_MESSAGES, 0)]
     users, results = tagged("user"), tagged("result")
     requests = users[-1:] + users[:-1]  # The first one usually sets the task.
-    calls = _rare_tools_first(exhibits, tagged("call"))
-    failures = [index for index in results if exhibits[index].failed]
+    calls = _rare_tools_first(items, tagged("call"))
+    failures = [index for index in results if items[index].failed]
 
-    selection = _Selection(exhibits, budget)
+    selection = _Selection(items, budget)
     # First the essentials, briefly. Each has a cap, so that no kind can crowd out the next.
     selection.admit(checks, 60, share=0.3)
     selection.widen(checks, 2000, share=0.15)
@@ -101,42 +101,42 @@ def _choose(exhibits: Sequence[Exhibit], message_count: int, budget: int) -> lis
     return selection.allowances
 
 
-def _render(exhibits: Sequence[Exhibit], allowances: Sequence[int]) -> str:
+def _render(items: Sequence[EvidenceItem], allowances: Sequence[int]) -> str:
     parts: list[str] = []
-    for dropped, run in groupby(zip(exhibits, allowances, strict=True), key=lambda pair: pair[1] == _DROPPED):
+    for dropped, run in groupby(zip(items, allowances, strict=True), key=lambda pair: pair[1] == _DROPPED):
         if dropped:
             parts.append(_GAP.format(sum(1 for _ in run)))
         else:
-            parts.extend(exhibit.render(allowance) for exhibit, allowance in run)
+            parts.extend(item.render(allowance) for item, allowance in run)
     return "".join(parts)
 
 
-def _exhibits(case: Case) -> list[Exhibit]:
+def _items(case: Case) -> list[EvidenceItem]:
     return [*of_messages(case.messages, case.goal), *map(of_check, case.checks)]
 
 
 def budgeted_evidence(case: Case, budget: int) -> str:
     """At most `budget` characters, in the transcript's order, with the check results last."""
-    exhibits = _exhibits(case)
-    if sum([len(exhibit.text) for exhibit in exhibits]) <= budget:
-        whole = "".join([f"{exhibit.opening}{exhibit.text}</{exhibit.tag}>\n" for exhibit in exhibits])
+    items = _items(case)
+    if sum([len(item.text) for item in items]) <= budget:
+        whole = "".join([f"{item.opening}{item.text}</{item.tag}>\n" for item in items])
         if len(whole) <= budget:
             return whole
-    return _render(exhibits, _choose(exhibits, len(case.messages), budget))
+    return _render(items, _choose(items, len(case.messages), budget))
 
 
 def window_evidence(case: Case, window: int, max_message_chars: int) -> str:
     """The check results, and the last `window` messages at `max_message_chars` each."""
-    exhibits = _exhibits(case)
-    parts = Counter(exhibit.message for exhibit in exhibits)
+    items = _items(case)
+    parts = Counter(item.message for item in items)
 
-    def allowance(exhibit: Exhibit) -> int:
-        if exhibit.tag == "check":
+    def allowance(item: EvidenceItem) -> int:
+        if item.tag == "check":
             return max_message_chars
-        in_window = exhibit.message >= len(case.messages) - window
-        return max_message_chars // parts[exhibit.message] if in_window else _DROPPED
+        in_window = item.message >= len(case.messages) - window
+        return max_message_chars // parts[item.message] if in_window else _DROPPED
 
-    return _render(exhibits, [allowance(exhibit) for exhibit in exhibits])
+    return _render(items, [allowance(item) for item in items])
 
 
 def judge_request(case: Case, evidence: str) -> str:

@@ -27,7 +27,7 @@ _GAP = '<gap chars="{}"/>'
 
 
 @dataclass(slots=True)
-class Exhibit:
+class EvidenceItem:
     tag: str
     opening: str
     text: str
@@ -43,9 +43,9 @@ class Exhibit:
         return f"{self.opening}{clip(self.text, allowance, _GAP)}</{self.tag}>\n"
 
 
-def of_check(result: CheckResult) -> Exhibit:
+def of_check(result: CheckResult) -> EvidenceItem:
     tag = opening("check", name=result.name, outcome=result.status, optional=None if result.required else "yes")
-    return Exhibit("check", tag, escape(result.detail.strip()), failed=not result.passed)
+    return EvidenceItem("check", tag, escape(result.detail.strip()), failed=not result.passed)
 
 
 def _is_result(block: object) -> bool:
@@ -101,15 +101,15 @@ def _call_opening(tool: str) -> str:
     return opening("call", tool=tool)[:-1]
 
 
-def _result(position: int, content: object, number: int | None, flagged: bool) -> Exhibit:
+def _result(position: int, content: object, number: int | None, flagged: bool) -> EvidenceItem:
     text = _text(content)
     tag = "<result" + (f' of="{number}"' if number else "") + (' error="yes">' if flagged else ">")
     failed = flagged or bool(_FAILURE.search(clip(text, 600, "\n")))
-    return Exhibit("result", tag, text, position, failed=failed)
+    return EvidenceItem("result", tag, text, position, failed=failed)
 
 
-def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[Exhibit]:
-    exhibits: list[Exhibit] = []
+def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[EvidenceItem]:
+    items: list[EvidenceItem] = []
     numbers: dict[str, int] = {}
     calls = 0
     for position, message in enumerate(messages):
@@ -118,19 +118,19 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[Exhibit]:
             tag = "feedback"
         if tag == "result":
             number = numbers.get(message.tool_call_id) if isinstance(message, ToolMessage) else None
-            exhibits.append(_result(position, message.content, number, getattr(message, "status", "") == "error"))
+            items.append(_result(position, message.content, number, getattr(message, "status", "") == "error"))
             continue
         if text := _text(message.content):
             same_as_goal = tag == "user" and len(text) > 100 and text == escape(goal)
-            exhibits.append(Exhibit(tag, f"<{tag}>", '<gap same-as="goal"/>' if same_as_goal else text, position))
+            items.append(EvidenceItem(tag, f"<{tag}>", '<gap same-as="goal"/>' if same_as_goal else text, position))
         if isinstance(message.content, str) and not (tag == "agent" and _has_calls(message)):
             continue
         for id, tool, args in _calls(message) if isinstance(message, AIMessage) else ():
             calls += 1
             numbers[str(id)] = calls
-            exhibits.append(Exhibit("call", f'{_call_opening(tool)} n="{calls}">', _arguments(args), position, tool))
+            items.append(EvidenceItem("call", f'{_call_opening(tool)} n="{calls}">', _arguments(args), position, tool))
         for block in filter(_is_result, _blocks(message)):
             number = numbers.get(str(block.get("tool_use_id", block.get("tool_call_id"))))
             content = block.get("content", block.get("output", ""))
-            exhibits.append(_result(position, content, number, bool(block.get("is_error"))))
-    return exhibits
+            items.append(_result(position, content, number, bool(block.get("is_error"))))
+    return items

@@ -61,7 +61,7 @@ class Judge(Runnable[JudgeInput, Verdict]):
     """Whether it needs a thread even when there is an event loop."""
 
     @abstractmethod
-    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]: ...
+    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]: ...
 
     def steps(self, input: JudgeInput, config: RunnableConfig | None = None) -> Steps[Verdict]:
         try:
@@ -69,7 +69,7 @@ class Judge(Runnable[JudgeInput, Verdict]):
         except ValueError as error:
             return nothing_to_judge(error)
         try:
-            return hold_to_criteria((yield from self.deliberate(case, config)), len(case.criteria))
+            return hold_to_criteria((yield from self.verdict_on(case, config)), len(case.criteria))
         except Exception as error:
             if is_control_flow(error):
                 raise
@@ -104,7 +104,7 @@ class _UserJudge(Judge):
         self.blocks = not is_async and not isinstance(judge, Runnable)
         self.name = getattr(judge, "__name__", None) or getattr(judge, "name", None) or type(judge).__name__
 
-    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         question = {"goal": case.goal, "criteria": case.criteria, "messages": case.messages}
         with metering() as meter, unstreamed():
             if isinstance(self._judge, Runnable):

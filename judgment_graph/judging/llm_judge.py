@@ -27,7 +27,7 @@ from judgment_graph.judging.evidence import (
 from judgment_graph.judging.judge import Judge
 from judgment_graph.judging.parsing import MODEL_STATUSES, parse_verdict
 from judgment_graph.judging.quotes import check_quotes
-from judgment_graph.judging.tool_loop import Inspection, checked_tools
+from judgment_graph.judging.tool_loop import ToolLoop, checked_tools
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.llm import recovery, usage
 from judgment_graph.llm.errors import backoff, is_control_flow
@@ -41,17 +41,17 @@ from judgment_graph.llm.models import (
     object_schema,
     reply_text,
 )
-from judgment_graph.llm.recovery import MAX_CALLS, Mishap
+from judgment_graph.llm.recovery import MAX_CALLS, CallFailure
 from judgment_graph.prompts import Prompts, PromptSource
 
 _ECHOED_REPLY_CHARS = 600
 
 
 @dataclass
-class Deliberation:
+class _Conversation:
     case: Case
     model: Endpoints
-    inspection: Inspection
+    tool_loop: ToolLoop
     prompts: Prompts
     system: SystemMessage
     config: RunnableConfig
@@ -71,27 +71,27 @@ class Deliberation:
         while True:
             outcome, reply = yield from self._ask()
             if outcome is None:
-                yield from self.inspection.follow(reply, {"tags": self.config.get("tags", [])})
+                yield from self.tool_loop.follow(reply, {"tags": self.config.get("tags", [])})
                 continue
-            if isinstance(outcome, Mishap):
-                if number < MAX_CALLS and (yield from self._remedy(outcome, reply, number)):
+            if isinstance(outcome, CallFailure):
+                if number < MAX_CALLS and (yield from self._recover(outcome, reply, number)):
                     number += 1
                     continue
                 too_long = outcome.retry_after is not None and outcome.retry_after > self.max_backoff_seconds
                 note = f"Retry-After is {outcome.retry_after:g} s, over our limit. " if too_long else ""
                 outcome = Verdict("error", note + outcome.reason, cause=outcome.cause)
-            return replace(outcome, usage=usage.total([*self._spent, *self.inspection.usage]))
+            return replace(outcome, usage=usage.total([*self._spent, *self.tool_loop.usage]))
 
     def _prompt(self) -> tuple[Endpoint, list[BaseMessage]]:
-        inspection = self.inspection
-        if self.model.with_tools and inspection.steps_left:
-            offer = self.prompts.render("inspect", steps=inspection.steps_left)
+        tool_loop = self.tool_loop
+        if self.model.with_tools and tool_loop.steps_left:
+            offer = self.prompts.render("inspect", steps=tool_loop.steps_left)
             system = SystemMessage(f"{self.system.text}\n\n{offer}")
-            return self.model.with_tools, [system, HumanMessage(self._request), *inspection.messages]
-        prompt = [self.system, HumanMessage(self._request + inspection.findings), *self._repair]
+            return self.model.with_tools, [system, HumanMessage(self._request), *tool_loop.messages]
+        prompt = [self.system, HumanMessage(self._request + tool_loop.findings), *self._repair]
         return self._native or self.model.text, prompt
 
-    def _ask(self) -> Steps[tuple[Verdict | Mishap | None, AIMessage]]:
+    def _ask(self) -> Steps[tuple[Verdict | CallFailure | None, AIMessage]]:
         """One model call. The outcome is `None` when the model wants to use a tool first."""
         endpoint, prompt = self._prompt()
         try:
@@ -99,35 +99,37 @@ class Deliberation:
         except Exception as error:
             if is_control_flow(error):
                 raise
-            failed = recovery.of_error(error, native=endpoint is self._native, timeout=self.model.timeout)
-            if failed.remedy == "repair":  # The model did write, though its client kept the reply from us.
+            failed = recovery.failure_from(error, native=endpoint is self._native, timeout=self.model.timeout)
+            if failed.recovery == "repair":  # The model did write, though its client kept the reply from us.
                 self._spent.append(usage.of_reply(prompt, AIMessage("")))
             return failed, AIMessage("")
         self._spent.append(usage.of_reply(prompt, reply))
-        if mishap := recovery.of_reply(reply):
-            return mishap, reply
+        if failure := recovery.failure_in(reply):
+            return failure, reply
         if endpoint is self.model.with_tools and (reply.tool_calls or reply.invalid_tool_calls):
             return None, reply
         try:
-            shown = self._request + self.inspection.findings
+            shown = self._request + self.tool_loop.findings
             return parse_verdict(reply_text(reply), criteria=self.case.criteria, transcript=shown), reply
         except VerdictParseError as error:
-            return Mishap(f"The judge's reply was unparseable: {error}.", "repair", error, complaint=str(error)), reply
+            return CallFailure(
+                f"The judge's reply was unparseable: {error}.", "repair", error, complaint=str(error)
+            ), reply
 
-    def _remedy(self, mishap: Mishap, reply: AIMessage, number: int) -> Steps[bool]:
+    def _recover(self, failure: CallFailure, reply: AIMessage, number: int) -> Steps[bool]:
         """Prepare another call, and say whether one is worth making."""
-        if mishap.remedy == "repair" and not self._repair:
+        if failure.recovery == "repair" and not self._repair:
             echo = clip(encodable(reply_text(reply)), _ECHOED_REPLY_CHARS) or "(nothing)"
-            self._repair = [AIMessage(echo), HumanMessage(self.prompts.render("repair", problem=mishap.complaint))]
-            self.inspection.steps_left = 0
-        elif mishap.remedy == "plain_text":
+            self._repair = [AIMessage(echo), HumanMessage(self.prompts.render("repair", problem=failure.complaint))]
+            self.tool_loop.steps_left = 0
+        elif failure.recovery == "plain_text":
             self._native = None
-        elif mishap.remedy == "less_evidence":
+        elif failure.recovery == "less_evidence":
             self._halvings += number
             self._request = self.request_for(self.case, self._halvings)
-        elif mishap.remedy == "wait" and (mishap.retry_after or 0) <= self.max_backoff_seconds:
+        elif failure.recovery == "wait" and (failure.retry_after or 0) <= self.max_backoff_seconds:
             ours = backoff(self.backoff_seconds, number, self.max_backoff_seconds)
-            yield from effects.sleep(ours if mishap.retry_after is None else mishap.retry_after)
+            yield from effects.sleep(ours if failure.retry_after is None else failure.retry_after)
         else:
             return False
         return True
@@ -235,15 +237,15 @@ class LLMJudge(Judge):
         given.pop("run_id", None)
         return {**given, "run_name": self.get_name(), "tags": [*given.get("tags", []), TAG_NOSTREAM]}
 
-    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         model = self._model
         if not isinstance(model, Endpoints):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
-        inspection = Inspection(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT)
-        verdict = yield from Deliberation(
+        tool_loop = ToolLoop(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT)
+        verdict = yield from _Conversation(
             case=case,
             model=model,
-            inspection=inspection,
+            tool_loop=tool_loop,
             prompts=self._prompts,
             system=self._system,
             config=self._call_config(config),
@@ -251,4 +253,4 @@ class LLMJudge(Judge):
             backoff_seconds=self._backoff,
             max_backoff_seconds=self._max_backoff,
         ).verdict()
-        return check_quotes(verdict, case, inspection.outputs, require_support=self._require_evidence)
+        return check_quotes(verdict, case, tool_loop.outputs, require_support=self._require_evidence)

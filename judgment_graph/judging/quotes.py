@@ -55,9 +55,9 @@ class _Sources:
     def record(self) -> str:
         """The whole transcript, and not only the part that was shown. A bare question is its own record."""
         case = self._case
-        exhibits = [*of_messages(case.messages, ""), *map(of_check, case.checks)]
+        items = [*of_messages(case.messages, ""), *map(of_check, case.checks)]
         task = self.task.strip()
-        said = (_words(f"{exhibit.tool} {exhibit.text}") for exhibit in exhibits if exhibit.tag != "feedback")
+        said = (_words(f"{item.tool} {item.text}") for item in items if item.tag != "feedback")
         texts = [*(text for text in said if text != task), *map(_words, self._inspected)]
         return f" {' | '.join(texts)} " if case.messages or texts else self.task
 

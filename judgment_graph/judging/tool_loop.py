@@ -32,7 +32,7 @@ def checked_tools(tools: Sequence[BaseTool | Callable[..., Any]]) -> dict[str, B
     return named
 
 
-class Inspection:
+class ToolLoop:
     def __init__(self, tools: dict[str, BaseTool], steps: int, timeout: float) -> None:
         self._tools, self._timeout = tools, timeout
         self.steps_left = steps if tools else 0

@@ -35,7 +35,7 @@ def verdict_of_checks(results: Sequence[CheckResult]) -> Verdict:
     return Verdict("met", "Every required check passed.")
 
 
-class Assessor:
+class Verifier:
     def __init__(self, checks: Sequence[Check] | None, judge: JudgeLike | None, spot_blockers: bool) -> None:
         self.checks = checked_checks(checks)
         self.judge = None if judge is None else as_judge(judge)
@@ -43,7 +43,7 @@ class Assessor:
         if self.judge is None and not any(check.required for check in self.checks):
             raise ValueError("There is no required check and no judge, so nothing could verify a goal.")
 
-    def assess(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
+    def verify(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
         if self.judge and not self.checks and not case.checks:
             return (yield from self.judge.steps(case))
         results = []

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from judgment_graph.ledger import entries, recommendations
 from judgment_graph.ledger.detection import detect
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, Recommendation, read_recommendation
 from judgment_graph.ledger.values import as_fixed, as_mapping, digest, slug
 from judgment_graph.storage.changes import swap
@@ -19,7 +19,7 @@ class NeedsNewDraft(ValueError):
     """The person saw no diff, or one for the file as it no longer is."""
 
 
-def _keep_version(files: Files, name: str, text: str, fix: Recommendation) -> int:
+def _keep_version(files: LedgerFiles, name: str, text: str, fix: Recommendation) -> int:
     """Keep the text that is about to be replaced, and return the number of the version that replaces it."""
     prefix = f"{slug(name)}-{digest(name)[:8]}_v"
     earlier = [data for data in files.each("versions") if data["id"].startswith(prefix)]
@@ -29,7 +29,7 @@ def _keep_version(files: Files, name: str, text: str, fix: Recommendation) -> in
     return number + 1
 
 
-def _edit_file(files: Files, data: Document, fix: Recommendation, editable: Editable) -> Document:
+def _edit_file(files: LedgerFiles, data: Document, fix: Recommendation, editable: Editable) -> Document:
     if fix.file is None:
         raise NeedsNewDraft(f"{fix.id} needs a file to edit, and none was chosen. Name one.")
     target, edit = editable.open(fix.file), data["edit"]
@@ -45,14 +45,14 @@ def _edit_file(files: Files, data: Document, fix: Recommendation, editable: Edit
     return {"file": fix.file, "version": version}
 
 
-def _follow_up(files: Files, fix: Recommendation) -> Document:
+def _follow_up(files: LedgerFiles, fix: Recommendation) -> Document:
     owner = files.settings().owners.get(fix.capability_subtype or "")
     task = {"id": fix.id, "created": files.now, "status": "open", "domain": fix.domain, "owner": owner}
     files.create("follow_ups", fix.id, task | {"subtype": fix.capability_subtype, "task": fix.fix})
     return {"follow_up": fix.id, "owner": owner}
 
 
-def _reassess(files: Files, fix: Recommendation) -> Document:
+def _reassess(files: LedgerFiles, fix: Recommendation) -> Document:
     id = files.baseline_id(fix.domain)
     baseline = files.read("baselines", id) or {}
     if baseline.get("reassessed_by") != fix.id:
@@ -74,7 +74,7 @@ def _reassess(files: Files, fix: Recommendation) -> Document:
     return {"baseline_version": baseline["version"]}
 
 
-def close_pattern(files: Files, domain: str, id: str, reviewed: Collection[str], fix: str, **by: str) -> None:
+def close_pattern(files: LedgerFiles, domain: str, id: str, reviewed: Collection[str], fix: str, **by: str) -> None:
     """Resolve the entries that were behind a fix. IVD's recommendations list none, and stand for them all."""
     detect(files, domain)
     with files.view() as view:
@@ -85,7 +85,7 @@ def close_pattern(files: Files, domain: str, id: str, reviewed: Collection[str],
     files.update("patterns", id, status="addressed", lifecycle="addressed", updated=files.now)
 
 
-def apply(files: Files, data: Document, editable: Editable) -> Recommendation:
+def apply(files: LedgerFiles, data: Document, editable: Editable) -> Recommendation:
     fix = read_recommendation(data)
     if fix.state == "applied":
         return fix

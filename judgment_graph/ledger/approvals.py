@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger import recommendations
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ledger import Ledger
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
 
 
-def next_for(ledger: Ledger, questions: Questions, pattern_id: str, where: Mapping[str, Any]) -> Recommendation | None:
+def next_for(
+    ledger: Ledger, questions: QuestionStore, pattern_id: str, where: Mapping[str, Any]
+) -> Recommendation | None:
     """A draft to ask about, or a fix that was approved elsewhere and is yet to be applied.
 
     There is nothing while another thread is asking, or after a "no" to the same evidence.
@@ -32,12 +34,12 @@ def next_for(ledger: Ledger, questions: Questions, pattern_id: str, where: Mappi
     return ledger.recommend(pattern_id, **where)
 
 
-def link(files: Files, questions: Questions, id: str, question_id: str) -> None:
+def link(files: LedgerFiles, questions: QuestionStore, id: str, question_id: str) -> None:
     with questions.store.holding("ledger"):
         files.update(recommendations.FOLDER, id, question_id=question_id)
 
 
-def record(files: Files, questions: Questions, id: str, answer: Answer) -> Recommendation:
+def record(files: LedgerFiles, questions: QuestionStore, id: str, answer: Answer) -> Recommendation:
     """Write the answer into the recommendation, unless a decision is there already."""
     with questions.store.holding("ledger"):
         data = recommendations.load(files, id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.merges import Causes
 from judgment_graph.ledger.similarity import Embeddings, Neighbours
 from judgment_graph.ledger.values import cause_key, first_line
@@ -30,7 +30,7 @@ class MergeCandidate:
 
 
 class CauseFinder:
-    def __init__(self, files: Files, embeddings: Embeddings | None) -> None:
+    def __init__(self, files: LedgerFiles, embeddings: Embeddings | None) -> None:
         self._files, self._embeddings = files, embeddings
         self._built: dict[str, tuple[list[str], Neighbours]] = {}
 

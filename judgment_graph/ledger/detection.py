@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.merges import Causes
 from judgment_graph.ledger.pairs import corroborate
 from judgment_graph.ledger.records import Entry, Pattern
@@ -74,7 +74,7 @@ def _groups(entries: Sequence[Entry], patterns: Sequence[Pattern], causes: Cause
     return [_Group(group, next(iter(known[key]), None), known[key][1:]) for key, group in members.items()]
 
 
-def _new_id(files: Files, domain: str, cause: str) -> str:
+def _new_id(files: LedgerFiles, domain: str, cause: str) -> str:
     """IVD's id where that loses nothing, and otherwise with a hash."""
     line = first_line(cause)
     safe = domain if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._ -]{0,59}", domain) else slug(domain)
@@ -104,7 +104,7 @@ def _kept(written: object, merged_in: Iterable[str]) -> list[object]:
     return [*as_list(written), *(text for text in dict.fromkeys(merged_in) if text not in as_notes(written))]
 
 
-def _document(files: Files, group: _Group, settings: Settings, deltas: Counter[str], domain: str) -> Document:
+def _document(files: LedgerFiles, group: _Group, settings: Settings, deltas: Counter[str], domain: str) -> Document:
     members, known = group.members, group.known
     cause = str(commonest(member.cause for member in members))
     id = known.id if known else _new_id(files, domain, cause)
@@ -154,14 +154,14 @@ def _document(files: Files, group: _Group, settings: Settings, deltas: Counter[s
     return data if data == old else data | {"updated": files.now}
 
 
-def _set_membership(files: Files, members: Iterable[Entry], pattern_id: str | None) -> None:
+def _set_membership(files: LedgerFiles, members: Iterable[Entry], pattern_id: str | None) -> None:
     for member in members:
         if member.pattern_id != pattern_id:
             membership = {"pattern_id": pattern_id, "joined": files.now} if pattern_id else None
             files.update(f"ledger/{member.state}", member.id, pattern_membership=membership)
 
 
-def detect(files: Files, domain: str, min_members: int | None = None) -> None:
+def detect(files: LedgerFiles, domain: str, min_members: int | None = None) -> None:
     """Only files that change are rewritten. The caller holds the ledger's lock."""
     with files.view() as view:
         entries, patterns, damaged = view.entries(domain), view.patterns(domain), view.damaged()

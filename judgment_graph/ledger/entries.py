@@ -10,7 +10,7 @@ from typing import Any
 from judgment_graph._util.text import one_line
 from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank
 from judgment_graph.inbox.request import Request
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.records import Entry, read_entry
 from judgment_graph.ledger.values import (
     DEPTHS,
@@ -34,7 +34,7 @@ def optional(name: str, value: object, limit: int = 200) -> str | None:
     return None if value is None or value == "" else nonblank(name, value, limit)
 
 
-def add_entry(files: Files, state: str, title: str, kind: str, fields: Document, change: str) -> Entry:
+def add_entry(files: LedgerFiles, state: str, title: str, kind: str, fields: Document, change: str) -> Entry:
     """The random part keeps ids apart across processes and across git branches."""
     while True:
         id = f"{files.now[:10]}_{slug(first_line(title))}_{uuid.uuid4().hex[:8]}_{kind}"
@@ -42,19 +42,19 @@ def add_entry(files: Files, state: str, title: str, kind: str, fields: Document,
             return entry
 
 
-def _create(files: Files, state: str, id: str, fields: Document, change: str) -> Entry | None:
+def _create(files: LedgerFiles, state: str, id: str, fields: Document, change: str) -> Entry | None:
     # `created` has only seconds, and `serial` orders what came within one.
     data = files.logged({"id": id, "created": files.now, "state": state, **fields}, change) | {"serial": time.time_ns()}
     return read_entry(data, id, state) if files.create(f"ledger/{state}", id, data) else None
 
 
-def classification(files: Files, kind: str, source: str | None, domain: str, **about: str | None) -> Document:
+def classification(files: LedgerFiles, kind: str, source: str | None, domain: str, **about: str | None) -> Document:
     named = {key: files.clean(optional(key, about.get(key))) for key in ("agent", "model", "scope")}
     return {"type": files.clean(nonblank("The type", kind)), "source": source, "domain": domain, **named}
 
 
 def correction(
-    files: Files,
+    files: LedgerFiles,
     text: str,
     domain: str,
     source: str,
@@ -74,7 +74,7 @@ def correction(
     }
 
 
-def remember(files: Files, request: Request) -> None:
+def remember(files: LedgerFiles, request: Request) -> None:
     """Keep the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
     answer = request.answer
     if not (answer and answer.action == "retry" and answer.message and answer.remember):
@@ -99,7 +99,7 @@ def checked_fields(given: Mapping[str, Any]) -> Document:
     return fields | {key: value for key, value in extra.items() if key not in fields}
 
 
-def codify(files: Files, id: str, given: Mapping[str, Any], depth: str | None) -> Entry:
+def codify(files: LedgerFiles, id: str, given: Mapping[str, Any], depth: str | None) -> Entry:
     fields = files.clean(checked_fields(given))
     entry, data = files.find(id, ("raw", "paired"))
     if entry.state != "raw" and (entry.state != "paired" or entry.cause):
@@ -110,7 +110,7 @@ def codify(files: Files, id: str, given: Mapping[str, Any], depth: str | None) -
     return files.move(entry, data, "codified" if entry.state == "raw" else "paired", "codified")
 
 
-def resolve(files: Files, id: str, outcome: str, held: bool | None, **details: str | None) -> Entry:
+def resolve(files: LedgerFiles, id: str, outcome: str, held: bool | None, **details: str | None) -> Entry:
     """A resolved entry can be resolved again only to say whether its fix held, which shows later."""
     if held is not None and not isinstance(held, bool):
         raise ValueError(f"held must be True, False or None, got {held!r}.")
@@ -127,7 +127,7 @@ def resolve(files: Files, id: str, outcome: str, held: bool | None, **details: s
     )
 
 
-def due_for_archive(files: Files, entries: list[Entry]) -> list[Entry]:
+def due_for_archive(files: LedgerFiles, entries: list[Entry]) -> list[Entry]:
     days, now = files.settings().archive_after_days, files.clock()
     return [
         entry

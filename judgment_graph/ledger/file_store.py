@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Name = PurePosixPath
 
 
-class Shelf(ABC):
+class FileStore(ABC):
     folder: Path | None = None
     progress: Progress = staticmethod(iter)
 
@@ -68,7 +68,7 @@ class Shelf(ABC):
         return to_mapping(self.content(name), self.where(name))
 
 
-class FolderShelf(Shelf):
+class FolderFileStore(FileStore):
     def __init__(self, root: Path) -> None:
         self.folder = self._root = root
         self._index = Index(root)
@@ -131,7 +131,7 @@ def _key(name: Name) -> tuple[str, str]:
     return str(name.parent), name.name
 
 
-class DatabaseShelf(Shelf):
+class DatabaseFileStore(FileStore):
     """Nobody edits these by hand, so a file is indexed when it is written."""
 
     def __init__(self, database: Database) -> None:

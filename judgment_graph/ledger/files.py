@@ -13,7 +13,7 @@ from typing import Any
 
 from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph.errors import StorageError
-from judgment_graph.ledger.file_store import Name, Shelf
+from judgment_graph.ledger.file_store import FileStore, Name
 from judgment_graph.ledger.records import Entry, read_entry
 from judgment_graph.ledger.settings import Settings, new_baseline, new_config, read_settings
 from judgment_graph.ledger.values import STATES, as_list, as_mapping, as_text, digest, slug, stamp, stamp_of
@@ -27,14 +27,14 @@ _MAX_ID_BYTES = 240
 CONFIG = Name("config.yaml")
 
 
-class Files:
-    def __init__(self, shelf: Shelf, clock: Callable[[], datetime], redactor: Redactor) -> None:
-        self.shelf, self.clock, self._redactor, self.view = shelf, clock, redactor, shelf.view
+class LedgerFiles:
+    def __init__(self, file_store: FileStore, clock: Callable[[], datetime], redactor: Redactor) -> None:
+        self.file_store, self.clock, self._redactor, self.view = file_store, clock, redactor, file_store.view
 
     @property
     def home(self) -> Path:
         """The project's folder, from which editable files are named. For a database it is the current one."""
-        return Path.cwd() if self.shelf.folder is None else self.shelf.folder.parent
+        return Path.cwd() if self.file_store.folder is None else self.file_store.folder.parent
 
     @property
     def now(self) -> str:
@@ -50,13 +50,13 @@ class Files:
         return Name(folder, f"{id}.yaml")
 
     def has(self, folder: str, id: str) -> bool:
-        return self.shelf.has(self.name(folder, id))
+        return self.file_store.has(self.name(folder, id))
 
     def read(self, folder: str, id: str) -> Document | None:
-        return self.shelf.mapping(self.name(folder, id))
+        return self.file_store.mapping(self.name(folder, id))
 
     def ids(self, folder: str) -> list[str]:
-        return sorted(name[:-5] for name in self.shelf.names(folder) if name.endswith(".yaml") and name[0] != ".")
+        return sorted(name[:-5] for name in self.file_store.names(folder) if name.endswith(".yaml") and name[0] != ".")
 
     def each(self, folder: str) -> Iterator[Document]:
         """The sound files of a small folder, each with its file's name as its `id`."""
@@ -67,9 +67,9 @@ class Files:
     def _lenient(self, name: Name) -> Document:
         """A file that is damaged or unreadable is skipped. A database that is down is not."""
         try:
-            return self.shelf.mapping(name) or {}
+            return self.file_store.mapping(name) or {}
         except StorageError as error:
-            if self.shelf.folder is None and not isinstance(error, Damaged):
+            if self.file_store.folder is None and not isinstance(error, Damaged):
                 raise
             _log.warning("Skipping %s", error)
             return {}
@@ -90,20 +90,20 @@ class Files:
 
     def create(self, folder: str, id: str, data: Document) -> bool:
         name = self.name(folder, id)
-        return self.shelf.create(name, self._content(name, data))
+        return self.file_store.create(name, self._content(name, data))
 
     def write(self, folder: str, id: str, data: Document) -> None:
         """Only if it changes anything. A damaged file raises here, and so is never overwritten."""
         if self.read(folder, id) != data:
             name = self.name(folder, id)
-            self.shelf.replace(name, self._content(name, data))
+            self.file_store.replace(name, self._content(name, data))
 
     def update(self, folder: str, id: str, **changes: Any) -> None:
         if (data := self.read(folder, id)) is not None:
             self.write(folder, id, data | changes)
 
     def delete(self, folder: str, id: str) -> None:
-        self.shelf.delete(self.name(folder, id))
+        self.file_store.delete(self.name(folder, id))
 
     def find(self, id: str, states: Iterable[str] = STATES) -> tuple[Entry, Document]:
         """IVD can leave one id in several states, so those that the caller can act on come first."""
@@ -112,7 +112,7 @@ class Files:
                 try:
                     return read_entry(data, id, state), data
                 except ValueError as error:
-                    raise Damaged(self.shelf.where(self.name(f"ledger/{state}", id)), 1, str(error)) from error
+                    raise Damaged(self.file_store.where(self.name(f"ledger/{state}", id)), 1, str(error)) from error
         raise ValueError(f"There is no entry with the id {id!r}.")
 
     def logged(self, data: Document, change: str) -> Document:
@@ -125,7 +125,7 @@ class Files:
             id = f"{id}_{uuid.uuid4().hex[:6]}"
         data = self.logged(data, change) | {"id": id, "state": state}
         self.write(f"ledger/{entry.state}", entry.id, data)
-        self.shelf.move(source, self.name(folder, id))
+        self.file_store.move(source, self.name(folder, id))
         return read_entry(data, id, state)
 
     def _baseline(self, domain: str) -> tuple[str, Document]:
@@ -163,7 +163,7 @@ class Files:
     def scaffold(self, domains: Iterable[str]) -> None:
         """Create whatever is missing, and overwrite nothing."""
         for folder in ("baselines", "recommendations", *FOLDERS):
-            self.shelf.make_folder(folder)
-        self.shelf.create(CONFIG, dump_yaml(new_config(self.now)).encode())
+            self.file_store.make_folder(folder)
+        self.file_store.create(CONFIG, dump_yaml(new_config(self.now)).encode())
         for domain in domains:
             self.add_baseline(domain, self.now)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger.detection import detect
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
 from judgment_graph.ledger.values import as_texts, cause_key
 
 
-def forget(files: Files, questions: Questions, id: str) -> list[str]:
+def forget(files: LedgerFiles, questions: QuestionStore, id: str) -> list[str]:
     """Returns the paths erased. The entry goes last, so that a killed call can be made again."""
     entry, _ = files.find(id)
     with files.view() as view:
@@ -37,5 +37,5 @@ def forget(files: Files, questions: Questions, id: str) -> list[str]:
     for place in doomed:
         files.delete(*place)
     detect(files, entry.domain)
-    files.shelf.scrub()
+    files.file_store.scrub()
     return [f"{folder}/{name}.yaml" for folder, name in doomed]

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from judgment_graph._util.text import fence, one_line
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.records import Entry, Pattern
 from judgment_graph.ledger.similarity import relevance
 from judgment_graph.ledger.values import ENGINE_VERSION, cause_key, digest, stamp
@@ -22,7 +22,7 @@ _TEXT_CHARS = 600
 
 
 @dataclass(frozen=True)
-class Block:
+class LessonBlock:
     text: str
     """Empty when there is nothing to say."""
     omitted: int
@@ -106,8 +106,8 @@ def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
 
 
 def build_block(
-    files: Files, prompts: Prompts, domain: str, agent: str | None, query: str | None, token_budget: int | None
-) -> Block:
+    files: LedgerFiles, prompts: Prompts, domain: str, agent: str | None, query: str | None, token_budget: int | None
+) -> LessonBlock:
     settings, now = files.settings(domain), files.clock()
     since = stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
     with files.view() as view:
@@ -139,4 +139,4 @@ def build_block(
     text = prompts.render("lessons", lessons="\n".join(lines)) if lines else ""
     omitted = len(items) - len(lines) + max(len(current) - CANDIDATES, 0)
     hashed = digest({"domain_filter": domain, "context": text, "engine_version": ENGINE_VERSION})
-    return Block(text, omitted, hashed, list(dict.fromkeys(ids)), estimate_tokens(text))
+    return LessonBlock(text, omitted, hashed, list(dict.fromkeys(ids)), estimate_tokens(text))

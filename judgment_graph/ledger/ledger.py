@@ -13,11 +13,11 @@ from typing import Any
 from judgment_graph._util.text import clip, fence
 from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank, whole_number
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger import applying, detection, entries, forgetting, pairs, recommendations, validator
 from judgment_graph.ledger.causes import CauseFinder, KnownCause, MergeCandidate
-from judgment_graph.ledger.files import Files
-from judgment_graph.ledger.injection import Block, build_block
+from judgment_graph.ledger.files import LedgerFiles
+from judgment_graph.ledger.injection import LessonBlock, build_block
 from judgment_graph.ledger.merges import Causes, merge_id
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
 from judgment_graph.ledger.records import Entry, Pattern
@@ -33,16 +33,16 @@ _log = logging.getLogger("judgment_graph")
 class Ledger:
     """Bad arguments and unknown ids raise `ValueError`. A damaged file is skipped, and `validate` names it."""
 
-    def __init__(self, files: Files, questions: Questions, embeddings: Embeddings | None) -> None:
+    def __init__(self, files: LedgerFiles, questions: QuestionStore, embeddings: Embeddings | None) -> None:
         self._unchecked, self._questions, self._finder = files, questions, CauseFinder(files, embeddings)
 
     @property
-    def _files(self) -> Files:
+    def _files(self) -> LedgerFiles:
         self._questions.store.require()
         return self._unchecked
 
     @contextmanager
-    def _locked(self) -> Iterator[Files]:
+    def _locked(self) -> Iterator[LedgerFiles]:
         files = self._files
         with self._questions.store.holding("ledger"):
             yield files
@@ -54,7 +54,7 @@ class Ledger:
     def _editable(self, root: Root, allowed: Sequence[str] | None) -> Editable:
         files = self._files
         names = files.settings().files if allowed is None else as_texts(allowed)
-        return Editable(files.home if root is None else Path(root).absolute(), names, files.shelf.folder)
+        return Editable(files.home if root is None else Path(root).absolute(), names, files.file_store.folder)
 
     def capture(
         self,
@@ -104,7 +104,7 @@ class Ledger:
             entry = entries.codify(files, id, fields | {"by": entries.optional("by", by)}, depth)
             return self._with_corroboration(files, entry)
 
-    def _with_corroboration(self, files: Files, entry: Entry) -> Entry:
+    def _with_corroboration(self, files: LedgerFiles, entry: Entry) -> Entry:
         if entry.kind != "comparison_pair":
             return entry
         with files.view() as view:
@@ -209,7 +209,7 @@ class Ledger:
         token_budget: int | None = None,
         *,
         prompts: PromptSource = None,
-    ) -> Block:
+    ) -> LessonBlock:
         """One domain's lessons as a block for an agent's input, ranked for `query` inside each layer."""
         if token_budget is not None:
             whole_number("token_budget", token_budget)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.values import as_text, as_texts, cause_key, digest
 
 
@@ -13,14 +13,14 @@ def merge_id(domain: str, causes: tuple[str, str]) -> str:
     return f"merge_{digest([domain, *sorted(map(cause_key, causes))])[:12]}"
 
 
-def merges_in(files: Files, domain: str) -> list[Document]:
+def merges_in(files: LedgerFiles, domain: str) -> list[Document]:
     return [merge for merge in files.each("merges") if as_text(merge.get("domain")) == domain]
 
 
 class Causes:
     """Gives every wording of a cause, and of all that were merged with it, one key."""
 
-    def __init__(self, files: Files, domain: str) -> None:
+    def __init__(self, files: LedgerFiles, domain: str) -> None:
         self._parents: dict[str, str] = {}
         self._key: Callable[[str], str] = cache(cause_key)
         for merge in merges_in(files, domain):

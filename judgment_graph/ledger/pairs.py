@@ -10,7 +10,7 @@ from typing import Any
 
 from judgment_graph._util.validation import nonblank
 from judgment_graph.ledger.entries import classification, optional
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.records import Entry, run_identity
 from judgment_graph.ledger.values import as_list, as_mapping
 
@@ -35,7 +35,7 @@ def _hypothesis(given: object) -> Document:
 
 
 def pair_fields(
-    files: Files,
+    files: LedgerFiles,
     domain: str,
     runs: tuple[Any, Any],
     differences: Any,
@@ -64,7 +64,7 @@ def pair_fields(
     return fields
 
 
-def corroborate(files: Files, entries: Sequence[Entry], key_of: Callable[[str], str]) -> None:
+def corroborate(files: LedgerFiles, entries: Sequence[Entry], key_of: Callable[[str], str]) -> None:
     """Pairs with one cause and no run in common support each other. A status that a person set is left alone."""
     pairs = [e for e in entries if e.runs and e.state != "archived" and e.injection_status != "rejected"]
     by_cause = defaultdict(list)

@@ -10,7 +10,7 @@ from judgment_graph._util.text import count
 from judgment_graph.errors import AlreadyAnswered
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.detection import commonest, field_of
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.records import Pattern
 from judgment_graph.ledger.values import ENGINE_VERSION, as_fixed, as_mapping, as_text, as_texts, cause_key
 from judgment_graph.storage.edits import Editable, text_hash
@@ -70,18 +70,18 @@ def read_recommendation(data: Document) -> Recommendation:
     )
 
 
-def load(files: Files, id: str) -> Document:
+def load(files: LedgerFiles, id: str) -> Document:
     if (data := files.read(FOLDER, id)) is None:
         raise ValueError(f"There is no recommendation with the id {id!r}.")
     return data | {"id": id}
 
 
-def save(files: Files, data: Document) -> Recommendation:
+def save(files: LedgerFiles, data: Document) -> Recommendation:
     files.write(FOLDER, data["id"], data)
     return read_recommendation(data)
 
 
-def _recipe(files: Files, draft: Recommendation) -> str:
+def _recipe(files: LedgerFiles, draft: Recommendation) -> str:
     head = {"name": f"fix-{draft.source_pattern}", "version": "0.1", "category": "judgment"}
     return dump_yaml(
         {
@@ -95,7 +95,7 @@ def _recipe(files: Files, draft: Recommendation) -> str:
     )
 
 
-def with_fix(files: Files, data: Document, editable: Editable, fix: str | None, file: str | None) -> Document:
+def with_fix(files: LedgerFiles, data: Document, editable: Editable, fix: str | None, file: str | None) -> Document:
     """Bring the recipe and the diff in line with the fix, and with the file as it is now."""
     if fix is not None:
         data = data | {
@@ -118,7 +118,7 @@ def _obvious_file(pattern: Pattern, editable: Editable) -> str | None:
     return next(filter(editable.allows, (*pattern.related_files, *only)), None)
 
 
-def draft(files: Files, pattern: Pattern, editable: Editable, fix: str | None, file: str | None) -> Document:
+def draft(files: LedgerFiles, pattern: Pattern, editable: Editable, fix: str | None, file: str | None) -> Document:
     if pattern.freshness == "expired":
         raise ValueError(f"The pattern {pattern.id} has expired, so its fix is not recommended.")
     with files.view() as view:
@@ -168,7 +168,7 @@ def refuse_second_decision(data: Document) -> None:
         raise AlreadyAnswered(known.id, action, said.get("message"), by, str(at))
 
 
-def decided(files: Files, data: Document, answer: Answer) -> Document:
+def decided(files: LedgerFiles, data: Document, answer: Answer) -> Document:
     state = "approved" if answer.action == "approve" else "rejected"
     said = files.clean({f"{state}_by": answer.by, **({"message": answer.message} if answer.message else {})})
     approval = as_mapping(data.get("approval")) | {"status": state, **said, f"{state}_at": files.now}

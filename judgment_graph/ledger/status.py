@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger.entries import due_for_archive
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ledger import Ledger
 from judgment_graph.ledger.merges import Causes
 
@@ -21,7 +21,7 @@ class Need:
     ids: list[str]
 
 
-def needs_attention(ledger: Ledger, files: Files, questions: Questions) -> list[Need]:
+def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore) -> list[Need]:
     entries, patterns, fixes = ledger.entries(), ledger.patterns(), ledger.recommendations()
     with files.view() as view:
         damaged = [f"{path}:{line}" for path, line, _ in view.damaged()]

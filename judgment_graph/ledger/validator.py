@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.file_store import Name
-from judgment_graph.ledger.files import Document, Files
+from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.records import is_pair, read_entry, read_pattern
 from judgment_graph.ledger.values import (
     DEPTHS,
@@ -51,7 +51,7 @@ def _unknown(data: Document, key: str, allowed: tuple[str, ...]) -> Iterator[_Fi
         yield "warning", key, f"{key} is {data[key]!r}, and should be one of {', '.join(allowed)}"
 
 
-def _entry(data: Document, path: Name, has_baseline: set[str], files: Files) -> Iterator[_Finding]:
+def _entry(data: Document, path: Name, has_baseline: set[str], files: LedgerFiles) -> Iterator[_Finding]:
     entry = read_entry(data, path.stem, path.parent.name)
     if entry.domain not in has_baseline and not files.has_baseline(entry.domain):
         yield "warning", "domain", f"the domain {entry.domain!r} has no baseline, so detection skips it"
@@ -80,7 +80,7 @@ def _entry(data: Document, path: Name, has_baseline: set[str], files: Files) -> 
             yield "warning", "diagnostic_hypotheses", "each hypothesis needs its text and a rival"
 
 
-def _findings(data: Document, path: Name, known: set[str], files: Files) -> Iterator[_Finding]:
+def _findings(data: Document, path: Name, known: set[str], files: LedgerFiles) -> Iterator[_Finding]:
     folder = path.parent.name
     kind = "pair" if is_pair(data) else "entry" if path.parent.parent.name == "ledger" else folder.removesuffix("s")
     yield from (
@@ -103,13 +103,13 @@ def _findings(data: Document, path: Name, known: set[str], files: Files) -> Iter
         yield from _entry(data, path, known, files)
 
 
-def _line_of(files: Files, path: Name, key: str) -> int:
-    text = to_text(files.shelf.content(path) or b"", path)
+def _line_of(files: LedgerFiles, path: Name, key: str) -> int:
+    text = to_text(files.file_store.content(path) or b"", path)
     found = re.search(rf"^[ \t]*{re.escape(key)}:", text, re.M)
     return text.count("\n", 0, found.start()) + 1 if found else 1
 
 
-def validate(files: Files) -> list[Problem]:
+def validate(files: LedgerFiles) -> list[Problem]:
     folders = ("baselines", *FOLDERS, "recommendations", "merges")
     names = ["config.yaml", *(f"{folder}/{id}.yaml" for folder in folders for id in files.ids(folder))]
     ids = Counter(Name(name).stem for name in names if name.startswith("ledger/"))
@@ -117,10 +117,10 @@ def validate(files: Files) -> list[Problem]:
     files.settings(None, bad_settings)
     problems = [Problem("error", names[0], _line_of(files, Name(names[0]), m.split()[0]), m) for m in bad_settings]
     known: set[str] = set()
-    for name in files.shelf.progress(names):
+    for name in files.file_store.progress(names):
         path = Name(name)
         try:
-            data = files.shelf.mapping(path)
+            data = files.file_store.mapping(path)
             for severity, key, message in () if data is None else _findings(data, path, known, files):
                 problems.append(Problem(severity, name, _line_of(files, path, key), message))
         except Damaged as error:
@@ -130,7 +130,7 @@ def validate(files: Files) -> list[Problem]:
         if ids[path.stem] > 1:
             problems.append(Problem("warning", name, 1, "another state has an entry with this id"))
     for folder in folders:
-        for path in (Name(folder, name) for name in files.shelf.names(folder)):
+        for path in (Name(folder, name) for name in files.file_store.names(folder)):
             if path.suffix != ".yaml" and re.fullmatch(r"\.ya?ml", path.suffix, re.I):
                 problems.append(Problem("warning", str(path), 1, "only files that end in .yaml are read"))
     return problems

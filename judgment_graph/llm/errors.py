@@ -29,7 +29,7 @@ _ACCESS = re.compile(
 )
 
 
-class Failure(TypedDict):
+class ClassifiedError(TypedDict):
     kind: Kind
     text: str
     retry_after: float | None
@@ -79,7 +79,7 @@ def _declared_kind(error: BaseException) -> Kind | None:
     return "transient" if isinstance(error, TimeoutError | ConnectionError) else None
 
 
-def classify(error: BaseException) -> Failure:
+def classify(error: BaseException) -> ClassifiedError:
     """By type or HTTP status, along the chain of causes, and only then by wording."""
     text = describe(error)
     link: BaseException | None = error
@@ -87,10 +87,10 @@ def classify(error: BaseException) -> Failure:
         if link is None:
             break
         if kind := _declared_kind(link):
-            return Failure(kind=kind, text=text, retry_after=_retry_after(link))
+            return ClassifiedError(kind=kind, text=text, retry_after=_retry_after(link))
         link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__
     kind = "rate_limited" if _RATE_LIMIT.search(text) else "permanent" if _ACCESS.search(text) else "transient"
-    return Failure(kind=kind, text=text, retry_after=_retry_after(error))
+    return ClassifiedError(kind=kind, text=text, retry_after=_retry_after(error))
 
 
 def backoff(first: float, number: int, longest: float) -> float:

@@ -23,38 +23,40 @@ T = TypeVar("T")
 _LONGEST_WAIT_SECONDS = 60
 
 
-class NoDraft(ValueError):
+class NoUsableReply(ValueError):
     def __init__(self, reason: str, *, unreachable: bool) -> None:
         super().__init__(reason)
         self.unreachable = unreachable
 
 
 def _only_object(reply: AIMessage) -> dict[str, Any]:
-    if mishap := recovery.of_reply(reply):
-        raise ValueError(mishap.complaint or "it was a refusal")
+    if failure := recovery.failure_in(reply):
+        raise ValueError(failure.complaint or "it was a refusal")
     found = find_objects(reply_text(reply)[:MAX_REPLY_CHARS])
     if found.cut_off or len(found.objects) != 1:
         raise ValueError("it must hold exactly one whole JSON object")
     return found.objects[0]
 
 
-def draft(model: Endpoints, prompts: Prompts, prompt: str, read: Callable[[dict[str, Any]], T], name: str) -> Steps[T]:
+def ask_for_json(
+    model: Endpoints, prompts: Prompts, prompt: str, read: Callable[[dict[str, Any]], T], name: str
+) -> Steps[T]:
     """`read` raises `ValueError` for an object that will not do, and the model is told why."""
     config: RunnableConfig = {"run_name": name, "tags": [TAG_NOSTREAM]}
     messages: list[BaseMessage] = [HumanMessage(prompt)]
-    endpoint, failure = model.native or model.text, NoDraft("", unreachable=False)
+    endpoint, unusable = model.native or model.text, NoUsableReply("", unreachable=False)
     for number in range(1, MAX_CALLS + 1):
         try:
             reply = as_reply((yield from effects.within(model.timeout, endpoint.call(messages, config))))
         except Exception as error:
             if is_control_flow(error):
                 raise
-            mishap = recovery.of_error(error, native=endpoint is model.native, timeout=model.timeout)
-            failure = NoDraft(describe(error), unreachable=mishap.remedy != "repair")
-            wait = number if mishap.retry_after is None else mishap.retry_after
-            if mishap.remedy == "plain_text":
+            failure = recovery.failure_from(error, native=endpoint is model.native, timeout=model.timeout)
+            unusable = NoUsableReply(describe(error), unreachable=failure.recovery != "repair")
+            wait = number if failure.retry_after is None else failure.retry_after
+            if failure.recovery == "plain_text":
                 endpoint = model.text
-            elif mishap.remedy == "wait" and number < MAX_CALLS and wait <= _LONGEST_WAIT_SECONDS:
+            elif failure.recovery == "wait" and number < MAX_CALLS and wait <= _LONGEST_WAIT_SECONDS:
                 yield from effects.sleep(wait)
             else:
                 break
@@ -62,7 +64,7 @@ def draft(model: Endpoints, prompts: Prompts, prompt: str, read: Callable[[dict[
         try:
             return read(_only_object(reply))
         except ValueError as error:
-            failure = NoDraft(f"The model's reply could not be used: {error}", unreachable=False)
+            unusable = NoUsableReply(f"The model's reply could not be used: {error}", unreachable=False)
             echo = AIMessage(clip(encodable(reply_text(reply)), 600) or "(nothing)")
             messages = [messages[0], echo, HumanMessage(prompts.render("repair", problem=error))]
-    raise failure
+    raise unusable

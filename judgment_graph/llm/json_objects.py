@@ -18,7 +18,7 @@ _UP_TO_A_BRACE = re.compile(r'(?:[^{}"]++|"(?:[^"\\]++|\\.)*+")*+([{}])', re.S)
 
 
 @dataclass
-class Found:
+class JsonScan:
     objects: list[dict[str, Any]] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
     """Each object as it was written."""
@@ -45,13 +45,13 @@ def _one_value_per_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
-def find_objects(text: str) -> Found:
+def find_objects(text: str) -> JsonScan:
     """What is inside a think block is a draft, and is passed over."""
-    found, position, recovered = Found(), 0, False
+    found, position, recovered = JsonScan(), 0, False
     while mark := _LANDMARK.search(text, position):
         found.prose.append(text[position : mark.start()])
         if mark["closing"]:  # The chat template opened the block, so everything so far was thinking.
-            found, position = Found(), mark.end()
+            found, position = JsonScan(), mark.end()
             continue
         end = None if mark["tag"] else _end_of_object(text, mark.start())
         if end is not None:

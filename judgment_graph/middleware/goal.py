@@ -35,7 +35,7 @@ from judgment_graph.llm.errors import classify, is_control_flow
 from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
 from judgment_graph.nodes.goal import Domain, consumed
 from judgment_graph.nodes.node import Update
-from judgment_graph.nodes.options import Parts
+from judgment_graph.nodes.options import LoopNodes
 from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, last_id, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.workspace import Workspace
@@ -117,7 +117,7 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
     ) -> None:
         super().__init__()
         self._prompts = Prompts(prompts)
-        self._parts = Parts(
+        self._parts = LoopNodes(
             checks=checks,
             judge=judge,
             policy=policy,

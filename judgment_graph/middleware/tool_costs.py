@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, changed
-from judgment_graph.llm.errors import Failure
+from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage, total
 from judgment_graph.nodes.state import LOOP_KEYS, last_id
 
@@ -22,7 +22,9 @@ _NOTE = "judgment"
 ToolResult = ToolMessage | Command[Any]
 
 
-def noted(result: ToolResult, call_id: str | None, usage: Usage, seconds: float, error: Failure | None) -> ToolResult:
+def noted(
+    result: ToolResult, call_id: str | None, usage: Usage, seconds: float, error: ClassifiedError | None
+) -> ToolResult:
     def note(message: Any) -> Any:
         if not isinstance(message, ToolMessage) or message.tool_call_id != call_id:
             return message

@@ -24,7 +24,7 @@ from judgment_graph.deciding.judgment import read_judgment
 from judgment_graph.llm import usage
 from judgment_graph.llm.errors import classify, is_control_flow
 from judgment_graph.llm.messages import to_messages
-from judgment_graph.nodes.cancellation import Watch
+from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import LOOP_KEYS, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
@@ -64,7 +64,7 @@ class _Written:
 
 class AgentNode(Node):
     def __init__(
-        self, agent: Agent, share_state: bool, durability: Durability, prompts: PromptSource, watch: Watch
+        self, agent: Agent, share_state: bool, durability: Durability, prompts: PromptSource, watch: CancellationWatcher
     ) -> None:
         super().__init__("agent")
         if isinstance(agent, BaseLanguageModel) or not (isinstance(agent, Runnable) or callable(agent)):
@@ -171,4 +171,4 @@ def agent_node(
         durability: How a compiled agent checkpoints. `"exit"` stores far less, and after a crash
             repeats the attempt in progress; `"sync"` repeats only the step in progress.
     """
-    return AgentNode(agent, share_state, durability, prompts, Watch(None))
+    return AgentNode(agent, share_state, durability, prompts, CancellationWatcher(None))

@@ -20,11 +20,11 @@ from judgment_graph.deciding.judgment import Judgment, Question, changed, read_j
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.request import Request
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.judging.labels import GOLD_BY_ACTION, keep_label
-from judgment_graph.nodes.cancellation import Watch
+from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.decide import REPLY_CHARS
-from judgment_graph.nodes.interrupts import Reply, put_question
+from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import last_reply, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
@@ -34,14 +34,14 @@ _log = logging.getLogger("judgment_graph")
 
 
 def _request(
-    judgment: Judgment, question: Question, messages: Sequence[BaseMessage], place: current_run.Place
+    judgment: Judgment, question: Question, messages: Sequence[BaseMessage], position: current_run.ThreadPosition
 ) -> Request:
     reply, verdict = last_reply(messages), judgment["verdict"]
     return Request(
         id=question["id"],
         kind="escalation",
         created=datetime.now(UTC),
-        thread_id=place.thread_id,
+        thread_id=position.thread_id,
         loop=judgment["name"],
         domain=judgment["domain"],
         cause=question["cause"],
@@ -57,12 +57,12 @@ def _request(
         best=dict(judgment["best"]) if judgment["best"] else None,
         last_reply=clip(encodable(reply.text), REPLY_CHARS) if reply else "",
         path=current_run.node_path(),
-        checkpoint_id=place.checkpoint_id,
-        served_by=place.served_by,
+        checkpoint_id=position.checkpoint_id,
+        served_by=position.served_by,
     )
 
 
-def _keep_label(questions: Questions, request: Request, goal_id: str, answer: Answer) -> None:
+def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer: Answer) -> None:
     votes = {vote["name"]: vote["vote"] for vote in (request.verdict or {}).get("votes", [])}
     if answer.action not in GOLD_BY_ACTION or all(vote is None for vote in votes.values()):
         return
@@ -79,7 +79,7 @@ class ApprovalNode(Node):
     def __init__(self, workspace: Workspace | None, prompts: PromptSource) -> None:
         super().__init__("ask")
         self._workspace = None if workspace is None else checked_workspace(workspace)
-        self._prompts, self._watch = Prompts(prompts), Watch(workspace)
+        self._prompts, self._watch = Prompts(prompts), CancellationWatcher(workspace)
 
     def _with_deadline(self, request: Request, question: Question) -> Request:
         """The inbox keeps the one from when the question was first filed."""
@@ -88,25 +88,27 @@ class ApprovalNode(Node):
         deadline = now_in(self._workspace) + timedelta(seconds=min(question["answer_within"], 1e10))
         return request.model_copy(update={"deadline": deadline, "on_deadline": question["on_deadline"]})
 
-    def _ask(self, judgment: Judgment, request: Request, place: current_run.Place) -> Steps[Reply]:
+    def _ask(self, judgment: Judgment, request: Request, position: current_run.ThreadPosition) -> Steps[ReceivedAnswer]:
         try:
-            return (yield from put_question(request, place, self._workspace))
+            return (yield from ask_human(request, position, self._workspace))
         except GraphInterrupt:
             # A cancellation that came just before the question was filed found none to answer.
             if self._workspace is None or not (said := (yield from self._watch.cancellation(judgment))):
                 raise
         questions = yield from effects.offload(questions_of, self._workspace)
-        return Reply((yield from effects.offload(questions.take, request.id, said, place.claim)), False, questions)
+        return ReceivedAnswer(
+            (yield from effects.offload(questions.accept_answer, request.id, said, position.claim)), False, questions
+        )
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before = read_judgment(state.get("judgment"))
-        question, place = before["question"], current_run.place()
+        question, position = before["question"], current_run.position()
         if question is None:
             return {}
-        if place is None:
+        if position is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
-        request = self._with_deadline(_request(before, question, messages_of(state), place), question)
-        reply = yield from self._ask(before, request, place)
+        request = self._with_deadline(_request(before, question, messages_of(state), position), question)
+        reply = yield from self._ask(before, request, position)
         answer = reply.answer
         if reply.questions:
             yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)

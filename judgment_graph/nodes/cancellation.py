@@ -19,7 +19,7 @@ _POLL_SECONDS = 1.0
 _log = logging.getLogger("judgment_graph")
 
 
-class Watch:
+class CancellationWatcher:
     def __init__(self, workspace: Workspace | None) -> None:
         self._workspace = workspace
         self._store = None if workspace is None else store_of(checked_workspace(workspace))

@@ -21,7 +21,7 @@ from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.usage import metering
-from judgment_graph.nodes.cancellation import Watch
+from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import as_mapping, last_reply, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
@@ -35,7 +35,7 @@ class DecideNode(Node):
     def __init__(self, policy: Policy | None, prompts: PromptSource, workspace: Workspace | None) -> None:
         super().__init__("decide")
         self._policy, self._prompts = checked_policy(policy), Prompts(prompts)
-        self._watch = Watch(workspace)
+        self._watch = CancellationWatcher(workspace)
 
     def _consult(self, advisor: Advisor, judgment: Judgment) -> Steps[tuple[Judgment, Decision]]:
         query = advice.query_for(judgment, current_run.thread_id() or judgment["run"]["id"])
@@ -78,8 +78,8 @@ class DecideNode(Node):
             return self._cancelled(before, said)
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
-        place, reply = current_run.place() if self._policy.ask_human else None, last_reply(messages)
-        decision = self._policy.decide(before, can_ask=place is not None)
+        position, reply = current_run.position() if self._policy.ask_human else None, last_reply(messages)
+        decision = self._policy.decide(before, can_ask=position is not None)
         if self._policy.advisor is not None and advice.wants_advice(before, decision):
             replied = bool(messages) and isinstance(messages[-1], AIMessage)
             before, decision = yield from self._consult(
@@ -90,7 +90,7 @@ class DecideNode(Node):
             decision,
             self._policy,
             reply_id=reply.id if reply else None,
-            question_id=new_request_id(place.thread_id) if place and decision.action == "escalate" else None,
+            question_id=new_request_id(position.thread_id) if position and decision.action == "escalate" else None,
             now=time.time(),
         )
         status, reason = judgment["status"], judgment["reason"]

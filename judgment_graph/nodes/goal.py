@@ -17,7 +17,7 @@ from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.judging.checks import Check, checked_checks, take_snapshots
 from judgment_graph.llm.messages import origin_of
-from judgment_graph.nodes.cancellation import Watch
+from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import LOOP_KEYS, case_of, last_id, messages_of
 from judgment_graph.prompts import Prompts, PromptSource
@@ -67,11 +67,11 @@ class GoalNode(Node):
         self._workspace = None if workspace is None else checked_workspace(workspace)
         self._prompts = Prompts(prompts)
 
-    def _leave_old_questions(self, workspace: Workspace, place: current_run.Place) -> None:
+    def _leave_old_questions(self, workspace: Workspace, position: current_run.ThreadPosition) -> None:
         if questions := questions_if_active(workspace):
             if self._asks:
                 questions.require_writable()  # Better now than when the question comes, hours from now.
-            questions.close_passed(place.thread_id, self.loop, place.checkpoint_id, place.claim)
+            questions.close_passed(position.thread_id, self.loop, position.checkpoint_id, position.claim)
 
     def _domain_of_run(self) -> str:
         if callable(self._domain):
@@ -92,15 +92,15 @@ class GoalNode(Node):
         return changed(judgment, run={"cursor": last_id(messages_of(state))})
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        place, stored = current_run.place(), state.get("judgment")
+        position, stored = current_run.position(), state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
         goal, criteria = _read_input(state, earlier)
         snapshots = (yield from take_snapshots(self._checks, case_of(state, goal, criteria))) if goal else {}
         # Only now that the input is good: after a refused one, the old question can still be answered.
-        if place and self._workspace:
-            yield from effects.offload(self._leave_old_questions, self._workspace, place)
+        if position and self._workspace:
+            yield from effects.offload(self._leave_old_questions, self._workspace, position)
         judgment = changed(self.fresh(state, earlier, goal, criteria), run={"snapshots": snapshots})
-        if goal and (old := (yield from Watch(self._workspace).last_cancellation())):
+        if goal and (old := (yield from CancellationWatcher(self._workspace).last_cancellation())):
             judgment = changed(judgment, run={"cancellation": old["id"]})
         if not goal:
             return consumed() | {"judgment": judgment}

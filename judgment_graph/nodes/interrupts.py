@@ -16,14 +16,14 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.inbox.answers import Answer, read_answer
 from judgment_graph.inbox.request import Request
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.payload import SCHEMAS, interrupt_value, question_in
 from judgment_graph.workspace import Workspace, questions_if_active
 
 _NO_TASK = str(uuid.UUID(int=0))
 
 
-def _forget_bare_answer(place: current_run.Place, unless_meant_for: str | None = None) -> Steps[bool]:
+def _forget_bare_answer(position: current_run.ThreadPosition, unless_meant_for: str | None = None) -> Steps[bool]:
     """Clear an answer that came without an interrupt id, and say whether there was one.
 
     LangGraph stores such an answer on the root graph's checkpoint. That checkpoint stays current while a subgraph
@@ -34,7 +34,7 @@ def _forget_bare_answer(place: current_run.Place, unless_meant_for: str | None =
     if saver is None:
         return False
     root: RunnableConfig = {
-        "configurable": {"thread_id": place.thread_id, "checkpoint_ns": "", "checkpoint_id": place.checkpoint_id}
+        "configurable": {"thread_id": position.thread_id, "checkpoint_ns": "", "checkpoint_id": position.checkpoint_id}
     }
     saved = yield from effects.call(lambda: saver.get_tuple(root), lambda: saver.aget_tuple(root))
     writes = (saved.pending_writes or []) if saved else []
@@ -54,16 +54,16 @@ _log = logging.getLogger("judgment_graph")
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReceivedAnswer:
     answer: Answer
     overruled: bool
     """The run was resumed with another answer, but this one was first."""
-    questions: Questions | None
+    questions: QuestionStore | None
 
 
-def _file(workspace: Workspace, request: Request, claim: str | None) -> Questions | None:
+def _file(workspace: Workspace, request: Request, claim: str | None) -> QuestionStore | None:
     questions = questions_if_active(workspace)
-    if questions and questions.file(request):
+    if questions and questions.add(request):
         # A new question ends the continuation that led to it, and takes over the care of the thread.
         questions.close_passed(request.thread_id, request.loop, request.checkpoint_id, None)
         if claim and questions.find(claim):
@@ -71,9 +71,9 @@ def _file(workspace: Workspace, request: Request, claim: str | None) -> Question
     return questions
 
 
-def _ask(request: Request, place: current_run.Place) -> Steps[Answer]:
+def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer]:
     value, nested = interrupt_value(request), len(request.path) > 1
-    if nested and (yield from _forget_bare_answer(place, unless_meant_for=request.id)):
+    if nested and (yield from _forget_bare_answer(position, unless_meant_for=request.id)):
         # This run has loaded the old answer already, and `interrupt()` would return it. So we pause as it would.
         schema = SCHEMAS[request.form].model_json_schema()
         raise GraphInterrupt((Interrupt.from_ns(value, current_run.namespace(), response_schema=schema),))
@@ -81,19 +81,21 @@ def _ask(request: Request, place: current_run.Place) -> Steps[Answer]:
         given = interrupt(value, response_schema=SCHEMAS[request.form])
     except (GraphInterrupt, ValidationError) as paused:
         if nested or isinstance(paused, ValidationError):
-            yield from _forget_bare_answer(place)
+            yield from _forget_bare_answer(position)
         raise
     if nested:
-        yield from _forget_bare_answer(place)
+        yield from _forget_bare_answer(position)
     return read_answer(given.model_dump(), request.form)
 
 
-def put_question(request: Request, place: current_run.Place, workspace: Workspace | None) -> Steps[Reply]:
-    questions = (yield from effects.offload(_file, workspace, request, place.claim)) if workspace else None
-    answer = offered = yield from _ask(request, place)
+def ask_human(
+    request: Request, position: current_run.ThreadPosition, workspace: Workspace | None
+) -> Steps[ReceivedAnswer]:
+    questions = (yield from effects.offload(_file, workspace, request, position.claim)) if workspace else None
+    answer = offered = yield from _ask(request, position)
     if questions:
-        answer = yield from effects.offload(questions.take, request.id, offered, place.claim)
+        answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim)
     overruled = replace(answer, by=None) != replace(offered, by=None)
     if overruled:
         _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
-    return Reply(answer, overruled, questions)
+    return ReceivedAnswer(answer, overruled, questions)

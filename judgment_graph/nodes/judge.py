@@ -16,19 +16,19 @@ from judgment_graph.deciding.judgment import changed, read_judgment
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verdict import CheckResult
-from judgment_graph.judging.verifier import Assessor
+from judgment_graph.judging.verifier import Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.usage import of_replies
-from judgment_graph.nodes.cancellation import Watch
+from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_new
 from judgment_graph.workspace import Workspace
 
 
 class JudgeNode(Node):
-    def __init__(self, assessor: Assessor, name: str = "judge", workspace: Workspace | None = None) -> None:
+    def __init__(self, verifier: Verifier, name: str = "judge", workspace: Workspace | None = None) -> None:
         super().__init__(name)
-        self._assessor, self._watch = assessor, Watch(workspace)
+        self._verifier, self._watch = verifier, CancellationWatcher(workspace)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
@@ -56,7 +56,7 @@ class JudgeNode(Node):
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
-        verdict = yield from self._assessor.assess(case, run["snapshots"])
+        verdict = yield from self._verifier.verify(case, run["snapshots"])
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
         judgment = (transitions.judged_again if again else transitions.judged)(judgment, verdict)
         current_run.emit("verdict", judgment, verdict=judgment["verdict"])
@@ -72,11 +72,11 @@ def judge_node(
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked`
             or `waiting`.
     """
-    return JudgeNode(Assessor(checks, judge, spot_blockers))
+    return JudgeNode(Verifier(checks, judge, spot_blockers))
 
 
 def vote_node(
     panel: Panel | Sequence[Voter | JudgeLike], *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
 ) -> Runnable[Any, Update]:
     """`judge_node` for a panel, or for a list of voters at the default threshold. It may follow a `judge_node`."""
-    return JudgeNode(Assessor(checks, panel if isinstance(panel, Panel) else Panel(panel), spot_blockers), "vote")
+    return JudgeNode(Verifier(checks, panel if isinstance(panel, Panel) else Panel(panel), spot_blockers), "vote")

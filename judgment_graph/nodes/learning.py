@@ -23,9 +23,9 @@ from judgment_graph.ledger.entries import checked_fields
 from judgment_graph.ledger.ledger import Root
 from judgment_graph.ledger.recommendations import Recommendation
 from judgment_graph.ledger.values import FIVE_FIELDS, FIX_TYPES, SUBTYPES, digest
-from judgment_graph.llm.json_call import NoDraft, draft
+from judgment_graph.llm.json_call import NoUsableReply, ask_for_json
 from judgment_graph.llm.models import Endpoints, endpoints, object_schema
-from judgment_graph.nodes.interrupts import put_question
+from judgment_graph.nodes.interrupts import ask_human
 from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.storage.yaml_files import Damaged
@@ -101,20 +101,20 @@ class Learner:
         if (questions := (yield from effects.offload(questions_if_active, self._workspace))) is None:
             learning["status"] = "dormant"
             return
-        if place := current_run.place():
+        if position := current_run.position():
             yield from effects.offload(
-                questions.close_passed, place.thread_id, self._name, place.checkpoint_id, place.claim
+                questions.close_passed, position.thread_id, self._name, position.checkpoint_id, position.claim
             )
         known = (yield from effects.offload(self._ledger.entries, learning["domain"], "raw")) if self._models else []
         for entry in known[-self._max_entries :]:
             try:
                 prompt = yield from effects.offload(self._ledger.codify_prompt, entry.id, prompts=self._prompt_source)
-                fields = yield from draft(self._models[0], self._prompts, prompt, _drafted_fields, "codify")
+                fields = yield from ask_for_json(self._models[0], self._prompts, prompt, _drafted_fields, "codify")
                 yield from effects.offload(self._ledger.codify, entry.id, by="model", **fields)
                 learning["codified"].append(entry.id)
             except (ValueError, Damaged) as error:
                 learning["problems"][entry.id] = one_line(str(error), 500)
-                if isinstance(error, NoDraft) and error.unreachable:
+                if isinstance(error, NoUsableReply) and error.unreachable:
                     break
 
     def detect(self, learning: Learning) -> Steps[None]:
@@ -148,7 +148,7 @@ class Learner:
     def recommend(self, learning: Learning) -> Steps[None]:
         if learning["status"] == "dormant":
             return
-        place = current_run.place()
+        position = current_run.position()
         while learning["queue"] and not learning["recommendation"]:
             pattern_id = learning["queue"].pop(0)
             try:
@@ -160,23 +160,23 @@ class Learner:
                 learning["applied"].append(fix.id)
             elif fix is not None:
                 learning["drafted"].append(fix.id)
-                learning["recommendation"] = fix.id if place else None
-        if learning["recommendation"] and place:
-            yield from effects.offload(self._link, learning, place.thread_id)
+                learning["recommendation"] = fix.id if position else None
+        if learning["recommendation"] and position:
+            yield from effects.offload(self._link, learning, position.thread_id)
         learning["status"] = "awaiting_human" if learning["recommendation"] else "done"
 
     def _current(self, learning: Learning) -> Recommendation | None:
         return next((fix for fix in self._ledger.recommendations() if fix.id == learning["recommendation"]), None)
 
     def ask(self, learning: Learning) -> Steps[None]:
-        fix, place = (yield from effects.offload(self._current, learning)), current_run.place()
-        if fix is None or place is None:  # It was forgotten in the meantime.
+        fix, position = (yield from effects.offload(self._current, learning)), current_run.position()
+        if fix is None or position is None:  # It was forgotten in the meantime.
             return
         request = Request(
             id=learning["question"],
             kind="approval",
             created=datetime.now(UTC),
-            thread_id=place.thread_id,
+            thread_id=position.thread_id,
             loop=self._name,
             domain=fix.domain,
             cause="approval",
@@ -186,10 +186,10 @@ class Learner:
             actions=list(ACTIONS["approval"]),
             recommendation=asdict(fix),
             path=current_run.node_path(),
-            checkpoint_id=place.checkpoint_id,
-            served_by=place.served_by,
+            checkpoint_id=position.checkpoint_id,
+            served_by=position.served_by,
         )
-        learning["answer"] = (yield from put_question(request, place, self._workspace)).answer.to_json()
+        learning["answer"] = (yield from ask_human(request, position, self._workspace)).answer.to_json()
 
     def _redraft(self, fix: Recommendation, answer: Answer) -> Steps[Any]:
         text = answer.fix
@@ -198,7 +198,7 @@ class Learner:
             if self._models:
                 parts = {"cause": fix.diagnosed_cause, "fix": fix.fix, "request": answer.message}
                 prompt = self._prompts.render("redraft", **{tag: fence(tag, said) for tag, said in parts.items()})
-                text = yield from draft(
+                text = yield from ask_for_json(
                     self._models[1],
                     self._prompts,
                     prompt,

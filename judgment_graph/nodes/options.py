@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from judgment_graph.deciding.policy import Policy, checked_policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.verifier import Assessor
+from judgment_graph.judging.verifier import Verifier
 from judgment_graph.nodes.approval import ApprovalNode
-from judgment_graph.nodes.cancellation import Watch
+from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.context import ContextNode
 from judgment_graph.nodes.decide import DecideNode
 from judgment_graph.nodes.goal import Domain, GoalNode
@@ -18,7 +18,7 @@ from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
 
-class Parts:
+class LoopNodes:
     def __init__(
         self,
         *,
@@ -34,10 +34,10 @@ class Parts:
         self.policy = checked_policy(policy)
         if self.policy.answer_within is not None and workspace is None:
             raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
-        self.watch = Watch(workspace)
-        assessor = Assessor(checks, judge, spot_blockers)
-        self.goal = GoalNode(assessor.checks, workspace, domain, name, prompts, asks=self.policy.ask_human)
+        self.watch = CancellationWatcher(workspace)
+        verifier = Verifier(checks, judge, spot_blockers)
+        self.goal = GoalNode(verifier.checks, workspace, domain, name, prompts, asks=self.policy.ask_human)
         self.context = None if workspace is None else ContextNode(workspace, None, prompts)
-        self.judge = JudgeNode(assessor, workspace=workspace)
+        self.judge = JudgeNode(verifier, workspace=workspace)
         self.decide = DecideNode(self.policy, prompts, workspace)
         self.ask = ApprovalNode(workspace, prompts)

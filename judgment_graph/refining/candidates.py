@@ -15,7 +15,7 @@ from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import clip, encodable, one_line
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import digest
-from judgment_graph.refining.run import Json, Run
+from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
 
 MAX_TOTAL_CHARS = 400_000
@@ -34,19 +34,19 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class FileSet:
     """The allow-listed files at one moment. Edits are looked up here, so no name in one ever reaches the disk."""
 
     files: Mapping[str, TextFile]
 
     @staticmethod
-    def of(editable: Editable) -> Snapshot:
+    def of(editable: Editable) -> FileSet:
         files, size = {}, 0
         for name in editable.names():
             files[name] = editable.open(name)
             if (size := size + len(files[name].text)) > MAX_TOTAL_CHARS:
                 raise ValueError(f"The files {list(editable.files)} are over {MAX_TOTAL_CHARS:,} characters in all.")
-        return Snapshot(files)
+        return FileSet(files)
 
     @cached_property
     def texts(self) -> dict[str, str]:
@@ -61,22 +61,22 @@ class Snapshot:
     def version(self) -> str:
         return digest(self.texts)
 
-    def with_text(self, path: Path, text: str) -> Snapshot:
+    def with_text(self, path: Path, text: str) -> FileSet:
         """Links to one file change together."""
-        return Snapshot({name: replace(f, text=text) if f.path == path else f for name, f in self.files.items()})
+        return FileSet({name: replace(f, text=text) if f.path == path else f for name, f in self.files.items()})
 
-    def changes(self, edited: Snapshot) -> dict[str, list[str]]:
+    def changes(self, edited: FileSet) -> dict[str, list[str]]:
         names = {file.path: name for name, file in self.files.items() if edited.files[name].text != file.text}
         return {name: [self.files[name].text, edited.files[name].text] for name in names.values()}
 
-    def diff(self, edited: Snapshot) -> str:
+    def diff(self, edited: FileSet) -> str:
         return "\n".join(self.files[name].diff(after) for name, (_, after) in self.changes(edited).items())
 
 
 @dataclass(frozen=True)
 class Tried:
     candidate: Json
-    edited: Snapshot
+    edited: FileSet
     proposers: list[str]
 
     def row(self, report: Json | None = None) -> Json:
@@ -99,7 +99,7 @@ def read_candidate(value: object, proposer: str = "operator") -> Json:
     }
 
 
-def as_edited(run: Run, answer: Answer) -> Json:
+def as_edited(run: RefinementRun, answer: Answer) -> Json:
     """`fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones."""
     shown = (run.candidate or {})["edits"]
     edits = [{"addresses": [finding["key"] for finding in run.addressed]} | edit for edit in answer.edits or shown]
@@ -151,7 +151,7 @@ def _edited(edit: Mapping[str, Any], file: TextFile, original: TextFile, limits:
     return original.checked(text)
 
 
-def _file_of(edit: object, files: Snapshot, allowed: Collection[str]) -> TextFile:
+def _file_of(edit: object, files: FileSet, allowed: Collection[str]) -> TextFile:
     if not isinstance(edit, Mapping):
         raise ValueError("an edit is a mapping")
     name = PurePath(str(edit.get("file"))).as_posix()
@@ -176,7 +176,7 @@ def _kept(edit: Mapping[str, Any], name: str, findings: Collection[str]) -> Json
 
 def try_edits(
     candidate: Json,
-    files: Snapshot,
+    files: FileSet,
     allowed: Collection[str],
     findings: Collection[str],
     limits: Limits,

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger import recommendations
 from judgment_graph.ledger.applying import NeedsNewDraft
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, read_recommendation
 from judgment_graph.ledger.records import Pattern
 from judgment_graph.refining import run as moves
-from judgment_graph.refining.candidates import Snapshot, Tried, read_candidate
+from judgment_graph.refining.candidates import FileSet, Tried, read_candidate
 from judgment_graph.refining.findings import checked_findings
-from judgment_graph.refining.run import GATE, Json, Run
+from judgment_graph.refining.run import GATE, Json, RefinementRun
 from judgment_graph.storage.edits import text_hash
 
 
@@ -23,7 +23,7 @@ def sources(patterns: Iterable[Pattern], keys: Collection[str]) -> Json:
     return {key: pattern for key, pattern in about.items() if key in keys}
 
 
-def tried(ledger: Files, id: str, files: Snapshot) -> Tried:
+def tried(ledger: LedgerFiles, id: str, files: FileSet) -> Tried:
     """Exactly the edit that the person approved, so the limits on a proposer's edits do not apply."""
     data = recommendations.load(ledger, id)
     fix = read_recommendation(data)
@@ -46,7 +46,7 @@ def tried(ledger: Files, id: str, files: Snapshot) -> Tried:
     return Tried(read_candidate(given, "ledger"), files.with_text(file.path, after), ["ledger"])
 
 
-def run_for(run: Run, ledger: Files, id: str, files: Snapshot) -> Run:
+def run_for(run: RefinementRun, ledger: LedgerFiles, id: str, files: FileSet) -> RefinementRun:
     row, fix = tried(ledger, id, files).row(), read_recommendation(recommendations.load(ledger, id))
     key, pattern = (
         f"pattern:{fix.source_pattern}",
@@ -57,12 +57,12 @@ def run_for(run: Run, ledger: Files, id: str, files: Snapshot) -> Run:
     return moves.completed(run, checked_findings([finding], str), 0, run.started_at)
 
 
-def approval(ledger: Files, id: str) -> Answer:
+def approval(ledger: LedgerFiles, id: str) -> Answer:
     said = read_recommendation(recommendations.load(ledger, id)).approval
     return Answer("approve", said.get("message"), by=said.get("approved_by"))
 
 
-def refuse(ledger: Files, id: str, reason: str) -> None:
+def refuse(ledger: LedgerFiles, id: str, reason: str) -> None:
     """The caller holds the ledger's lock."""
     data = recommendations.load(ledger, id)
     if read_recommendation(data).state == "approved":

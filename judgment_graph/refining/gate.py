@@ -7,11 +7,11 @@ from itertools import zip_longest
 
 from judgment_graph._util.effects import Steps
 from judgment_graph.refining import reports
-from judgment_graph.refining.candidates import Snapshot, Tried
+from judgment_graph.refining.candidates import FileSet, Tried
 from judgment_graph.refining.memory import NO_COST
-from judgment_graph.refining.replays import Job, Replays
+from judgment_graph.refining.replays import Replays, ReplayTask
 from judgment_graph.refining.run import Json
-from judgment_graph.refining.significance import Rule, Trial
+from judgment_graph.refining.significance import GateRule, Trial
 
 NOTHING_PASSES = "No case passes with the files as they are, so a regression could not be seen. Add one that does."
 Counts = dict[str, int]
@@ -20,10 +20,10 @@ Counts = dict[str, int]
 class Gate:
     """The rounds follow from the outcomes alone, so after a restart saved replays lead through the same rounds."""
 
-    def __init__(self, baseline: Snapshot, cases: Sequence[str], rule: Rule, replays: Replays) -> None:
+    def __init__(self, baseline: FileSet, cases: Sequence[str], rule: GateRule, replays: Replays) -> None:
         self._baseline, self._cases, self._rule, self._replays = baseline, list(cases), rule, replays
 
-    def _gap(self, files: Snapshot, counts: Counts) -> str | None:
+    def _gap(self, files: FileSet, counts: Counts) -> str | None:
         """Why these replays are not all there."""
         if all(len(self._replays.outcomes(files, case, count)) == count for case, count in counts.items()):
             return None
@@ -35,22 +35,22 @@ class Gate:
     def measure_baseline(self) -> Steps[str | None]:
         """Screen the files as they are. Returns why no edit could be gated against them, if none could."""
         screen = self._rule.screen
-        yield from self._replays.run(Job(self._baseline, case, n) for n in range(screen) for case in self._cases)
+        yield from self._replays.run(ReplayTask(self._baseline, case, n) for n in range(screen) for case in self._cases)
         if gap := self._gap(self._baseline, dict.fromkeys(self._cases, screen)):
             return gap
         outcomes = {case: self._replays.outcomes(self._baseline, case, screen) for case in self._cases}
         self._cases = [case for case in self._cases if any(o.passed is not None for o in outcomes[case])]
         return None if any(o.passed for each in outcomes.values() for o in each) else NOTHING_PASSES
 
-    def _jobs(self, files: Snapshot, counts: Counts, cases: Sequence[str]) -> Iterator[Job]:
+    def _jobs(self, files: FileSet, counts: Counts, cases: Sequence[str]) -> Iterator[ReplayTask]:
         for case in cases:
-            yield from (Job(side, case, n) for n in range(counts[case]) for side in (self._baseline, files))
+            yield from (ReplayTask(side, case, n) for n in range(counts[case]) for side in (self._baseline, files))
 
-    def _trial(self, files: Snapshot, case: str, count: int) -> Trial:
+    def _trial(self, files: FileSet, case: str, count: int) -> Trial:
         before, after = (self._replays.outcomes(side, case, count) for side in (self._baseline, files))
         return Trial(before, after, self._rule.tolerance)
 
-    def _after_round(self, files: Snapshot, counts: Counts, candidates: int) -> Json | list[str]:
+    def _after_round(self, files: FileSet, counts: Counts, candidates: int) -> Json | list[str]:
         """The report, or the cases to replay once more."""
         if gap := self._gap(self._baseline, counts) or self._gap(files, counts):
             return reports.refusal(gap)
@@ -66,21 +66,21 @@ class Gate:
         spent = {"tokens": cost["spent"], "cached": cost["cached"], "retries": retries}
         return {"candidate_id": one.candidate["id"], **report, **spent}
 
-    def judge(self, panel: Sequence[Tried]) -> Steps[list[Json]]:
+    def judge(self, contenders: Sequence[Tried]) -> Steps[list[Json]]:
         """A report for each candidate."""
         if problem := (yield from self.measure_baseline()):
-            return [self._signed(one, reports.refusal(problem)) for one in panel]
-        counts = [dict.fromkeys(self._cases, self._rule.screen) for _ in panel]
-        unclear, done = dict.fromkeys(range(len(panel)), self._cases), {}
+            return [self._signed(one, reports.refusal(problem)) for one in contenders]
+        counts = [dict.fromkeys(self._cases, self._rule.screen) for _ in contenders]
+        unclear, done = dict.fromkeys(range(len(contenders)), self._cases), {}
         while unclear:
-            turns = zip_longest(*(self._jobs(panel[n].edited, counts[n], cases) for n, cases in unclear.items()))
+            turns = zip_longest(*(self._jobs(contenders[n].edited, counts[n], cases) for n, cases in unclear.items()))
             yield from self._replays.run(job for turn in turns for job in turn if job)
             for n in list(unclear):
-                result = self._after_round(panel[n].edited, counts[n], len(panel))
+                result = self._after_round(contenders[n].edited, counts[n], len(contenders))
                 if isinstance(result, list):
                     unclear[n] = result
                     counts[n] |= {case: counts[n][case] + 1 for case in result}
                 else:
-                    done[n] = self._signed(panel[n], result)
+                    done[n] = self._signed(contenders[n], result)
                     del unclear[n]
-        return [done[n] for n in range(len(panel))]
+        return [done[n] for n in range(len(contenders))]

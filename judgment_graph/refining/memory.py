@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from judgment_graph.refining.run import Json, Run
-from judgment_graph.refining.run_store import Extras, Records, key_of
+from judgment_graph.refining.run import Json, RefinementRun
+from judgment_graph.refining.run_store import Extras, RunStore, key_of
 from judgment_graph.refining.significance import Outcome
 from judgment_graph.storage.store import Lock
 
@@ -25,7 +25,7 @@ def _rejection_key(agent_id: str, edits: Sequence[Json]) -> str:
     return key_of(agent_id, sorted(parts))
 
 
-def rejection(run: Run, groups: Iterable[Sequence[Json]], by: str) -> Extras:
+def rejection(run: RefinementRun, groups: Iterable[Sequence[Json]], by: str) -> Extras:
     """The rows that remember each group of edits, with the evidence that was not enough for it."""
     evidence = {found.get("key"): [found.get("count", 1), found.get("sessions", [])] for found in run.findings}
     record = {"run": run.id, "by": by, "evidence": evidence}
@@ -37,16 +37,16 @@ def window_key(agent_id: str, *, report: bool) -> str:
     return key_of(agent_id, report)
 
 
-def window_start(records: Records, key: str) -> str:
+def window_start(run_store: RunStore, key: str) -> str:
     """Empty if there is none. One in the future was set by a wrong clock, and would hide all that comes until then."""
-    start: str = records.row(READ_UNTIL, key) or ""
-    return start if start <= records.clock().isoformat("T", "microseconds") else ""
+    start: str = run_store.row(READ_UNTIL, key) or ""
+    return start if start <= run_store.clock().isoformat("T", "microseconds") else ""
 
 
-def read_up_to(records: Records, run: Run, *, report: bool = False) -> Extras:
+def read_up_to(run_store: RunStore, run: RefinementRun, *, report: bool = False) -> Extras:
     """The row that moves the window past what this run read."""
     key = window_key(run.agent_id, report=report)
-    return {(READ_UNTIL, key): max(run.read_until, window_start(records, key))} if run.read_until else {}
+    return {(READ_UNTIL, key): max(run.read_until, window_start(run_store, key))} if run.read_until else {}
 
 
 def _is_new(finding: Json, evidence: Mapping[str, Any]) -> bool:
@@ -57,15 +57,15 @@ def _is_new(finding: Json, evidence: Mapping[str, Any]) -> bool:
 class Memory:
     """For one run of one agent. Once `lock` is lost, nothing more is charged or saved."""
 
-    def __init__(self, records: Records, run: Run, lock: Lock | None = None) -> None:
-        self._records, self._store, self._run, self._lock = records, records.store, run, lock
+    def __init__(self, run_store: RunStore, run: RefinementRun, lock: Lock | None = None) -> None:
+        self._run_store, self._store, self._run, self._lock = run_store, run_store.store, run, lock
 
     def _has_news(self, edits: Sequence[Json], evidence: Mapping[str, Any]) -> bool:
         keys = {key for edit in edits for key in edit["addresses"]}
         return any(finding["key"] in keys and _is_new(finding, evidence) for finding in self._run.findings)
 
     def objection(self, edits: list[Json]) -> str | None:
-        known = self._records.row(REJECTIONS, _rejection_key(self._run.agent_id, edits))
+        known = self._run_store.row(REJECTIONS, _rejection_key(self._run.agent_id, edits))
         if known is None or self._has_news(edits, known["evidence"]):
             return None
         return f"it was rejected by {known['by']} in run {known['run']}, and there is no new evidence"
@@ -91,7 +91,7 @@ class Memory:
                 rows.drop(REPLAYS, key_of(self._run.agent_id) + suffix)
 
     def cost(self) -> dict[str, int]:
-        return dict(self._records.row(COSTS, key_of(self._run.id)) or NO_COST)
+        return dict(self._run_store.row(COSTS, key_of(self._run.id)) or NO_COST)
 
     def charge(self, cost: Cost, replay: tuple[str, str, int, Outcome] | None = None) -> None:
         """A replay is saved together with what it cost."""

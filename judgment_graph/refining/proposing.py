@@ -9,11 +9,11 @@ from typing import Any
 from judgment_graph._util import tasks
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import clip
-from judgment_graph.llm.json_call import NoDraft, draft
+from judgment_graph.llm.json_call import NoUsableReply, ask_for_json
 from judgment_graph.llm.models import Endpoints, endpoints, object_schema
 from judgment_graph.llm.usage import metering
 from judgment_graph.prompts import Prompts
-from judgment_graph.refining.candidates import Snapshot, read_candidate
+from judgment_graph.refining.candidates import FileSet, read_candidate
 from judgment_graph.refining.memory import Cost
 from judgment_graph.refining.replays import cost_of
 from judgment_graph.refining.run import Json
@@ -44,7 +44,7 @@ def _tagged(tag: str, fields: Json) -> str:
     return f"<{tag}>" + json.dumps(fields, ensure_ascii=False).replace("<", "\\u003c") + f"</{tag}>"
 
 
-def prompt_for(prompts: Prompts, settings: Settings, files: Snapshot, findings: list[Json], old: list[Json]) -> str:
+def prompt_for(prompts: Prompts, settings: Settings, files: FileSet, findings: list[Json], old: list[Json]) -> str:
     # The files go unescaped, since `before` is quoted from them. No text can hold its own hash, so none ends its tag.
     tag = f"file-{files.version[:12]}"
     shown = ({key: f[key] for key in ("key", "kind", "count", "title", "detail")} for f in findings[:_SHOWN])
@@ -81,8 +81,8 @@ class Proposers:
 
         with metering() as meter:
             try:
-                return (yield from draft(model, self._prompts, prompt, read, "propose")), cost_of(meter)
-            except NoDraft as error:
+                return (yield from ask_for_json(model, self._prompts, prompt, read, "propose")), cost_of(meter)
+            except NoUsableReply as error:
                 return f"{name}: {error}", cost_of(meter)
 
     def ask(self, prompt: str) -> Steps[list[tuple[Json | str, Cost]]]:

@@ -17,7 +17,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.llm.errors import classify
 from judgment_graph.llm.usage import Meter, metering
-from judgment_graph.refining.candidates import Snapshot
+from judgment_graph.refining.candidates import FileSet
 from judgment_graph.refining.memory import NO_COST, Cost, Memory, plus
 from judgment_graph.refining.settings import Case, Settings
 from judgment_graph.refining.significance import Outcome
@@ -40,8 +40,8 @@ class StepwiseReplay(ABC):
         return effects.run(self.steps(files, case))
 
 
-class Job(NamedTuple):
-    files: Snapshot
+class ReplayTask(NamedTuple):
+    files: FileSet
     case: str
     number: int
     tries: int = 0
@@ -88,12 +88,12 @@ class Replays:
         self.costs: dict[str, Cost] = {}
         self.retries: dict[str, int] = {}
 
-    def outcomes(self, files: Snapshot, case: str, count: int) -> list[Outcome]:
+    def outcomes(self, files: FileSet, case: str, count: int) -> list[Outcome]:
         """The first `count`, or as many of them as there are."""
         saved, hash = self._saved[files.version], self._settings.case_hashes[case]
         return [saved[hash, number] for number in range(count) if (hash, number) in saved]
 
-    def _replay(self, job: Job) -> Steps[tuple[Outcome | Exception, Cost]]:
+    def _replay(self, job: ReplayTask) -> Steps[tuple[Outcome | Exception, Cost]]:
         # This task has a context of its own. With the graph's config, a replayed graph would write to our thread.
         var_child_runnable_config.set({"tags": [TAG_NOSTREAM]})
         settings, result = self._settings, None
@@ -126,7 +126,7 @@ class Replays:
             return not running and self._spent < limit
         return self._spent + (running + 1) * max(self._dearest, 1) <= limit
 
-    def _record(self, job: Job, outcome: Outcome | Exception, cost: Cost, queue: deque[Job]) -> None:
+    def _record(self, job: ReplayTask, outcome: Outcome | Exception, cost: Cost, queue: deque[ReplayTask]) -> None:
         version = job.files.version
         self._spent, self._dearest = self._spent + cost["spent"], max(self._dearest or 0, cost["spent"])
         self.costs[version] = plus(self.costs.get(version, NO_COST), cost)
@@ -143,7 +143,7 @@ class Replays:
         else:
             self.errors.setdefault(version, (job.case, failure["text"]))
 
-    def _missing(self, jobs: Iterable[Job]) -> deque[Job]:
+    def _missing(self, jobs: Iterable[ReplayTask]) -> deque[ReplayTask]:
         self._spent, missing = self._memory.cost()["spent"], {}
         for job in jobs:
             version, key = job.files.version, (self._settings.case_hashes[job.case], job.number)
@@ -153,10 +153,10 @@ class Replays:
                 missing[version, key] = job
         return deque(missing.values())
 
-    def run(self, jobs: Iterable[Job]) -> Steps[None]:
+    def run(self, jobs: Iterable[ReplayTask]) -> Steps[None]:
         """Do those that are not saved, in order, until the budget is spent. Files that had an error get no more."""
         queue = yield from effects.offload(self._missing, jobs)
-        running: dict[tasks.Task[tuple[Outcome | Exception, Cost]], Job] = {}
+        running: dict[tasks.Task[tuple[Outcome | Exception, Cost]], ReplayTask] = {}
         try:
             while True:
                 while queue and len(running) < self._settings.max_concurrency and self._affordable(len(running)):

@@ -22,7 +22,7 @@ Status = Literal[
 Json = dict[str, Any]
 
 
-class Run(BaseModel):
+class RefinementRun(BaseModel):
     """One look at an agent's failures, and what came of it. Times are UTC, in ISO form."""
 
     model_config = ConfigDict(frozen=True, extra="allow")
@@ -62,7 +62,7 @@ class Run(BaseModel):
     writing: Json | None = None
     """The decision or rollback whose files are being written. After a kill, it says what to finish."""
 
-    def changed(self, **fields: Any) -> Run:
+    def changed(self, **fields: Any) -> RefinementRun:
         return self.model_copy(update=fields)
 
     def require(self, action: str, *statuses: str) -> None:
@@ -136,22 +136,22 @@ def _rows(panel: object) -> list[Json]:
     return [{"proposers": [row["candidate"].get("proposer", "operator")], "gate": None} | row for row in rows]
 
 
-def completed(run: Run, findings: list[Json], excluded: int, now: str) -> Run:
+def completed(run: RefinementRun, findings: list[Json], excluded: int, now: str) -> RefinementRun:
     run.require("complete", "collecting")
     status = "completed" if findings else "no_findings"
     return run.changed(status=status, findings=findings, excluded=excluded, finished_at=now)
 
 
-def failed(run: Run, error: str, now: str) -> Run:
+def failed(run: RefinementRun, error: str, now: str) -> RefinementRun:
     run.require("fail", "collecting", "gating")
     return run.changed(status="failed", error=error, finished_at=now)
 
 
-def abandoned(run: Run, now: str) -> Run:
+def abandoned(run: RefinementRun, now: str) -> RefinementRun:
     return failed(run, ABANDONED, now) if run.status == "gating" else run
 
 
-def gating(run: Run, panel: object) -> Run:
+def gating(run: RefinementRun, panel: object) -> RefinementRun:
     run.require("gate", "completed", "awaiting_approval")
     if run.writing:
         raise ValueError(f"Cannot gate run {run.id}: it is approved, and its files are being written.")
@@ -159,7 +159,7 @@ def gating(run: Run, panel: object) -> Run:
     return run.changed(status="gating", candidates=_rows(panel), **cleared)
 
 
-def gated(run: Run, report: Json, panel: object, cost: Json | None, now: str) -> Run:
+def gated(run: RefinementRun, report: Json, panel: object, cost: Json | None, now: str) -> RefinementRun:
     """The store never ranks: the winner is the candidate that the report names."""
     run.require("record a gate's report on", "gating")
     if not isinstance(report.get("passed"), bool):
@@ -170,6 +170,6 @@ def gated(run: Run, report: Json, panel: object, cost: Json | None, now: str) ->
     return run if report["passed"] else resolved(run, "rejected", signed(GATE, now, str(report.get("reason") or "")))
 
 
-def resolved(run: Run, status: str, decision: Json) -> Run:
+def resolved(run: RefinementRun, status: str, decision: Json) -> RefinementRun:
     run.require_undecided()
     return run.changed(status=status, decision=decision, finished_at=decision["at"], writing=None)

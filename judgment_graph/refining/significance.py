@@ -130,7 +130,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Rule:
+class GateRule:
     false_pass_rate: float
     tolerance: float
     deterministic: bool

@@ -9,12 +9,12 @@ from pathlib import Path
 from judgment_graph._util.text import clip
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger import applying, entries, recommendations
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.refining import run as moves
-from judgment_graph.refining.candidates import Snapshot
+from judgment_graph.refining.candidates import FileSet
 from judgment_graph.refining.memory import rejection
-from judgment_graph.refining.run import Json, Run
-from judgment_graph.refining.run_store import Records, key_of
+from judgment_graph.refining.run import Json, RefinementRun
+from judgment_graph.refining.run_store import RunStore, key_of
 from judgment_graph.storage import changes
 from judgment_graph.storage.changes import Changes, FileChanged
 from judgment_graph.storage.edits import Editable
@@ -27,49 +27,49 @@ Root = str | os.PathLike[str] | None
 class Writer:
     """The caller holds the workspace's lock on edits."""
 
-    def __init__(self, records: Records, ledger: Files) -> None:
-        self._records, self._ledger = records, ledger
+    def __init__(self, run_store: RunStore, ledger: LedgerFiles) -> None:
+        self._run_store, self._ledger = run_store, ledger
 
     def portable(self, root: Path) -> str:
         """Relative to the project where it can be, so that a moved or copied project edits its own files."""
         root, home = root.resolve(), self._ledger.home.resolve()
-        return str(root.relative_to(home) if self._ledger.shelf.folder and root.is_relative_to(home) else root)
+        return str(root.relative_to(home) if self._ledger.file_store.folder and root.is_relative_to(home) else root)
 
-    def editable(self, run: Run, root: Root = None) -> Editable:
+    def editable(self, run: RefinementRun, root: Root = None) -> Editable:
         plan = run.plan or {}
         where = self._ledger.home / plan["root"] if root is None else Path(root).absolute()
-        return Editable(where, plan["files"], self._ledger.shelf.folder)
+        return Editable(where, plan["files"], self._ledger.file_store.folder)
 
-    def _changes(self, run: Run, *, backwards: bool) -> Changes:
-        texts = self._records.row(TEXTS, key_of(run.id))
+    def _changes(self, run: RefinementRun, *, backwards: bool) -> Changes:
+        texts = self._run_store.row(TEXTS, key_of(run.id))
         return {name: pair[::-1] if backwards else pair for name, pair in texts.items()}
 
-    def require_as_gated(self, run: Run, editable: Editable) -> None:
+    def require_as_gated(self, run: RefinementRun, editable: Editable) -> None:
         """The replays read every allow-listed file, so a change to any of them voids the gate's report."""
-        then, now = (run.plan or {})["hashes"], Snapshot.of(editable).hashes
+        then, now = (run.plan or {})["hashes"], FileSet.of(editable).hashes
         if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
             raise FileChanged(
                 f"{', '.join(changed)} under {editable.root} changed after run {run.id} was gated, so nothing "
                 f"was written. Gate it again with the input {{'run': {run.id!r}}}, or `judgment refine run --again`."
             )
 
-    def apply(self, run: Run, decision: Json, editable: Editable) -> Run:
+    def apply(self, run: RefinementRun, decision: Json, editable: Editable) -> RefinementRun:
         self.require_as_gated(run, editable)
         return self._begin(run, decision, editable)
 
-    def roll_back(self, run: Run, signature: Json, editable: Editable) -> Run:
+    def roll_back(self, run: RefinementRun, signature: Json, editable: Editable) -> RefinementRun:
         changes.check(editable, self._changes(run, backwards=True))
         return self._begin(run, signature, editable)
 
-    def _begin(self, run: Run, signature: Json, editable: Editable) -> Run:
-        def begin(current: Run) -> Run:
+    def _begin(self, run: RefinementRun, signature: Json, editable: Editable) -> RefinementRun:
+        def begin(current: RefinementRun) -> RefinementRun:
             if (current.status, current.question_id) != (run.status, run.question_id):
                 raise ValueError(f"Run {run.id} became {current.status} meanwhile, so nothing was written.")
             return current.changed(writing=signature, plan=(run.plan or {}) | {"root": self.portable(editable.root)})
 
-        return self.finish(self._records.change(run.id, begin), editable)
+        return self.finish(self._run_store.change(run.id, begin), editable)
 
-    def finish(self, run: Run, editable: Editable) -> Run:
+    def finish(self, run: RefinementRun, editable: Editable) -> RefinementRun:
         """Every step can be done again. If a file was changed by someone else, the others are put back."""
         backwards, signature = run.status == "applied", run.writing or {}
         texts = self._changes(run, backwards=backwards)
@@ -82,33 +82,33 @@ class Writer:
             changes.swap(editable, texts)
         except ValueError:
             changes.undo(editable, texts)
-            self._records.change(run.id, lambda run: run.changed(writing=None))
+            self._run_store.change(run.id, lambda run: run.changed(writing=None))
             raise
         self._keep_versions(run, texts, backwards)
         if backwards:
             self._rule_out(run)
             refused = rejection(run, ([edit] for edit in (run.candidate or {})["edits"]), signature["by"])
-            return self._records.change(run.id, lambda run: run.changed(rollback=signature, writing=None), refused)
+            return self._run_store.change(run.id, lambda run: run.changed(rollback=signature, writing=None), refused)
         self._close_patterns(run)
-        return self._records.change(run.id, lambda run: moves.resolved(run, "applied", signature))
+        return self._run_store.change(run.id, lambda run: moves.resolved(run, "applied", signature))
 
-    def _keep_versions(self, run: Run, texts: Changes, backwards: bool) -> None:
+    def _keep_versions(self, run: RefinementRun, texts: Changes, backwards: bool) -> None:
         about = {"run": run.id, "rollback": backwards}
-        with self._records.store.rows("versions") as rows:
+        with self._run_store.store.rows("versions") as rows:
             for name, (before, _) in texts.items():
                 prefix = key_of(run.agent_id, name)
                 kept = rows.scan(VERSIONS, prefix)
                 newest = next(iter(kept.values()), {"number": 0})
                 if not about.items() <= newest.items():
-                    version = about | {"number": newest["number"] + 1, "replaced": self._records.now, "text": before}
+                    version = about | {"number": newest["number"] + 1, "replaced": self._run_store.now, "text": before}
                     rows.put(VERSIONS, f"{prefix}{version['number']:09}", version)
                     for key in list(kept)[KEPT_VERSIONS - 1 :]:
                         rows.delete(VERSIONS, key)
 
-    def _patterns(self, run: Run) -> dict[str, Json]:
+    def _patterns(self, run: RefinementRun) -> dict[str, Json]:
         return {f["key"]: run.patterns[f["key"]] for f in run.addressed if f["key"] in run.patterns}
 
-    def _close_patterns(self, run: Run) -> None:
+    def _close_patterns(self, run: RefinementRun) -> None:
         for key, pattern in ({} if run.recommendation_id else self._patterns(run)).items():
             texts = [e["after"] for e in (run.candidate or {})["edits"] if key in e["addresses"]]
             fix = clip("\n".join(texts).strip() or "Text was deleted.", 2000)
@@ -116,7 +116,7 @@ class Writer:
                 self._ledger, pattern["domain"], pattern["id"], pattern["members"], fix, resolved_by_run_id=run.id
             )
 
-    def _rule_out(self, run: Run) -> None:
+    def _rule_out(self, run: RefinementRun) -> None:
         """A fix that was taken back did not hold. An entry may have been forgotten or archived since."""
         for member in (member for pattern in self._patterns(run).values() for member in pattern["members"]):
             with suppress(ValueError):

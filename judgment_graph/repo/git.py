@@ -30,7 +30,7 @@ def _by_file(lines: Iterable[str], most: int) -> Iterator[tuple[int, str]]:
         yield size, kept
 
 
-def fitted(lines: Iterable[str], budget: int = DIFF_CHARS) -> str:
+def fit_diff(lines: Iterable[str], budget: int = DIFF_CHARS) -> str:
     """The smallest patches come first and whole, and the others share what is left."""
     patches, parts = sorted(_by_file(lines, budget)), list[str]()
     for size, text in patches:
@@ -73,7 +73,7 @@ class Diff(NamedTuple):
     patches: str
 
 
-class Changes:
+class WorkingTree:
     """Commits, edits and new files all show, and what was uncommitted before the run does not.
 
     Above the run's folder only tracked files are read, since the repository may be a whole home folder.
@@ -112,7 +112,7 @@ class Changes:
         stat = _git(self._cwd, *command, "--stat=120", f"--stat-count={_FILES_NAMED}", *paths, env=env).rstrip()
         _git(self._cwd, *command, f"--output={file}", *paths, env=env)  # It may not fit in memory.
         with file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
-            return Diff(stat or "No file has changed, of those that git does not ignore.", fitted(lines))
+            return Diff(stat or "No file has changed, of those that git does not ignore.", fit_diff(lines))
 
     def diff(self) -> Diff | None:
         if (start := self._notes.read("tree")) is None:

@@ -19,13 +19,13 @@ from judgment_graph.deciding.policy import Policy
 from judgment_graph.errors import StorageError
 from judgment_graph.graphs.loop import goal_loop
 from judgment_graph.graphs.resume.continuation import Continuations
-from judgment_graph.graphs.resume.local import LocalThreads, fenced
+from judgment_graph.graphs.resume.local import LocalThreads, with_lock_check
 from judgment_graph.inbox.notifications import webhook
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, run_check
 from judgment_graph.judging.llm_judge import LLMJudge
 from judgment_graph.judging.verdict import Verdict
-from judgment_graph.repo.git import Changes
+from judgment_graph.repo.git import WorkingTree
 from judgment_graph.runner.job import LOOP, Job, Jobs
 from judgment_graph.runner.progress import Progress
 from judgment_graph.runner.protection import Protection
@@ -36,7 +36,7 @@ _FOLLOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Stop:
+class JobOutcome:
     """Where a job stands when it can go no further for now."""
 
     thread_id: str
@@ -54,7 +54,7 @@ class Runner:
         self.job, self._progress, self._jobs = job, progress, Jobs(workspace)
         self.workspace = with_callback(workspace, webhook(job.webhook)) if job.webhook else workspace
         notes = self._jobs.notes(job.thread_id)
-        self._protection, self._changes = Protection(job, self._jobs), Changes(job.cwd, notes)
+        self._protection, self._changes = Protection(job, self._jobs), WorkingTree(job.cwd, notes)
         self._agent = CommandAgent(job, notes, self._changes, progress)
         checks = [self._shown(command) for command in dict.fromkeys(job.checks)]
         checks += [Check("protected files", self._protected)] if job.protect else []
@@ -131,7 +131,9 @@ class Runner:
 
     def _go_on(self, loop: Any, lock: Lock) -> dict[str, Any]:
         job, questions = self.job, questions_of(self.workspace)
-        asked = [questions.lapsed(request) for request in questions.on_thread(job.thread_id) if not request.closed]
+        asked = [
+            questions.expire_if_due(request) for request in questions.on_thread(job.thread_id) if not request.closed
+        ]
         for request in (request for request in asked if request.answer):
             effects.run(Continuations(LocalThreads(loop, None, None), questions).finish(request, lock))
         state = loop.get_state(self._config)
@@ -141,10 +143,10 @@ class Runner:
         waits = state.interrupts and questions.find(judgment["question"]["id"])
         if state.created_at is None or (state.tasks and not waits):
             given = None if state.created_at else {"goal": job.goal, "criteria": job.criteria}
-            judgment = loop.invoke(given, fenced(self._config, lock), durability="sync")["judgment"]
+            judgment = loop.invoke(given, with_lock_check(self._config, lock), durability="sync")["judgment"]
         return dict(judgment)
 
-    def follow(self) -> Stop | None:
+    def follow(self) -> JobOutcome | None:
         """`advance`, for a run that someone is watching: if another process has it, wait and see where it stops."""
         told = False
         while (stop := self.advance()) is None:
@@ -152,14 +154,14 @@ class Runner:
                 with self._opened() as loop:
                     judgment = loop.get_state(self._config).values.get("judgment")
                 ended = judgment and judgment["status"] not in ("active", "awaiting_human")
-                return Stop(self.job.thread_id, judgment) if ended else None
+                return JobOutcome(self.job.thread_id, judgment) if ended else None
             if not told:
                 self._progress.say("Another process has taken the run on. Waiting for it.", "dim")
             told = True
             time.sleep(_FOLLOW_SECONDS)
         return stop
 
-    def advance(self, *, new: bool = False) -> Stop | None:
+    def advance(self, *, new: bool = False) -> JobOutcome | None:
         """Run until the goal ends or a person must answer. `None` if another process has the job, or has ended it."""
         thread_id = self.job.thread_id
         with ExitStack() as held:
@@ -175,7 +177,7 @@ class Runner:
                 return None
             self._agent.end_leftover()
             with self._opened() as loop:
-                stop = Stop(thread_id, self._go_on(loop, lock))
+                stop = JobOutcome(thread_id, self._go_on(loop, lock))
             if stop.judgment["status"] == "accepted":
                 self._protection.forget_changes()
             if stop.question_id is None:

@@ -15,7 +15,7 @@ from judgment_graph._util.text import describe, one_line
 from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.values import as_mapping
-from judgment_graph.web.resumers import Carrier
+from judgment_graph.web.resumers import Resumer
 from judgment_graph.workspace import Workspace, questions_of, redactor_of, store_of
 
 AT_ONCE = 8
@@ -27,7 +27,7 @@ _log = logging.getLogger("judgment_graph")
 
 
 @dataclass(frozen=True)
-class Progress:
+class ResumeStatus:
     state: Literal["queued", "running", "elsewhere", "passed_over", "failed", "done"]
     detail: str = ""
     outcome: str = ""
@@ -39,35 +39,35 @@ class Progress:
         return math.isfinite(self.not_before)
 
 
-def _finished(request: Request, state: object) -> Progress:
+def _finished(request: Request, state: object) -> ResumeStatus:
     """What the thread's state says of the work that the question was about."""
     values = as_mapping(state if isinstance(state, Mapping) else getattr(state, "__dict__", None))
     if request.recommendation:
         learning, id = as_mapping(values.get("learning")), request.recommendation["id"]
         if problem := as_mapping(learning.get("problems")).get(id):
-            return Progress("done", str(problem), "not applied")
+            return ResumeStatus("done", str(problem), "not applied")
         if outcome := next((key for key in ("applied", "rejected") if id in learning.get(key, ())), None):
-            return Progress("done", outcome=outcome)
+            return ResumeStatus("done", outcome=outcome)
     if values.get("__interrupt__"):
-        return Progress("done", outcome="awaiting_human")
+        return ResumeStatus("done", outcome="awaiting_human")
     record = as_mapping(values.get("refinement" if request.refinement else "judgment"))
     detail = record.get("reason") or record.get("error") or as_mapping(record.get("gate")).get("reason")
-    return Progress("done", str(detail or ""), str(record.get("status") or ""))
+    return ResumeStatus("done", str(detail or ""), str(record.get("status") or ""))
 
 
-class Continuer:
-    def __init__(self, workspace: Workspace, carriers: Sequence[Carrier]) -> None:
-        self._workspace, self._carriers = workspace, carriers
-        self._progress: dict[str, Progress] = {}
+class BackgroundResumer:
+    def __init__(self, workspace: Workspace, resumers: Sequence[Resumer]) -> None:
+        self._workspace, self._resumers = workspace, resumers
+        self._progress: dict[str, ResumeStatus] = {}
         self._running: set[str] = set()
         self._recent: dict[str, Request] = {}
         self._lock, self._awake, self._stopped = threading.Lock(), threading.Event(), False
 
-    def takes(self, request: Request) -> bool:
+    def can_resume(self, request: Request) -> bool:
         known = self._progress.get(request.id)
-        return not (known and known.state == "passed_over") and any(c.takes(request) for c in self._carriers)
+        return not (known and known.state == "passed_over") and any(c.can_resume(request) for c in self._resumers)
 
-    def progress(self, request: Request) -> Progress | None:
+    def progress(self, request: Request) -> ResumeStatus | None:
         return self._progress.get(request.id)
 
     def recent(self) -> list[Request]:
@@ -81,7 +81,7 @@ class Continuer:
     def try_again(self, request: Request) -> None:
         with self._lock:
             if (known := self._progress.get(request.id)) and known.state == "failed" and not request.closed:
-                self._progress[request.id] = Progress("queued", failures=known.failures)
+                self._progress[request.id] = ResumeStatus("queued", failures=known.failures)
         self.wake()
 
     def start(self) -> None:
@@ -90,8 +90,8 @@ class Continuer:
     def stop(self) -> None:
         self._stopped = True
         self.wake()
-        for carrier in self._carriers:
-            carrier.stop()
+        for resumer in self._resumers:
+            resumer.stop()
 
     def _watch(self) -> None:
         trouble = None
@@ -113,27 +113,27 @@ class Continuer:
             wanted = {request.id for request in due} | set(self._recent)
             self._progress = {id: p for id, p in self._progress.items() if id in wanted or p.state == "running"}
         for request in due:
-            known = self._progress.get(request.id, Progress("queued"))
+            known = self._progress.get(request.id, ResumeStatus("queued"))
             if self._stopped or known.state == "running" or time.monotonic() < known.not_before:
                 continue
-            if carriers := [carrier for carrier in self._carriers if carrier.takes(request)]:
-                self._offer(request, carriers, known)
+            if resumers := [resumer for resumer in self._resumers if resumer.can_resume(request)]:
+                self._offer(request, resumers, known)
 
-    def _offer(self, request: Request, carriers: Sequence[Carrier], known: Progress) -> None:
+    def _offer(self, request: Request, resumers: Sequence[Resumer], known: ResumeStatus) -> None:
         if len(self._running) >= AT_ONCE or request.thread_id in self._running:
-            state = Progress("queued", failures=known.failures)
+            state = ResumeStatus("queued", failures=known.failures)
         elif (lock := store_of(self._workspace).try_lock(f"thread {request.thread_id}")) is None:
-            state = Progress("elsewhere", failures=known.failures)
+            state = ResumeStatus("elsewhere", failures=known.failures)
         else:
             lock.release()
-            state = Progress("running", failures=known.failures)
+            state = ResumeStatus("running", failures=known.failures)
         with self._lock:
             if self._progress.get(request.id, known) is not known:  # A try has ended since the inbox was read.
                 return
             self._progress[request.id] = state
             if state.state == "running":
                 self._running.add(request.thread_id)
-                effects.spawn(lambda: self._continue(request, carriers, known.failures))
+                effects.spawn(lambda: self._continue(request, resumers, known.failures))
 
     def _said(self, error: BaseException) -> str:
         text = str(error) if isinstance(error, JudgmentError) else describe(error, 4000)
@@ -142,20 +142,20 @@ class Continuer:
         except Exception:
             return type(error).__name__
 
-    def _try(self, request: Request, carriers: Sequence[Carrier], failures: int) -> Progress:
+    def _try(self, request: Request, resumers: Sequence[Resumer], failures: int) -> ResumeStatus:
         try:
-            for carrier in carriers:
-                if (state := carrier.carry(request)) is not None:
+            for resumer in resumers:
+                if (state := resumer.resume(request)) is not None:
                     return _finished(request, state)
         except BaseException as error:  # An agent may call `sys.exit`, and that must not cost us a worker.
             said, wait = self._said(error), RETRY_SECONDS[failures] if failures < len(RETRY_SECONDS) else math.inf
             if not self._stopped:
                 _log.warning("Thread %r could not go on. %s", request.thread_id, said)
-            return Progress("failed", said, failures=failures + 1, not_before=time.monotonic() + wait)
-        return Progress("passed_over", failures=failures)
+            return ResumeStatus("failed", said, failures=failures + 1, not_before=time.monotonic() + wait)
+        return ResumeStatus("passed_over", failures=failures)
 
-    def _continue(self, request: Request, carriers: Sequence[Carrier], failures: int) -> None:
-        progress = self._try(request, carriers, failures)
+    def _continue(self, request: Request, resumers: Sequence[Resumer], failures: int) -> None:
+        progress = self._try(request, resumers, failures)
         try:
             request = self._workspace.inbox.get(request.id)
         except JudgmentError as error:
@@ -165,7 +165,7 @@ class Continuer:
         elif progress.state != "failed":
             later = time.monotonic() + _PASSED_OVER_SECONDS
             claimed = request.status == "claimed"
-            progress = Progress("elsewhere" if claimed else "passed_over", failures=failures, not_before=later)
+            progress = ResumeStatus("elsewhere" if claimed else "passed_over", failures=failures, not_before=later)
         with self._lock:
             self._progress[request.id] = progress
             self._running.discard(request.thread_id)

@@ -11,7 +11,7 @@ from fastapi import Response
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
 from judgment_graph.runner.job import LOOP
-from judgment_graph.web.background import Progress
+from judgment_graph.web.background import ResumeStatus
 from judgment_graph.web.rendering import page, see
 from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import now_in, questions_of
@@ -20,13 +20,13 @@ LISTED, _RECENT = 100, 5
 
 
 @dataclass(frozen=True)
-class Standing:
+class QuestionView:
     """A question, and what is becoming of its thread."""
 
     request: Request
     overdue: bool
     carried: bool
-    progress: Progress | None
+    progress: ResumeStatus | None
 
     @property
     def waiting(self) -> bool:
@@ -38,16 +38,18 @@ class Standing:
 
     @property
     def stage(self) -> str:
-        """Once it no longer waits: one of the states of a `Progress`, `withdrawn` or `stranded`."""
+        """Once it no longer waits: one of the states of a `ResumeStatus`, `withdrawn` or `stranded`."""
         state = self.progress.state if self.progress else None
         if self.request.closed:
             return "running" if state == "running" else self.request.status
         return (state or "queued") if self.carried else "stranded"
 
 
-def _standing(site: Site, request: Request) -> Standing:
-    overdue, continuer = request.overdue(now_in(site.workspace)), site.continuer
-    return Standing(request, overdue, not request.closed and continuer.takes(request), continuer.progress(request))
+def _standing(site: Site, request: Request) -> QuestionView:
+    overdue, background = request.overdue(now_in(site.workspace)), site.background
+    return QuestionView(
+        request, overdue, not request.closed and background.can_resume(request), background.progress(request)
+    )
 
 
 def _matches(request: Request, words: str) -> bool:
@@ -62,7 +64,7 @@ def inbox(site: Site, query: Form) -> Response:
     found = sorted((r for r in waiting if _matches(r, query.text("q"))), key=lambda r: URGENCIES.index(r.urgency))
     answered = [_standing(site, request) for request in listed if request.answer or request.overdue(now)]
     answered.sort(key=lambda standing: standing.stage != "failed")
-    recent = [_standing(site, request) for request in site.continuer.recent()[:_RECENT]]
+    recent = [_standing(site, request) for request in site.background.recent()[:_RECENT]]
     shown = {"questions": found[:LISTED], "answered": answered[:LISTED], "recent": recent}
     totals = {"waiting": len(waiting), "found": len(found), "unfinished": len(answered)}
     return page(site, "inbox", 200, query=query, damaged=list(map(str, damaged.values())), **shown, **totals)
@@ -119,7 +121,7 @@ def answer(site: Site, id: str, form: Form) -> Response:
     request = site.workspace.inbox.get(id)
     try:
         if form.text("action") == "continue":
-            site.continuer.try_again(request)
+            site.background.try_again(request)
         else:
             _store_answer(site, request, form)
     except AlreadyAnswered as first:
@@ -131,5 +133,5 @@ def answer(site: Site, id: str, form: Form) -> Response:
         return question(site, id, form, "The question was withdrawn, so your answer was not used.", 409)
     except ValueError as error:
         return question(site, id, form, str(error), 400)
-    site.continuer.wake()
+    site.background.wake()
     return see(f"/questions/{quote(id)}")

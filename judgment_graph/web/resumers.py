@@ -24,29 +24,13 @@ _WAITS = 3
 """With no result, this exit code says that another process has the run."""
 
 
-class Carrier(Protocol):
-    def takes(self, request: Request) -> bool: ...
+class Resumer(Protocol):
+    def can_resume(self, request: Request) -> bool: ...
 
-    def carry(self, request: Request) -> object:
+    def resume(self, request: Request) -> object:
         """The thread's state, or `None` if it was not this carrier's to continue after all."""
 
     def stop(self) -> None: ...
-
-
-class GraphCarrier:
-    def __init__(self, graph: Any, workspace: Workspace) -> None:
-        from judgment_graph.graphs.resume.api import OneAtATime
-
-        self._resuming = OneAtATime(graph, workspace)
-
-    def takes(self, request: Request) -> bool:
-        return self._resuming.asked(request)
-
-    def carry(self, request: Request) -> object:
-        return self._resuming.resume(request)
-
-    def stop(self) -> None:
-        """Its threads die with the process. The next worker finishes what they had claimed."""
 
 
 def _last_line(output: IO[bytes]) -> str:
@@ -62,7 +46,7 @@ def _stop_in(output: IO[bytes]) -> Mapping[str, Any] | None:
     return None
 
 
-class RunCarrier:
+class JobResumer:
     """`location` may hold a password, so it goes into the child's environment and not onto its command line."""
 
     def __init__(self, workspace: Workspace, location: str) -> None:
@@ -70,10 +54,10 @@ class RunCarrier:
         self._children: set[subprocess.Popen[bytes]] = set()
         self._starting, self._stopped = threading.Lock(), False
 
-    def takes(self, request: Request) -> bool:
+    def can_resume(self, request: Request) -> bool:
         return request.loop == LOOP and request.thread_id in self._jobs.ids()
 
-    def carry(self, request: Request) -> object:
+    def resume(self, request: Request) -> object:
         # Files and not pipes, which a process that the agent left behind would keep open.
         with tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as warned:
             with self._starting:
@@ -91,7 +75,7 @@ class RunCarrier:
             code = child.wait()
             with self._starting:
                 self._children.discard(child)
-            overtaken = code == _NO_SUCH_RUN and not self.takes(request)  # Its own terminal may have finished it.
+            overtaken = code == _NO_SUCH_RUN and not self.can_resume(request)  # Its own terminal may have finished it.
             if (stop := _stop_in(said)) is None and code not in (0, _WAITS) and not overtaken:
                 raise JudgmentError(f"`judgment resume` exited with {code}. {_last_line(warned)}".strip())
             return stop

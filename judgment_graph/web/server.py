@@ -12,9 +12,9 @@ from urllib.parse import quote
 import uvicorn
 
 from judgment_graph.web.app import make_app
-from judgment_graph.web.background import Continuer
+from judgment_graph.web.background import BackgroundResumer
 from judgment_graph.web.guard import Guard
-from judgment_graph.web.resumers import Carrier
+from judgment_graph.web.resumers import Resumer
 from judgment_graph.web.site import Site
 from judgment_graph.workspace import Workspace
 
@@ -38,12 +38,12 @@ def _listening(port: int) -> socket.socket:
 class Server:
     """It listens from the moment that it is made, so `url` works as soon as it is shown."""
 
-    def __init__(self, workspace: Workspace, carriers: Sequence[Carrier], port: int, token: str, by: str | None):
-        self._socket, self._continuer = _listening(port), Continuer(workspace, carriers)
+    def __init__(self, workspace: Workspace, resumers: Sequence[Resumer], port: int, token: str, by: str | None):
+        self._socket, self._background = _listening(port), BackgroundResumer(workspace, resumers)
         port = self._socket.getsockname()[1]
         self.url = f"http://{HOST}:{port}/?token={quote(token, safe='')}"
         config = uvicorn.Config(
-            Guard(make_app(Site(workspace, self._continuer, by)), token, port),
+            Guard(make_app(Site(workspace, self._background, by)), token, port),
             # A log of requests or of WebSocket handshakes would hold the token.
             access_log=False,
             ws="none",
@@ -58,11 +58,11 @@ class Server:
         self._server = uvicorn.Server(config)
 
     def run(self) -> None:
-        self._continuer.start()
+        self._background.start()
         try:
             self._server.run([self._socket])
         finally:
-            self._continuer.stop()
+            self._background.stop()
             self._socket.close()
 
     def stop(self) -> None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from judgment_graph._util.text import printable
-from judgment_graph.web.background import Continuer
+from judgment_graph.web.background import BackgroundResumer
 from judgment_graph.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Site:
     workspace: Workspace
-    continuer: Continuer
+    background: BackgroundResumer
     by: str | None
     """Whose name goes on answers, merges and codified entries."""
 

@@ -30,7 +30,7 @@ def test_a_short_round(request, back_end):
 
 
 def test_it_objects_to_a_library_that_acknowledges_what_it_has_not_stored():
-    sabotage = "from judgment_graph.ledger.files import Files; create = Files.create; "
+    sabotage = "from judgment_graph.ledger.files import LedgerFiles as Files; create = Files.create; "
     sabotage += "Files.create = lambda self, folder, *rest: folder == 'ledger/raw' or create(self, folder, *rest)"
     done = harness("--kills", "1", sabotage=sabotage)
     assert (done.returncode, "lost: round 0: 'Correction" in done.stdout) == (1, True), done.stdout + done.stderr

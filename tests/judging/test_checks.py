@@ -10,7 +10,7 @@ import pytest
 from judgment_graph import Case, Check, Verdict
 from judgment_graph._util import effects
 from judgment_graph.judging.checks import take_snapshots
-from judgment_graph.judging.verifier import Assessor
+from judgment_graph.judging.verifier import Verifier
 from judgment_graph.repo.digests import MAX_LISTED_FILES
 from judgment_graph.testing import ScriptedJudge
 from tests.ways import scripted_check
@@ -20,8 +20,8 @@ CASE = Case("Go.")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 
 
-def assess(*checks, judge=None, mode="sync", snapshots=None):
-    steps = Assessor(checks, judge, False).assess(CASE, snapshots or {})
+def verify(*checks, judge=None, mode="sync", snapshots=None):
+    steps = Verifier(checks, judge, False).verify(CASE, snapshots or {})
     return effects.run(steps) if mode == "sync" else asyncio.run(effects.arun(steps))
 
 
@@ -44,12 +44,12 @@ def python(code, *args, **options):
     ],
 )
 def test_how_results_combine(results, status):
-    assert assess(*(scripted_check(result, name=f"c{n}") for n, result in enumerate(results))).status == status
+    assert verify(*(scripted_check(result, name=f"c{n}") for n, result in enumerate(results))).status == status
 
 
 def test_an_optional_check_informs_the_judge_and_settles_nothing():
     judge = ScriptedJudge([True])
-    assert assess(scripted_check((False, "ugly"), required=False), judge=judge)
+    assert verify(scripted_check((False, "ugly"), required=False), judge=judge)
     assert [check.detail for check in judge.calls[0].checks] == ["ugly"]
 
 
@@ -63,8 +63,8 @@ def test_an_optional_check_informs_the_judge_and_settles_nothing():
         (lambda: Check.command("true", timeout=0), "timeout"),
         (lambda: Check.command("true", timeout=float("nan")), "timeout"),
         (lambda: Check.unchanged(), "glob"),
-        (lambda: assess(scripted_check(True), scripted_check(True)), "Two checks"),
-        (lambda: assess(lambda case: True), "Check objects"),
+        (lambda: verify(scripted_check(True), scripted_check(True)), "Two checks"),
+        (lambda: verify(lambda case: True), "Check objects"),
     ],
 )
 def test_bad_checks_are_refused(build, cause):
@@ -73,21 +73,21 @@ def test_bad_checks_are_refused(build, cause):
 
 
 def test_a_command_passes_on_zero_and_reports_its_output(mode, tmp_path):
-    assert assess(
+    assert verify(
         python("import os; assert os.environ['X'] and open('here', 'w')", cwd=tmp_path, env={"X": "1"}), mode=mode
     )
     assert (tmp_path / "here").exists()
     code = (
         r"import sys; print(sys.stdin.read(), 'out', flush=True); sys.stderr.buffer.write(b'\x1b[31merr \xff'); exit(3)"
     )
-    [result] = assess(python(code), mode=mode).checks
+    [result] = verify(python(code), mode=mode).checks
     assert (result.status, result.detail.split()) == ("failed", ["Exit", "code", "3.", "out", "err", "\ufffd"])
 
 
 @posix
 def test_a_string_uses_the_shell_and_a_list_does_not():
-    assert assess(Check.command("echo $((1 + 1)) | cat")).checks[0].detail.endswith("2")
-    assert assess(Check.command(["echo", "$((1 + 1)) | cat"])).checks[0].detail.endswith("$((1 + 1)) | cat")
+    assert verify(Check.command("echo $((1 + 1)) | cat")).checks[0].detail.endswith("2")
+    assert verify(Check.command(["echo", "$((1 + 1)) | cat"])).checks[0].detail.endswith("$((1 + 1)) | cat")
 
 
 @posix
@@ -100,7 +100,7 @@ def test_a_string_uses_the_shell_and_a_list_does_not():
     ],
 )
 def test_a_command_that_cannot_start_is_an_error(check):
-    verdict = assess(check)
+    verdict = verify(check)
     assert verdict.status == "error"
     assert "no-such" in verdict.reason
 
@@ -124,7 +124,7 @@ def assert_all_die(pids):
 @posix
 def test_a_timed_out_command_dies_with_its_children(mode, tmp_path):
     command, pids = family(tmp_path)
-    [result] = assess(Check.command(command, cwd=tmp_path, timeout=2), mode=mode).checks
+    [result] = verify(Check.command(command, cwd=tmp_path, timeout=2), mode=mode).checks
     assert (result.status, result.detail) == ("failed", "Timed out after 2 s, and was killed.")
     assert_all_die(pids)
 
@@ -133,7 +133,7 @@ def test_a_timed_out_command_dies_with_its_children(mode, tmp_path):
 def test_a_cancelled_command_dies_with_its_children(tmp_path):
     async def main():
         task = asyncio.create_task(
-            effects.arun(Assessor([Check.command(command, tmp_path)], None, False).assess(CASE, {}))
+            effects.arun(Verifier([Check.command(command, tmp_path)], None, False).verify(CASE, {}))
         )
         await asyncio.to_thread(wait_until, lambda: pids.exists() and len(pids.read_text().split()) == 2)
         task.cancel()
@@ -147,14 +147,14 @@ def test_a_cancelled_command_dies_with_its_children(tmp_path):
 
 @posix
 def test_a_background_child_does_not_hold_up_a_finished_command():
-    assert assess(Check.command("sleep 300 & echo started", timeout=200))
+    assert verify(Check.command("sleep 300 & echo started", timeout=200))
 
 
 def test_a_gigabyte_of_output_costs_bounded_memory():
     code = "print('first', flush=True)\nfor _ in range(1024): print('x' * 2**20)\nprint('41 passed')"
     tracemalloc.start()
     try:
-        [result] = assess(python(code)).checks
+        [result] = verify(python(code)).checks
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -180,7 +180,7 @@ def test_unchanged(tmp_path, glob, change, said):
     check = Check.unchanged(glob, cwd=tmp_path)
     snapshots = effects.run(take_snapshots([check], CASE))
     change(tmp_path / "tests")
-    verdict = assess(check, snapshots=snapshots)
+    verdict = verify(check, snapshots=snapshots)
     assert verdict.satisfied == (said == "unchanged")
     assert said in verdict.checks[0].detail
 
@@ -192,9 +192,9 @@ def test_many_protected_files_keep_the_snapshot_small(tmp_path):
     check = Check.unchanged("*.py", cwd=tmp_path)
     snapshots = effects.run(take_snapshots([check], CASE))
     assert len(str(snapshots)) < 300
-    assert assess(check, snapshots=snapshots)
+    assert verify(check, snapshots=snapshots)
     (tmp_path / "7.py").write_text("pass")
-    assert assess(check, snapshots=snapshots).checks[0].detail.splitlines()[1:] == ["written: 7.py"]
+    assert verify(check, snapshots=snapshots).checks[0].detail.splitlines()[1:] == ["written: 7.py"]
 
 
 def test_a_snapshot_that_protects_nothing_or_is_not_json_is_refused(tmp_path):
@@ -215,4 +215,4 @@ def test_links_that_loop_are_noticed_and_not_followed(tmp_path, glob):
     snapshots = effects.run(take_snapshots([check], CASE))
     for name in "ab":
         (tmp_path / "tests" / name).symlink_to("..")
-    assert assess(check, snapshots=snapshots).satisfied == (glob == "**/*.py")
+    assert verify(check, snapshots=snapshots).satisfied == (glob == "**/*.py")

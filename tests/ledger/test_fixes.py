@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 import judgment_graph as jg
 from judgment_graph import AlreadyAnswered, Workspace, learning_graph
-from judgment_graph.ledger.files import Files
+from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.testing import ScriptedModel
 from tests.lessons import FIELDS, codified, configure, edit, file_of, load, pattern_of
 from tests.ways import HttpError, call, is_plain_json, question, thread
@@ -50,14 +50,18 @@ def test_a_fix_is_applied_once_and_only_after_approval(workspace, ledger, prompt
 @pytest.mark.parametrize("writes", range(7))
 @pytest.mark.folder_only
 def test_applying_can_be_cut_short_at_any_write(workspace, ledger, prompt, monkeypatch, kind, writes):
-    fix, left, real = approved(ledger, pattern_of(ledger, fields={"fix_action_type": kind})), [writes], Files.write
+    fix, left, real = (
+        approved(ledger, pattern_of(ledger, fields={"fix_action_type": kind})),
+        [writes],
+        LedgerFiles.write,
+    )
 
     def write(*args):
         left[0] -= 1
         return real(*args) if left[0] >= 0 else os.close(-1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Files, "write", write)
+        patch.setattr(LedgerFiles, "write", write)
         with pytest.raises(OSError, match="Bad file"):
             ledger.apply(fix.id)
     assert (ledger.apply(fix.id).state, ledger.detect()[0].status) == ("applied", "addressed")

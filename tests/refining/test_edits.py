@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from judgment_graph import refinement_graph
-from judgment_graph.refining.candidates import Limits, Snapshot, read_candidate, try_edits
+from judgment_graph.refining.candidates import FileSet, Limits, read_candidate, try_edits
 from judgment_graph.storage.edits import TextFile
 from judgment_graph.testing import ScriptedModel
 from tests.lessons import KEY
@@ -26,7 +26,7 @@ def shop(workspace, tmp_path):
 
 
 def tried(*edits, text=PROMPT, name="prompt.md", limits=USUAL):
-    files = Snapshot({name: TextFile(name, Path(name), text, "utf-8")})
+    files = FileSet({name: TextFile(name, Path(name), text, "utf-8")})
     result = try_edits(read_candidate({"edits": edits}), files, [name, "absent.md"], {"refunds"}, limits)
     return result.edited.files[name].text, [item["reason"] for item in result.candidate["dropped"]]
 

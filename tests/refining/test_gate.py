@@ -17,7 +17,7 @@ from scipy import stats
 
 from benchmarks import gate as simulation
 from judgment_graph import Check, LLMJudge, Verdict, agent_replay, goal_loop, refinement_graph
-from judgment_graph.refining.significance import Outcome, Rule, Trial, chance_of_so_low, log_evidence
+from judgment_graph.refining.significance import GateRule, Outcome, Trial, chance_of_so_low, log_evidence
 from judgment_graph.testing import ScriptedModel, tool_call
 from tests.refinery import CASES, FINDINGS, PROMPT, Shop, by_rule, edit, request
 from tests.ways import call, costing, done, shared_rows, thread
@@ -48,7 +48,7 @@ def test_the_rank_test_agrees_with_scipy():
 
 
 def share_passing(before, after, candidates=1, trials=200):
-    coins, rule, passes = random.Random(1), Rule(0.025, 0.05, False), 0
+    coins, rule, passes = random.Random(1), GateRule(0.025, 0.05, False), 0
     for _ in range(trials):
         sides, wanted = [{n: [] for n in range(len(before))} for _ in range(2)], list(range(len(before))) * rule.screen
         while wanted:
@@ -72,7 +72,7 @@ def test_the_rule_meets_its_targets_at_the_recorded_pass_rates():
 
 def test_each_of_several_candidates_needs_more_evidence():
     trials = {"a": Trial([Outcome(False)] * 8, [Outcome(True)] * 8, 0.05)}
-    alone, among_eight = (Rule(0.025, 0.05, False).standing(trials, candidates) for candidates in (1, 8))
+    alone, among_eight = (GateRule(0.025, 0.05, False).standing(trials, candidates) for candidates in (1, 8))
     assert (alone.passed, among_eight.passed, among_eight.replay_next) == (True, False, ["a"])
     assert share_passing([0.5] * 8, [0.5] * 8, trials=400) <= 0.025
 
@@ -170,7 +170,7 @@ def test_the_baseline_is_reused_while_the_files_and_cases_hold(shop):
     made.answer("approve")
     assert baseline_replays(made, "Two.") == []
     assert made.store.recent()[0].gate["report"][0]["before"]["passed"] == 1
-    assert baseline_replays(shop(cases=[*CASES[:2], {"id": "hours", "needs": "Rule"}]), "Three.") == ["hours"]
+    assert baseline_replays(shop(cases=[*CASES[:2], {"id": "hours", "needs": "GateRule"}]), "Three.") == ["hours"]
     assert baseline_replays(made, "Four.", fresh=True) == everything
     (made.root / "tools.md").write_text("Other tools.")
     assert baseline_replays(made, "Five.") == everything

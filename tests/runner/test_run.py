@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from judgment_graph import Workspace
-from judgment_graph.web.resumers import RunCarrier
+from judgment_graph.web.resumers import JobResumer
 from tests.commands import AGENT, DONE, JUDGMENT, answer, git, judgment, prompts
 from tests.provider import Reply
 from tests.worker import wait_until
@@ -240,4 +240,4 @@ def test_a_server_that_comes_second_to_a_finished_run_reports_no_failure():
     question = judgment("run", "Go", *DONE, "--json", "--", *AGENT, code=3)["question_id"]
     answer("abort")
     judgment("resume", code=1)
-    assert RunCarrier(workspace := Workspace(), ".judgment").carry(workspace.inbox.get(question)) is None
+    assert JobResumer(workspace := Workspace(), ".judgment").resume(workspace.inbox.get(question)) is None

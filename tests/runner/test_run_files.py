@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from judgment_graph import Workspace
-from judgment_graph.repo.git import fitted
+from judgment_graph.repo.git import fit_diff
 from tests.commands import JUDGMENT, answer, git, judgment
 from tests.provider import Reply
 
@@ -129,7 +129,7 @@ def test_a_small_change_is_not_pushed_out_by_large_ones_or_by_earlier_attempts(s
 @given(st.lists(st.integers(0, 3000), max_size=60))
 def test_a_fitted_diff_keeps_to_its_budget_and_marks_what_is_missing(sizes):
     patches = [f"diff --git a/{n} b/{n}\n+{'x' * size}\n" for n, size in enumerate(sizes)]
-    shown = fitted("".join(patches).splitlines(keepends=True), 4000)
+    shown = fit_diff("".join(patches).splitlines(keepends=True), 4000)
     assert len(shown) < 4100
     assert ("left out" in shown) != all(patch in shown for patch in patches)
     assert all(patch in shown for patch in patches if len(patch) <= 4000 // len(patches))

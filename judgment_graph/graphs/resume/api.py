@@ -41,7 +41,7 @@ def _the_question(runner: Continuations, thread_id: str, state: StateSnapshot, r
     shown = [question for item in state.interrupts if (question := question_in(item.value))]
     for question in shown:  # It is missing if the loop had no workspace when it asked.
         if questions.find(question["id"]) is None:
-            questions.file(Request(**question, created=questions.clock(), checkpoint_id=checkpoint_of(state) or ""))
+            questions.add(Request(**question, created=questions.clock(), checkpoint_id=checkpoint_of(state) or ""))
     known = [questions.get(question["id"]) for question in shown] or questions.on_thread(thread_id)
     if request_id is not None:
         known = [questions.get(request_id)]
@@ -100,7 +100,7 @@ def _resume_answered(opening: Steps[Continuations], name: str | None, only: str 
             if (lock := (yield from runner.try_lock(listed.thread_id))) is None:
                 continue  # Another worker has it.
             request = yield from effects.offload(runner.questions.get, listed.id)
-            request = yield from effects.offload(runner.questions.lapsed, request)
+            request = yield from effects.offload(runner.questions.expire_if_due, request)
             if not request.closed and (result := (yield from runner.finish(request, lock))) is not None:
                 results[request.thread_id] = result
         except Exception as error:
@@ -119,7 +119,7 @@ def _resume_answered(opening: Steps[Continuations], name: str | None, only: str 
     return results
 
 
-class OneAtATime:
+class QuestionResumer:
     """`resume_answered` for a caller that chooses which question goes on, and when."""
 
     def __init__(self, graph: Graph | RemoteGraph, workspace: Workspace) -> None:
@@ -131,7 +131,7 @@ class OneAtATime:
             except Exception as error:
                 raise ValueError(f"Its checkpointer cannot be read. Is it still open? {describe(error)}") from error
 
-    def asked(self, request: Request) -> bool:
+    def can_resume(self, request: Request) -> bool:
         return self._threads.asked(request, None)
 
     def resume(self, request: Request) -> Any:
@@ -140,6 +140,9 @@ class OneAtATime:
             return effects.run(_resume_answered(self._open(), None, request.id)).get(request.thread_id)
         except ResumeFailed as failed:
             raise failed.exceptions[0] from None
+
+    def stop(self) -> None:
+        """Do nothing: its threads die with the process, and the next worker finishes what they had claimed."""
 
 
 def resume(

@@ -13,7 +13,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
 from judgment_graph.inbox.request import Request
-from judgment_graph.inbox.store import Questions
+from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.storage.store import Lock
 
@@ -43,7 +43,7 @@ def _still_ours(state: StateSnapshot, request: Request) -> bool:
 
 
 class Continuations:
-    def __init__(self, threads: Threads, questions: Questions) -> None:
+    def __init__(self, threads: Threads, questions: QuestionStore) -> None:
         self.threads, self.questions = threads, questions
 
     def try_lock(self, thread_id: str) -> Steps[Lock | None]:

@@ -23,7 +23,7 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.storage.store import Lock
 
 
-class _Fence(BaseCallbackHandler):
+class _LockCheck(BaseCallbackHandler):
     """No node, model or tool starts without the lock, and a step that ends without it makes no checkpoint."""
 
     raise_error = True
@@ -37,8 +37,8 @@ class _Fence(BaseCallbackHandler):
     on_chain_end = on_chat_model_start = on_llm_start = on_tool_start = on_chain_start
 
 
-def fenced(config: RunnableConfig, lock: Lock) -> RunnableConfig:
-    return config if lock.check is None else merge_configs(config, {"callbacks": [_Fence(lock.check)]})
+def with_lock_check(config: RunnableConfig, lock: Lock) -> RunnableConfig:
+    return config if lock.check is None else merge_configs(config, {"callbacks": [_LockCheck(lock.check)]})
 
 
 _SKEW_SECONDS = 2
@@ -107,7 +107,9 @@ class LocalThreads(Threads):
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         config = self._on(request.thread_id, **position)
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
-        return effects.invoke(self._graph, input, fenced(config, lock), context=self._context, durability="sync")
+        return effects.invoke(
+            self._graph, input, with_lock_check(config, lock), context=self._context, durability="sync"
+        )
 
     def wait_for_clock(self, thread_id: str, state: StateSnapshot) -> Steps[None]:
         """LangGraph orders checkpoints by the clock, so it would never read those of a worker that is behind."""

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from judgment_graph.judging.voting.tally import Rule, checked_threshold, exact
+from judgment_graph.judging.voting.tally import VoteRule, checked_threshold, exact
 from judgment_graph.storage.files import replace_file
 from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.storage.typed import first_problem
@@ -18,7 +18,7 @@ from judgment_graph.storage.typed import first_problem
 FORMAT = 1
 
 
-class Fitted(BaseModel):
+class FittedPanel(BaseModel):
     """The log-odds of "met" are `bias`, plus each weight for a yes, and minus it for a no."""
 
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
@@ -36,7 +36,7 @@ class Fitted(BaseModel):
             raise ValueError("every weight is zero")
         return self
 
-    def rule(self, threshold: float | None = None) -> Rule:
+    def rule(self, threshold: float | None = None) -> VoteRule:
         """`threshold` is the probability from which a case is met, in place of one half."""
         weights = {name: exact(name, weight) for name, weight in self.weights.items()}
         centre = sum(weights.values(), Fraction(0)) - exact("bias", self.bias)
@@ -46,13 +46,13 @@ class Fitted(BaseModel):
             chance = min(max(float(checked_threshold(threshold)), 1e-12), 1 - 1e-12)
             centre += Fraction(math.log(chance / (1 - chance)))
         band = exact("band", self.band)
-        return Rule(weights, (centre - band) / 2, (centre + band) / 2)
+        return VoteRule(weights, (centre - band) / 2, (centre + band) / 2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         replace_file(Path(path), self.model_dump_json(indent=1) + "\n")
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> Fitted:
+    def load(path: str | os.PathLike[str]) -> FittedPanel:
         values = read_json_values(os.fspath(path))
         version = values[0].get("format") if len(values) == 1 and isinstance(values[0], dict) else None
         if type(version) is not int:
@@ -60,6 +60,6 @@ class Fitted(BaseModel):
         if version > FORMAT:
             raise ValueError(f"{path} has format {version}, and this release reads up to {FORMAT}.")
         try:
-            return Fitted.model_validate(values[0])
+            return FittedPanel.model_validate(values[0])
         except ValidationError as error:
             raise ValueError(f"{path} is damaged: {first_problem(error)}.") from error

@@ -13,7 +13,7 @@ from typing import Any
 
 from judgment_graph._util.validation import fraction, whole_number
 from judgment_graph.judging.voting.examples import Examples
-from judgment_graph.judging.voting.fitted import Fitted
+from judgment_graph.judging.voting.fitted import FittedPanel
 
 try:
     import numpy as np
@@ -150,7 +150,7 @@ class Study:
     examples: int
     confidence: float
 
-    def fitted(self, max_error: float | None) -> Fitted:
+    def fitted(self, max_error: float | None) -> FittedPanel:
         curve, index = self.curve, 0
         if max_error is not None:
             meeting = np.flatnonzero(curve.bound <= fraction("max_error", max_error))
@@ -164,7 +164,9 @@ class Study:
             index = int(meeting[0])
         calibration = {"examples": self.examples, "max_error": max_error, "confidence": self.confidence}
         band = float(curve.bands[index])
-        return Fitted(weights=self.weights, bias=self.bias, band=band, calibration=calibration | curve.point(index))
+        return FittedPanel(
+            weights=self.weights, bias=self.bias, band=band, calibration=calibration | curve.point(index)
+        )
 
 
 def study(examples: Examples, max_judges: int, confidence: float) -> Study:

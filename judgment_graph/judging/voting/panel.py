@@ -16,9 +16,9 @@ from judgment_graph.judging.case import Case, to_case
 from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge, JudgeInput, JudgeLike, as_judge, nothing_to_judge
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.judging.voting.examples import Example, read_examples
-from judgment_graph.judging.voting.fitted import Fitted
-from judgment_graph.judging.voting.tally import Rule, checked_weight
-from judgment_graph.judging.voting.votes import Poll, Seat, Strategy, conduct, panel_verdict
+from judgment_graph.judging.voting.fitted import FittedPanel
+from judgment_graph.judging.voting.tally import VoteRule, checked_weight
+from judgment_graph.judging.voting.votes import PanelMember, Poll, Strategy, collect_votes, panel_verdict
 
 MAX_JUDGES, CONFIDENCE = 12, 0.85
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
@@ -80,13 +80,17 @@ class Panel(Judge):
         named, seconds = _named(voters), duration("timeout", timeout)
         if strategy not in get_args(Strategy):
             raise ValueError(f"strategy is one of {get_args(Strategy)}, got {strategy!r}.")
-        self._rule = Rule.share({name: checked_weight(name, voter.weight) for name, voter in named.items()}, threshold)
-        self._seats = {name: Seat(as_judge(voter.judge), voter.timeout or seconds) for name, voter in named.items()}
+        self._rule = VoteRule.share(
+            {name: checked_weight(name, voter.weight) for name, voter in named.items()}, threshold
+        )
+        self._members = {
+            name: PanelMember(as_judge(voter.judge), voter.timeout or seconds) for name, voter in named.items()
+        }
         self._strategy = strategy
         self._limit = max(MAX_CONCURRENCY, len(named))
         if max_concurrency is not None:
             self._limit = whole_number("max_concurrency", max_concurrency)
-        self._fitted: Fitted | None = None
+        self._fitted: FittedPanel | None = None
 
     @property
     def weights(self) -> dict[str, float]:
@@ -98,7 +102,7 @@ class Panel(Judge):
         return dict(self._fitted.calibration) if self._fitted else None
 
     @classmethod
-    def _of(cls, fitted: Fitted, judges: Mapping[str, JudgeLike], options: Mapping[str, Any]) -> Self:
+    def _of(cls, fitted: FittedPanel, judges: Mapping[str, JudgeLike], options: Mapping[str, Any]) -> Self:
         if missing := [name for name in fitted.weights if name not in judges]:
             raise ValueError(f"The saved panel needs judges that are missing: {', '.join(map(repr, missing))}.")
         panel = cls([Voter(judges[name], name=name) for name in fitted.weights], 0.5, **options)
@@ -148,12 +152,12 @@ class Panel(Judge):
     @classmethod
     def load(cls, path: str | os.PathLike[str], judges: Mapping[str, JudgeLike], **options: Any) -> Self:
         """Read a saved panel, and seat `judges` in it by name. It needs no extra."""
-        return cls._of(Fitted.load(path), judges, options)
+        return cls._of(FittedPanel.load(path), judges, options)
 
-    def _rule_for(self, threshold: float | None) -> Rule:
+    def _rule_for(self, threshold: float | None) -> VoteRule:
         if threshold is None:
             return self._rule
-        return self._fitted.rule(threshold) if self._fitted else Rule.share(self._rule.weights, threshold)
+        return self._fitted.rule(threshold) if self._fitted else VoteRule.share(self._rule.weights, threshold)
 
     def _vote(self, inputs: Sequence[JudgeInput], config: Configs, threshold: float | None) -> Steps[list[Verdict]]:
         rule, configs = self._rule_for(threshold), get_config_list(config, len(inputs))
@@ -165,10 +169,10 @@ class Panel(Judge):
             except ValueError as error:
                 slots.append(nothing_to_judge(error))
         limit = min(self._limit, (configs[0].get("max_concurrency") if configs else None) or self._limit)
-        yield from conduct([slot for slot in slots if isinstance(slot, Poll)], self._seats, limit)
+        yield from collect_votes([slot for slot in slots if isinstance(slot, Poll)], self._members, limit)
         return [panel_verdict(slot) if isinstance(slot, Poll) else slot for slot in slots]
 
-    def deliberate(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         return (yield from self._vote([case], config, None))[0]
 
     def invoke(

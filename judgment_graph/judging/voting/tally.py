@@ -51,7 +51,7 @@ def read_vote(vote: object) -> bool | None:
 
 
 @dataclass(frozen=True)
-class Rule:
+class VoteRule:
     """The score is the weight of those who say met. From `high` up it is met, and below `low` it is not.
 
     A voter who abstains could have said either, so a ballot gives a range of scores. It has an outcome
@@ -63,13 +63,13 @@ class Rule:
     high: Fraction
 
     @staticmethod
-    def share(weights: Mapping[str, Fraction], threshold: object) -> Rule:
+    def share(weights: Mapping[str, Fraction], threshold: object) -> VoteRule:
         if not weights:
             raise ValueError("The panel is empty: it needs at least one voter.")
         if not any(weights.values()):
             raise ValueError("The total weight is zero, so no vote would count.")
         line = checked_threshold(threshold) * sum(weights.values())
-        return Rule(weights, line, line)
+        return VoteRule(weights, line, line)
 
     @property
     def order(self) -> list[str]:
@@ -153,6 +153,6 @@ def resolve_pass(
     """
     if len(weights) != len(votes):
         raise ValueError(f"There are {len(weights)} weights and {len(votes)} votes.")
-    rule = Rule.share({str(n): checked_weight(f"Weight {n + 1}", w) for n, w in enumerate(weights)}, threshold)
+    rule = VoteRule.share({str(n): checked_weight(f"Weight {n + 1}", w) for n, w in enumerate(weights)}, threshold)
     cast = ((str(n), read_vote(vote)) for n, vote in enumerate(votes))
     return rule.outcome({name: "met" if vote else "unmet" for name, vote in cast if vote is not None})

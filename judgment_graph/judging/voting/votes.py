@@ -15,14 +15,14 @@ from judgment_graph._util.effects import Steps
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.judge import Judge
 from judgment_graph.judging.verdict import CriterionResult, Verdict, Vote
-from judgment_graph.judging.voting.tally import Ballot, Rule, as_vote
+from judgment_graph.judging.voting.tally import Ballot, VoteRule, as_vote
 from judgment_graph.llm.usage import Usage, tokens, total
 
 Strategy = Literal["fewest_calls", "lowest_latency", "all"]
 
 
 @dataclass(frozen=True)
-class Seat:
+class PanelMember:
     judge: Judge
     timeout: float
 
@@ -33,7 +33,7 @@ class Poll:
 
     case: Case
     config: RunnableConfig | None
-    rule: Rule
+    rule: VoteRule
     strategy: Strategy
     heard: dict[str, Verdict] = field(default_factory=dict)
     asking: list[str] = field(default_factory=list)
@@ -73,7 +73,7 @@ class _Call:
     deadline: float
 
 
-def conduct(polls: Sequence[Poll], seats: Mapping[str, Seat], limit: int) -> Steps[None]:
+def collect_votes(polls: Sequence[Poll], members: Mapping[str, PanelMember], limit: int) -> Steps[None]:
     """Fill in every poll. A thread cannot be cancelled, so it keeps its place until it ends or times out."""
     waiting, active = deque(polls), list[Poll]()
     calls: dict[tasks.Task[Verdict], _Call] = {}
@@ -87,9 +87,9 @@ def conduct(polls: Sequence[Poll], seats: Mapping[str, Seat], limit: int) -> Ste
                 if (name := poll.next_voter()) is None:
                     position += 1
                     continue
-                judge = seats[name].judge
+                judge = members[name].judge
                 task = yield from tasks.start(judge.steps(poll.case, poll.config), in_thread=judge.blocks)
-                calls[task] = _Call(poll, name, time.monotonic() + seats[name].timeout)
+                calls[task] = _Call(poll, name, time.monotonic() + members[name].timeout)
 
             yield from tasks.wait_for_any(calls, min(call.deadline for call in calls.values()) - time.monotonic())
             for task, call in list(calls.items()):
@@ -100,7 +100,7 @@ def conduct(polls: Sequence[Poll], seats: Mapping[str, Seat], limit: int) -> Ste
                 if not finished:
                     task.cancel()
                 if not call.poll.done:
-                    late = Verdict("error", f"The voter timed out after {seats[call.name].timeout:g} s.")
+                    late = Verdict("error", f"The voter timed out after {members[call.name].timeout:g} s.")
                     call.poll.abandoned += not finished
                     call.poll.hear(call.name, task.result() if finished else late)
             for task, call in calls.items():

@@ -10,25 +10,25 @@ from judgment_graph._util.text import count
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.values import moment_of
-from judgment_graph.nodes.interrupts import put_question
-from judgment_graph.nodes.refinement.flow import Context, Flow, emit
+from judgment_graph.nodes.interrupts import ask_human
+from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit
 from judgment_graph.refining.candidates import as_edited
-from judgment_graph.refining.run import GATE, Run
+from judgment_graph.refining.run import GATE, RefinementRun
 from judgment_graph.storage.changes import FileChanged
 
 
 class Approving:
-    def __init__(self, context: Context) -> None:
-        self._context, self._decisions = context, context.decisions
+    def __init__(self, context: RefinementContext) -> None:
+        self._context, self._resolver = context, context.resolver
 
-    def _request(self, run: Run, flow: Flow, place: current_run.Place) -> Request:
+    def _request(self, run: RefinementRun, flow: Flow, position: current_run.ThreadPosition) -> Request:
         candidate = run.candidate or {"edits": [], "rationale": ""}
         names = ", ".join(sorted({edit["file"] for edit in candidate["edits"]}))
         return Request(
             id=flow.question or "",
             kind="approval",
             created=datetime.now(UTC),
-            thread_id=place.thread_id,
+            thread_id=position.thread_id,
             loop=self._context.name,
             domain=self._context.settings.domain or "default",
             cause="refinement",
@@ -40,31 +40,31 @@ class Approving:
             deadline=moment_of(run.expires_at),
             on_deadline="reject",
             path=current_run.node_path(),
-            checkpoint_id=place.checkpoint_id,
-            served_by=place.served_by,
+            checkpoint_id=position.checkpoint_id,
+            served_by=position.served_by,
         )
 
-    def ask(self, run: Run, flow: Flow) -> Steps[Run]:
-        if (place := current_run.place()) is None:
+    def ask(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
+        if (position := current_run.position()) is None:
             return run
-        request = self._request(run, flow, place)
-        if (yield from effects.offload(self._decisions.file, run.id, request)):
-            answer = (yield from put_question(request, place, self._context.workspace)).answer
+        request = self._request(run, flow, position)
+        if (yield from effects.offload(self._resolver.add_question, run.id, request)):
+            answer = (yield from ask_human(request, position, self._context.workspace)).answer
             flow.next, flow.answer, flow.note, flow.asked = "settle", answer.to_json(), None, True
-        run = yield from effects.offload(self._context.records.get, run.id)
+        run = yield from effects.offload(self._context.run_store.get, run.id)
         if flow.answer is None and run.half_applied:  # It was approved before we could ask.
             said = run.writing or {}
             flow.next, flow.answer = "settle", Answer("approve", said.get("note"), by=said["by"]).to_json()
         return run
 
-    def _carry_out(self, run: Run, flow: Flow, answer: Answer) -> Run:
+    def _carry_out(self, run: RefinementRun, flow: Flow, answer: Answer) -> RefinementRun:
         cases = self._context.settings.suite_hash
         waits = run.status == "awaiting_approval" and not run.writing
         if answer.action == "approve" and waits and (run.plan or {}).get("cases") != cases:
             raise FileChanged("The cases changed after the gate, so nothing was written.")
-        return self._decisions.settle(run.id, flow.question, answer, self._context.editable)
+        return self._resolver.settle(run.id, flow.question, answer, self._context.editable)
 
-    def settle(self, run: Run, flow: Flow) -> Steps[Run]:
+    def settle(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
         answer, flow.answer = Answer(**flow.answer or {}), None
         if answer.action == "edit":
             if run.status == "awaiting_approval" and run.question_id == flow.question:
@@ -79,7 +79,7 @@ class Approving:
                 flow.go_to_gate(run, run.to_gate_again)
                 return run
             refusal = Answer("reject", str(error), by=GATE)
-            run = yield from effects.offload(self._decisions.reject, run.id, flow.question, refusal, remember=False)
+            run = yield from effects.offload(self._resolver.reject, run.id, flow.question, refusal, remember=False)
         if run.decision:
             files = sorted({edit["file"] for edit in (run.candidate or {}).get("edits", [])})
             emit(run.status, run, by=run.decision["by"], files=files)

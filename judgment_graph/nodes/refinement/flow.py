@@ -13,11 +13,11 @@ from judgment_graph._util.effects import Steps
 from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.request import new_request_id
 from judgment_graph.nodes.node import AskingNode, Update
-from judgment_graph.refining.candidates import Snapshot
-from judgment_graph.refining.run import Json, Run
+from judgment_graph.refining.candidates import FileSet
+from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.settings import Settings
 from judgment_graph.storage.edits import Editable
-from judgment_graph.workspace import Workspace, decisions_of
+from judgment_graph.workspace import Workspace, resolver_of
 
 FORMAT = 1
 Next = Literal["propose", "gate", "ask", "settle", "end"]
@@ -41,13 +41,13 @@ class Flow:
     waited: bool = False
     """A run that has once waited for a person is never applied unasked."""
 
-    def go_to_gate(self, run: Run, proposed: list[Json]) -> None:
-        place, self.waited = current_run.place(), self.waited or run.status == "awaiting_approval"
+    def go_to_gate(self, run: RefinementRun, proposed: list[Json]) -> None:
+        position, self.waited = current_run.position(), self.waited or run.status == "awaiting_approval"
         self.next, self.proposed, self.previous = "gate", proposed, run.question_id
-        self.question = new_request_id(place.thread_id) if place else uuid.uuid4().hex
+        self.question = new_request_id(position.thread_id) if position else uuid.uuid4().hex
 
 
-def stored(run: Run, flow: Flow) -> Update:
+def stored(run: RefinementRun, flow: Flow) -> Update:
     view = run.model_dump(exclude={"format", "serial", "plan", "patterns", "writing", "question_id", "read_until"})
     return {"refinement": view | {"diff": (run.plan or {}).get("diff"), "flow": dict(vars(flow))}}
 
@@ -56,20 +56,20 @@ def next_step(state: Mapping[str, Any]) -> str:
     return str(state["refinement"]["flow"]["next"])
 
 
-def emit(event: str, run: Run, **details: Any) -> None:
+def emit(event: str, run: RefinementRun, **details: Any) -> None:
     """Ids, counts and file names only, and never content."""
     current_run.send(f"refinement_{event}", id=run.id, agent_id=run.agent_id, **details)
 
 
-class Context:
+class RefinementContext:
     def __init__(self, settings: Settings, workspace: Workspace, name: str) -> None:
         self.settings, self.workspace, self.name = settings, workspace, name
-        self.decisions = decisions_of(workspace)
-        self.records = self.decisions.records
+        self.resolver = resolver_of(workspace)
+        self.run_store = self.resolver.run_store
         self.editable = Editable(Path(settings.root), settings.files, workspace.path)
 
-    def snapshot(self) -> Snapshot:
-        if not (files := Snapshot.of(self.editable)).files:
+    def snapshot(self) -> FileSet:
+        if not (files := FileSet.of(self.editable)).files:
             raise ValueError(
                 f"No file under {self.editable.root} matches {list(self.editable.files)}. A link counts only if "
                 "its target is on that list too."
@@ -80,7 +80,7 @@ class Context:
 class RefinementNode(AskingNode):
     """One step, which changes the flow in place and returns the run."""
 
-    def __init__(self, context: Context, step: Callable[[Run, Flow], Steps[Run]]) -> None:
+    def __init__(self, context: RefinementContext, step: Callable[[RefinementRun, Flow], Steps[RefinementRun]]) -> None:
         super().__init__(step.__name__, context.name)
         self._context, self._step = context, step
 
@@ -88,5 +88,5 @@ class RefinementNode(AskingNode):
         saved = state["refinement"]["flow"]
         refuse_newer("This thread", saved["format"], FORMAT)
         flow = Flow(**saved | {"next": "end"})
-        run = yield from effects.offload(self._context.records.get, state["refinement"]["id"])
+        run = yield from effects.offload(self._context.run_store.get, state["refinement"]["id"])
         return stored((yield from self._step(run, flow)), flow)

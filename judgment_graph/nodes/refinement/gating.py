@@ -10,18 +10,18 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import one_line
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import stamp
-from judgment_graph.nodes.refinement.flow import Context, Flow, emit
+from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit
 from judgment_graph.prompts import Prompts
 from judgment_graph.refining import from_ledger, reports
 from judgment_graph.refining import run as moves
-from judgment_graph.refining.candidates import Snapshot, Tried, merged, try_edits, why_dropped
+from judgment_graph.refining.candidates import FileSet, Tried, merged, try_edits, why_dropped
 from judgment_graph.refining.gate import NOTHING_PASSES, Gate
 from judgment_graph.refining.memory import Memory, read_up_to, rejection
 from judgment_graph.refining.proposing import Proposers, prompt_for
 from judgment_graph.refining.replays import Replays
-from judgment_graph.refining.run import AUTO_APPLY, GATE, Json, Run
+from judgment_graph.refining.run import AUTO_APPLY, GATE, Json, RefinementRun
 from judgment_graph.refining.run_store import key_of
-from judgment_graph.refining.significance import Rule
+from judgment_graph.refining.significance import GateRule
 from judgment_graph.refining.writing import TEXTS
 from judgment_graph.storage.store import Lock
 
@@ -29,88 +29,92 @@ _CHARS_PER_TOKEN = 4
 
 
 class Gating:
-    def __init__(self, context: Context, proposers: Proposers, prompts: Prompts) -> None:
-        self._context, self._settings, self._records = context, context.settings, context.records
+    def __init__(self, context: RefinementContext, proposers: Proposers, prompts: Prompts) -> None:
+        self._context, self._settings, self._run_store = context, context.settings, context.run_store
         self._proposers, self._prompts = proposers, prompts
 
-    def _gate(self, run: Run, flow: Flow, files: Snapshot, lock: Lock | None = None) -> Gate:
+    def _gate(self, run: RefinementRun, flow: Flow, files: FileSet, lock: Lock | None = None) -> Gate:
         def progress(done: int, total: int) -> None:
             emit("progress", run, done=done, total=total)
 
         settings = self._settings
-        rule = Rule(settings.false_pass_rate, flow.tolerance, settings.deterministic)
+        rule = GateRule(settings.false_pass_rate, flow.tolerance, settings.deterministic)
         return Gate(
-            files, list(settings.case_hashes), rule, Replays(settings, Memory(self._records, run, lock), progress)
+            files, list(settings.case_hashes), rule, Replays(settings, Memory(self._run_store, run, lock), progress)
         )
 
-    def _cost(self, run: Run) -> Json:
-        return {"tokens": self._settings.max_tokens, **Memory(self._records, run).cost()}
+    def _cost(self, run: RefinementRun) -> Json:
+        return {"tokens": self._settings.max_tokens, **Memory(self._run_store, run).cost()}
 
-    def _try(self, run: Run, candidates: list[Json], files: Snapshot, *, remembering: bool = False) -> list[Tried]:
+    def _try(
+        self, run: RefinementRun, candidates: list[Json], files: FileSet, *, remembering: bool = False
+    ) -> list[Tried]:
         keys, settings = [finding["key"] for finding in run.findings], self._settings
-        objection = Memory(self._records, run).objection if remembering else lambda edits: None
+        objection = Memory(self._run_store, run).objection if remembering else lambda edits: None
         return [try_edits(one, files, settings.files, keys, settings.limits, objection) for one in candidates]
 
-    def _noted(self, run: Run, **fields: object) -> Run:
+    def _noted(self, run: RefinementRun, **fields: object) -> RefinementRun:
         """On a run that was gated before, the record of that gating stays until the next one begins."""
         cost = self._cost(run)
-        return self._records.change(run.id, lambda r: r.changed(cost=cost, **fields) if r.status == "completed" else r)
+        return self._run_store.change(
+            run.id, lambda r: r.changed(cost=cost, **fields) if r.status == "completed" else r
+        )
 
-    def _ask_proposers(self, run: Run, prompt: str) -> Steps[tuple[list[Json], list[str]]]:
-        memory, replies = Memory(self._records, run), (yield from self._proposers.ask(prompt))
+    def _ask_proposers(self, run: RefinementRun, prompt: str) -> Steps[tuple[list[Json], list[str]]]:
+        memory, replies = Memory(self._run_store, run), (yield from self._proposers.ask(prompt))
         for _, cost in replies:
             yield from effects.offload(memory.charge, cost)
         return [r for r, _ in replies if not isinstance(r, str)], [r for r, _ in replies if isinstance(r, str)]
 
-    def _refusal(self, run: Run, flow: Flow, files: Snapshot, prompt: str) -> Steps[str | None]:
+    def _refusal(self, run: RefinementRun, flow: Flow, files: FileSet, prompt: str) -> Steps[str | None]:
         """Why no proposal could be gated, found out before one is paid for."""
         problem = yield from self._gate(run, flow, files).measure_baseline()
         if problem == NOTHING_PASSES:  # Likely a broken replay, whose results should not outlive its mending.
-            yield from effects.offload(Memory(self._records, run).forget_replays, [files.version])
+            yield from effects.offload(Memory(self._run_store, run).forget_replays, [files.version])
         cost = yield from effects.offload(self._cost, run)
         needed = cost["spent"] + len(self._proposers.models) * len(prompt) // _CHARS_PER_TOKEN
         if problem is None and cost["tokens"] is not None and needed >= cost["tokens"]:
             return f"The baseline and the proposers need over {needed:,} tokens: more than the budget, max_tokens."
         return problem
 
-    def propose(self, run: Run, flow: Flow) -> Steps[Run]:
+    def propose(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
         files, failures = (yield from effects.offload(self._context.snapshot)), list[str]()
         candidates, own = flow.proposed, bool(flow.proposed)
         if not own:
             if not self._proposers.models:
                 raise ValueError(f"Run {run.id} has no candidate, and there is no proposer to write one.")
-            old = yield from effects.offload(Memory(self._records, run).rejected_edits)
+            old = yield from effects.offload(Memory(self._run_store, run).rejected_edits)
             prompt = prompt_for(self._prompts, self._settings, files, run.findings, old)
             if problem := (yield from self._refusal(run, flow, files, prompt)):
-                problem = self._context.decisions.ledger.clean(problem)
+                problem = self._context.resolver.ledger.clean(problem)
                 return (yield from effects.offload(self._noted, run, error=problem, gate=reports.refusal(problem)))
             candidates, failures = yield from self._ask_proposers(run, prompt)
         tried = yield from effects.offload(self._try, run, candidates, files, remembering=not (own and flow.fresh))
         failures += [f"{t.proposers[0]}: {why_dropped(t.candidate)}" for t in tried if not t.candidate["edits"]]
-        failures, panel = self._context.decisions.ledger.clean(failures), merged(tried)
-        error = None if panel else f"Run {run.id} has no edit to gate. {' '.join(f'{f}.' for f in failures)}"
+        failures, contenders = self._context.resolver.ledger.clean(failures), merged(tried)
+        error = None if contenders else f"Run {run.id} has no edit to gate. {' '.join(f'{f}.' for f in failures)}"
         run = yield from effects.offload(self._noted, run, unusable=failures, error=error)
         if error:
             raise ValueError(error)
-        dropped, names = sum(len(t.candidate["dropped"]) for t in tried), _files_of(panel)
-        emit("proposed", run, candidates=len(panel), dropped=dropped, unusable=len(failures), files=names)
-        flow.go_to_gate(run, [one.row() for one in panel])
+        dropped, names = sum(len(t.candidate["dropped"]) for t in tried), _files_of(contenders)
+        emit("proposed", run, candidates=len(contenders), dropped=dropped, unusable=len(failures), files=names)
+        flow.go_to_gate(run, [one.row() for one in contenders])
         return run
 
-    def _panel(self, run: Run, rows: list[Json], files: Snapshot) -> tuple[list[Tried], str]:
+    def _contenders(self, run: RefinementRun, rows: list[Json], files: FileSet) -> tuple[list[Tried], str]:
         """The candidates that fit the files as they are now, whole, and why the others do not."""
         if run.recommendation_id:
-            return [from_ledger.tried(self._context.decisions.ledger, run.recommendation_id, files)], ""
-        panel, reasons = [], []
+            return [from_ledger.tried(self._context.resolver.ledger, run.recommendation_id, files)], ""
+        contenders, reasons = [], []
         for row, one in zip(rows, self._try(run, [row["candidate"] for row in rows], files), strict=True):
             if lost := one.candidate["dropped"][len(row["candidate"]["dropped"]) :]:
                 reasons.append(why_dropped({"dropped": lost}))
             else:
-                panel.append(replace(one, proposers=row["proposers"]))
-        return merged(panel), "; ".join(reasons)
+                contenders.append(replace(one, proposers=row["proposers"]))
+        return merged(contenders), "; ".join(reasons)
 
-    def _begin(self, run: Run, flow: Flow, panel: list[Tried]) -> Run:
-        def change(run: Run) -> Run:
+    def _begin(self, run: RefinementRun, flow: Flow, contenders: list[Tried]) -> RefinementRun:
+        def change(run: RefinementRun) -> RefinementRun:
             if run.question_id not in (flow.previous, flow.question):
                 return run
             concluded_here = run.question_id == flow.question and run.status == "rejected"
@@ -118,71 +122,73 @@ class Gating:
                 run = run.changed(status="completed", decision=None)
             elif run.question_id == flow.question or run.status not in ("completed", "awaiting_approval"):
                 return run
-            return moves.gating(run, [one.row() for one in panel]).changed(question_id=flow.question)
+            return moves.gating(run, [one.row() for one in contenders]).changed(question_id=flow.question)
 
-        run = self._records.change(run.id, change)
-        self._context.decisions.questions.withdraw(flow.previous)
+        run = self._run_store.change(run.id, change)
+        self._context.resolver.questions.withdraw(flow.previous)
         return run
 
-    def _with_new_question(self, run: Run, flow: Flow) -> Run:
-        return self._records.change(
+    def _with_new_question(self, run: RefinementRun, flow: Flow) -> RefinementRun:
+        return self._run_store.change(
             run.id, lambda run: run.changed(question_id=flow.question) if run.question_id == flow.previous else run
         )
 
-    def _conclude(self, run: Run, files: Snapshot, panel: list[Tried], results: list[Json]) -> Run:
-        decisions, settings = self._context.decisions, self._settings
-        said = [result | {"reason": decisions.ledger.clean(result["reason"])} for result in results]
-        rows = [one.row(result) for one, result in zip(panel, said, strict=True)]
+    def _conclude(
+        self, run: RefinementRun, files: FileSet, contenders: list[Tried], results: list[Json]
+    ) -> RefinementRun:
+        resolver, settings = self._context.resolver, self._settings
+        said = [result | {"reason": resolver.ledger.clean(result["reason"])} for result in results]
+        rows = [one.row(result) for one, result in zip(contenders, said, strict=True)]
         best, cost = reports.recorded(rows), self._cost(run)
-        winner = panel[rows.index(best)]
+        winner = contenders[rows.index(best)]
         lost = [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]]
-        plan: Json = {"root": decisions.writer.portable(self._context.editable.root), "files": list(settings.files)}
+        plan: Json = {"root": resolver.writer.portable(self._context.editable.root), "files": list(settings.files)}
         plan |= {"hashes": files.hashes, "cases": settings.suite_hash, "diff": files.diff(winner.edited)}
         lasts = settings.expires_after
-        expires = lasts and stamp(self._records.clock() + timedelta(seconds=min(lasts, 1e10), microseconds=999_999))
+        expires = lasts and stamp(self._run_store.clock() + timedelta(seconds=min(lasts, 1e10), microseconds=999_999))
         extras = {**rejection(run, (row["candidate"]["edits"] for row in lost), GATE)}
-        extras |= read_up_to(self._records, run) if best["gate"]["decided"] else {}
+        extras |= read_up_to(self._run_store, run) if best["gate"]["decided"] else {}
         extras |= {(TEXTS, key_of(run.id)): files.changes(winner.edited)} if best["gate"]["passed"] else {}
 
-        def change(run: Run) -> Run:
-            run = moves.gated(run, best["gate"], rows, cost, self._records.now)
+        def change(run: RefinementRun) -> RefinementRun:
+            run = moves.gated(run, best["gate"], rows, cost, self._run_store.now)
             return run.changed(plan=plan, expires_at=expires if best["gate"]["passed"] else None)
 
-        run = self._records.change(run.id, change, extras)
-        useless = [one.edited.version for one, row in zip(panel, rows, strict=True) if row in lost]
-        Memory(self._records, run).forget_replays([files.version] if said[0]["reason"] == NOTHING_PASSES else useless)
+        run = self._run_store.change(run.id, change, extras)
+        useless = [one.edited.version for one, row in zip(contenders, rows, strict=True) if row in lost]
+        Memory(self._run_store, run).forget_replays([files.version] if said[0]["reason"] == NOTHING_PASSES else useless)
         return run
 
-    def _replay(self, run: Run, flow: Flow, lock: Lock) -> Steps[Run]:
+    def _replay(self, run: RefinementRun, flow: Flow, lock: Lock) -> Steps[RefinementRun]:
         files = yield from effects.offload(self._context.snapshot)
-        panel, unfit = yield from effects.offload(self._panel, run, flow.proposed, files)
-        if not panel and flow.asked:  # The person is asked again about what had passed.
+        contenders, unfit = yield from effects.offload(self._contenders, run, flow.proposed, files)
+        if not contenders and flow.asked:  # The person is asked again about what had passed.
             flow.note = one_line(f"{flow.note or ''} That could not be gated: {unfit}. Edit or reject it.", 1000)
             return (yield from effects.offload(self._with_new_question, run, flow))
-        if not panel:
+        if not contenders:
             raise ValueError(f"The edits of run {run.id} no longer fit the files: {unfit}.")
-        run = yield from effects.offload(self._begin, run, flow, panel)
+        run = yield from effects.offload(self._begin, run, flow, contenders)
         if run.status != "gating" or run.question_id != flow.question:
             return run
-        results = yield from self._gate(run, flow, files, lock).judge(panel)
+        results = yield from self._gate(run, flow, files, lock).judge(contenders)
         if lock.check:
             yield from effects.offload(lock.check)
-        run = yield from effects.offload(self._conclude, run, files, panel, results)
+        run = yield from effects.offload(self._conclude, run, files, contenders, results)
         gate = run.gate or {}
         counts = {key: gate[key] for key in ("candidate_id", "passed", "cases", "passed_cases")}
-        emit("gated", run, **counts, regressions=len(gate["regressions"]), candidates=len(panel))
+        emit("gated", run, **counts, regressions=len(gate["regressions"]), candidates=len(contenders))
         if run.status == "rejected":
             emit("rejected", run, by=GATE)
         return run
 
-    def _why_a_person(self, run: Run, flow: Flow) -> str | None:
+    def _why_a_person(self, run: RefinementRun, flow: Flow) -> str | None:
         if len((run.candidate or {})["edits"]) > self._settings.auto_apply_max_edits:
             return "too_many_edits"
         return "doubts" if (run.gate or {})["doubts"] else "was_waiting" if flow.asked or flow.waited else None
 
-    def _answer_at_hand(self, run: Run, flow: Flow) -> Answer | None:
+    def _answer_at_hand(self, run: RefinementRun, flow: Flow) -> Answer | None:
         if run.recommendation_id:
-            return from_ledger.approval(self._context.decisions.ledger, run.recommendation_id)
+            return from_ledger.approval(self._context.resolver.ledger, run.recommendation_id)
         if self._settings.mode != "auto_apply":
             return None
         if reason := self._why_a_person(run, flow):
@@ -191,13 +197,13 @@ class Gating:
             return None
         return Answer("approve", by=AUTO_APPLY)
 
-    def _tell_ledger(self, run: Run) -> None:
+    def _tell_ledger(self, run: RefinementRun) -> None:
         if run.recommendation_id and run.status == "rejected" and (run.gate or {}).get("decided"):
-            with self._context.decisions.locked():
-                from_ledger.refuse(self._context.decisions.ledger, run.recommendation_id, (run.gate or {})["reason"])
+            with self._context.resolver.locked():
+                from_ledger.refuse(self._context.resolver.ledger, run.recommendation_id, (run.gate or {})["reason"])
 
-    def gate(self, run: Run, flow: Flow) -> Steps[Run]:
-        if (lock := (yield from effects.offload(self._records.store.try_lock, f"gating {run.id}"))) is None:
+    def gate(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
+        if (lock := (yield from effects.offload(self._run_store.store.try_lock, f"gating {run.id}"))) is None:
             raise ValueError(f"Another process is gating run {run.id}.")
         try:
             run = yield from self._replay(run, flow, lock)
@@ -208,10 +214,10 @@ class Gating:
         if run.status == "awaiting_approval" and run.question_id == flow.question:
             if answer := (yield from effects.offload(self._answer_at_hand, run, flow)):
                 flow.next, flow.answer = "settle", answer.to_json()
-            elif self._settings.ask_human and current_run.place():
+            elif self._settings.ask_human and current_run.position():
                 flow.next = "ask"
         return run
 
 
-def _files_of(panel: list[Tried]) -> list[str]:
-    return sorted({edit["file"] for one in panel for edit in one.candidate["edits"]})
+def _files_of(contenders: list[Tried]) -> list[str]:
+    return sorted({edit["file"] for one in contenders for edit in one.candidate["edits"]})

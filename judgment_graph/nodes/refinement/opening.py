@@ -16,14 +16,14 @@ from judgment_graph.ledger.records import Pattern
 from judgment_graph.ledger.values import moment_of
 from judgment_graph.nodes.checkpoint_reader import read_threads
 from judgment_graph.nodes.node import Node, Update
-from judgment_graph.nodes.refinement.flow import Context, Flow, emit, stored
+from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit, stored
 from judgment_graph.refining import from_ledger
 from judgment_graph.refining import run as moves
 from judgment_graph.refining.candidates import as_edited, read_candidate
 from judgment_graph.refining.collecting import collect
 from judgment_graph.refining.findings import checked_findings
 from judgment_graph.refining.memory import Memory, read_up_to, window_key, window_start
-from judgment_graph.refining.run import Json, Run
+from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.sessions import Window, read_transcripts, read_window
 from judgment_graph.workspace import redactor_of
 
@@ -34,9 +34,9 @@ _ALONE = {
 
 
 class OpeningNode(Node):
-    def __init__(self, context: Context, inputs: tuple[str, ...], threads: object, can_propose: bool) -> None:
+    def __init__(self, context: RefinementContext, inputs: tuple[str, ...], threads: object, can_propose: bool) -> None:
         super().__init__("collect")
-        self._context, self._settings, self._records = context, context.settings, context.records
+        self._context, self._settings, self._run_store = context, context.settings, context.run_store
         self._inputs, self._threads, self._can_propose = inputs, threads, can_propose
 
     def _refuse_bad_input(self, given: Mapping[str, Any]) -> None:
@@ -51,32 +51,34 @@ class OpeningNode(Node):
 
     def _fail_abandoned(self) -> None:
         """A gating whose lock is free has lost its process. Its thread can still take it up again."""
-        for run in self._records.newest(None, agent_id=self._settings.agent_id, status="gating"):
-            if run.question_id and (lock := self._records.store.try_lock(f"gating {run.id}")):
+        for run in self._run_store.newest(None, agent_id=self._settings.agent_id, status="gating"):
+            if run.question_id and (lock := self._run_store.store.try_lock(f"gating {run.id}")):
                 try:
-                    self._records.change(run.id, lambda run: moves.abandoned(run, self._records.now))
+                    self._run_store.change(run.id, lambda run: moves.abandoned(run, self._run_store.now))
                 finally:
                     lock.release()
 
-    def _prepare(self, place: current_run.Place | None) -> bool:
+    def _prepare(self, position: current_run.ThreadPosition | None) -> bool:
         """Say whether there is a workspace to record in. A report runs without one."""
         context = self._context
-        if self._settings.mode == "report" and not self._records.store.exists():
+        if self._settings.mode == "report" and not self._run_store.store.exists():
             return False
-        self._records.store.require()
+        self._run_store.store.require()
         if self._settings.mode != "report":
-            context.decisions.catch_up(self._settings.agent_id, context.editable, self._settings.suite_hash)
+            context.resolver.catch_up(self._settings.agent_id, context.editable, self._settings.suite_hash)
             context.snapshot()
             self._fail_abandoned()
-        if place:
-            context.decisions.questions.close_passed(place.thread_id, context.name, place.checkpoint_id, place.claim)
+        if position:
+            context.resolver.questions.close_passed(
+                position.thread_id, context.name, position.checkpoint_id, position.claim
+            )
         return True
 
     def _window(self, given: Mapping[str, Any], active: bool) -> Window:
         window = read_window(given.get("since"), given.get("last_sessions"))
         if window is None and active and not flag("full", given.get("full", False)):
             key = window_key(self._settings.agent_id, report=self._settings.mode == "report")
-            since = moment_of(window_start(self._records, key))
+            since = moment_of(window_start(self._run_store, key))
             window = Window(since=since) if since else None
         window = window or Window(last_sessions=self._settings.last_sessions)
         return replace(window, exclude=tuple(self._settings.exclude_sessions))
@@ -85,33 +87,35 @@ class OpeningNode(Node):
         domain, agent = self._settings.domain, self._settings.agent_id
         return [p for p in self._context.workspace.ledger.patterns(domain) if domain or p.agent_class == agent]
 
-    def _collect(self, run: Run, given: Mapping[str, Any], window: Window, active: bool) -> Steps[Run]:
+    def _collect(
+        self, run: RefinementRun, given: Mapping[str, Any], window: Window, active: bool
+    ) -> Steps[RefinementRun]:
         settings, redactor = self._settings, redactor_of(self._context.workspace)
         supplied = checked_findings(given.get("findings", []), redactor)
         sessions = yield from effects.offload(read_transcripts, given.get("transcripts", []))
         patterns = (yield from effects.offload(self._patterns)) if active else []
         if self._threads is not None and "findings" not in given:
             # Checkpoints are dated by the real clock, whatever the workspace's says.
-            so_far = replace(window, until=max(self._records.clock(), datetime.now(UTC)))
+            so_far = replace(window, until=max(self._run_store.clock(), datetime.now(UTC)))
             sessions += yield from read_threads(self._threads, so_far, current_run.thread_id())
         options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
         wanted = () if "findings" in given else patterns
         found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
         findings = {finding["key"]: finding for finding in (*supplied, *found.findings)}
         run = run.changed(sessions=found.sessions, patterns=from_ledger.sources(patterns, findings))
-        return moves.completed(run, list(findings.values()), found.excluded, self._records.now)
+        return moves.completed(run, list(findings.values()), found.excluded, self._run_store.now)
 
-    def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[Run]:
+    def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[RefinementRun]:
         """It is stored only once it is complete, so no crash leaves one `collecting`."""
         # The same each time that LangGraph runs this one task.
         id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([current_run.thread_id(), current_run.namespace()])))
-        if active and (known := (yield from effects.offload(self._records.find, id))):
+        if active and (known := (yield from effects.offload(self._run_store.find, id))):
             return known
         if "recommendation" in given and (done := (yield from effects.offload(self._applied, given["recommendation"]))):
             return done
-        began, window = self._records.clock(), (yield from effects.offload(self._window, given, active))
+        began, window = self._run_store.clock(), (yield from effects.offload(self._window, given, active))
         span = {"since": window.since.isoformat()} if window.since else {"last_sessions": window.last_sessions}
-        run = Run(id=id, agent_id=self._settings.agent_id, started_at=self._records.now, window=span)
+        run = RefinementRun(id=id, agent_id=self._settings.agent_id, started_at=self._run_store.now, window=span)
         emit("started", run)
         try:
             if "recommendation" in given:
@@ -121,8 +125,8 @@ class OpeningNode(Node):
         except Exception as error:
             if active and "recommendation" not in given:
                 text = redactor_of(self._context.workspace)(describe(error))
-                failed = moves.failed(run.changed(id=str(uuid.uuid4())), text, self._records.now)
-                yield from effects.offload(self._records.add, failed)
+                failed = moves.failed(run.changed(id=str(uuid.uuid4())), text, self._run_store.now)
+                yield from effects.offload(self._run_store.add, failed)
             raise
         if "candidate" in given and not run.findings:
             raise ValueError("There is a candidate, but no finding for its edits to address. Give findings too.")
@@ -131,24 +135,24 @@ class OpeningNode(Node):
             run = run.changed(read_until=began.isoformat("T", "microseconds"))
         report = self._settings.mode == "report"
         used_up = active and (report or not run.findings)  # Otherwise the window moves once the gate has decided.
-        mark = (yield from effects.offload(read_up_to, self._records, run, report=report)) if used_up else {}
-        run = (yield from effects.offload(self._records.add, run, mark)) if active else run
+        mark = (yield from effects.offload(read_up_to, self._run_store, run, report=report)) if used_up else {}
+        run = (yield from effects.offload(self._run_store.add, run, mark)) if active else run
         emit("report", run, status=run.status, findings=len(run.findings), excluded=run.excluded)
         return run
 
-    def _applied(self, recommendation: object) -> Run | None:
+    def _applied(self, recommendation: object) -> RefinementRun | None:
         """Catching up may just have finished a killed run of this same recommendation."""
-        runs = self._records.newest(None, agent_id=self._settings.agent_id, status="applied")
+        runs = self._run_store.newest(None, agent_id=self._settings.agent_id, status="applied")
         return next((run for run in runs if run.recommendation_id == recommendation and not run.rollback), None)
 
-    def _of_recommendation(self, run: Run, id: object) -> Run:
+    def _of_recommendation(self, run: RefinementRun, id: object) -> RefinementRun:
         context = self._context
         return from_ledger.run_for(
-            run, context.decisions.ledger, nonblank("recommendation", id, 500), context.snapshot()
+            run, context.resolver.ledger, nonblank("recommendation", id, 500), context.snapshot()
         )
 
-    def _earlier_run(self, id: object) -> Run:
-        run = self._context.decisions.current(self._records.get(nonblank("run", id)))
+    def _earlier_run(self, id: object) -> RefinementRun:
+        run = self._context.resolver.current(self._run_store.get(nonblank("run", id)))
         if run.agent_id != self._settings.agent_id:
             raise ValueError(f"Run {run.id} is of the agent {run.agent_id!r}, and not of {self._settings.agent_id!r}.")
         if not run.undecided:
@@ -157,7 +161,7 @@ class OpeningNode(Node):
         findings = checked_findings(run.findings, str)
         rows = [row | {"candidate": read_candidate(row["candidate"])} for row in run.candidates]
         whole = {"findings": findings, "candidates": run.candidates if run.question_id else rows}
-        return self._records.change(run.id, lambda run: run.changed(**whole))
+        return self._run_store.change(run.id, lambda run: run.changed(**whole))
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         given = {key: state[key] for key in self._inputs if state.get(key) is not None}
@@ -165,18 +169,18 @@ class OpeningNode(Node):
         tolerance = fraction("tolerance", given.get("tolerance", self._settings.tolerance), ends=True)
         flow = Flow(tolerance=tolerance, fresh=flag("fresh", given.get("fresh", False)))
         own: list[Json] = [moves.plain("candidate", read_candidate(given["candidate"]))] if "candidate" in given else []
-        active = yield from effects.offload(self._prepare, current_run.place())
+        active = yield from effects.offload(self._prepare, current_run.position())
         if "run" in given:
             run = yield from effects.offload(self._earlier_run, given["run"])
         else:
             run = yield from self._new_run(given, active)
         if self._settings.mode != "report" and run.findings and (run.undecided or not run.decision):
             if flow.fresh:
-                yield from effects.offload(Memory(self._records, run).forget_replays)
+                yield from effects.offload(Memory(self._run_store, run).forget_replays)
             if own or not run.to_gate_again:
                 flow.next, flow.proposed = "propose", own
             else:
-                changed = yield from effects.offload(self._context.decisions.edit_of, run)
+                changed = yield from effects.offload(self._context.resolver.edit_of, run)
                 flow.asked = changed is not None
                 flow.go_to_gate(run, [as_edited(run, changed)] if changed else run.to_gate_again)
         return dict.fromkeys(self._inputs) | stored(run, flow)

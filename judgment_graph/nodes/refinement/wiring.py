@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from judgment_graph._util.validation import loop_name
 from judgment_graph.nodes.checkpoint_reader import checked_threads
 from judgment_graph.nodes.refinement.approving import Approving
-from judgment_graph.nodes.refinement.flow import Context, RefinementNode, next_step
+from judgment_graph.nodes.refinement.flow import RefinementContext, RefinementNode, next_step
 from judgment_graph.nodes.refinement.gating import Gating
 from judgment_graph.nodes.refinement.opening import OpeningNode
 from judgment_graph.nodes.state import OneStep
@@ -93,7 +93,10 @@ def wire(
         for case in settings.cases_by_id.values():
             settings.replay.check(case)
     loop = loop_name(f"refine-{settings.agent_id.replace('|', '-')}"[:200] if name is None else name)
-    context, panel = Context(settings, checked_workspace(workspace), loop), Proposers(proposers, settings, texts)
+    context, panel = (
+        RefinementContext(settings, checked_workspace(workspace), loop),
+        Proposers(proposers, settings, texts),
+    )
     gating, approving = Gating(context, panel, texts), Approving(context)
     source = None if threads is None else checked_threads(threads)
     graph: StateGraph[Any, Any, Any, Any] = StateGraph(schemas[0], input_schema=schemas[1])

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from judgment_graph import Verdict, resolve_pass
-from judgment_graph.judging.voting.tally import Rule
+from judgment_graph.judging.voting.tally import VoteRule
 
 T, F = True, False
 STATUSES = ("met", "unmet", "blocked", "waiting", "error")
@@ -72,7 +72,7 @@ def test_an_outcome_stands_exactly_when_no_missing_vote_could_change_it(voters, 
     st.lists(st.integers(-3, 5), min_size=1, max_size=4).filter(any), st.integers(-2, 8), st.integers(0, 3), st.data()
 )
 def test_a_ballot_is_settled_only_if_no_later_vote_could_change_its_status(weights, low, band, data):
-    rule = Rule({str(n): Fraction(weight) for n, weight in enumerate(weights)}, Fraction(low), Fraction(low + band))
+    rule = VoteRule({str(n): Fraction(weight) for n, weight in enumerate(weights)}, Fraction(low), Fraction(low + band))
     ballot = data.draw(st.dictionaries(st.sampled_from(sorted(rule.weights)), st.sampled_from(STATUSES)))
     rest = [name for name in rule.weights if name not in ballot]
     endings = {rule.status(ballot | dict(zip(rest, more, strict=True))) for more in product(STATUSES, repeat=len(rest))}
@@ -85,7 +85,7 @@ def test_a_ballot_is_settled_only_if_no_later_vote_could_change_its_status(weigh
 )
 @example([(3, "blocked"), (4, "asking"), (3, "blocked"), (3, "unasked"), (3, "unasked")])
 def test_could_settle_agrees_with_trying_every_answer(voters):
-    rule = Rule.share({str(n): Fraction(weight) for n, (weight, _) in enumerate(voters)}, 0.5)
+    rule = VoteRule.share({str(n): Fraction(weight) for n, (weight, _) in enumerate(voters)}, 0.5)
     ballot = {str(n): said for n, (_, said) in enumerate(voters) if said in STATUSES}
     asking = [str(n) for n, (_, said) in enumerate(voters) if said == "asking"]
     answers = (dict(zip(asking, said, strict=True)) for said in product(STATUSES, repeat=len(asking)))
