@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from judgment_graph.deciding.advisors.local_client import LocalJudgmentClient
     from judgment_graph.deciding.advisors.protocol import JudgmentQuery, JudgmentResponse
     from judgment_graph.deciding.advisors.remote_client import JudgmentClient
+    from judgment_graph.deciding.judgment import Judgment
     from judgment_graph.deciding.policy import Policy
     from judgment_graph.errors import (
         AlreadyAnswered,
@@ -38,6 +39,7 @@ __all__ = [
     "Case",
     "Check",
     "CriterionResult",
+    "Judgment",
     "JudgmentClient",
     "JudgmentError",
     "JudgmentQuery",
@@ -71,6 +73,7 @@ __all__ = [
 # Names are imported on first use, so that `judgment inbox` does not wait for LangGraph.
 _MODULES = {
     "deciding.advisors.local_client": "LocalJudgmentClient",
+    "deciding.judgment": "Judgment",
     "deciding.policy": "Policy",
     "deciding.advisors.protocol": "JudgmentQuery JudgmentResponse",
     "deciding.advisors.remote_client": "JudgmentClient",
@@ -93,11 +96,13 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

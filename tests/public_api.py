@@ -26,7 +26,7 @@ def signature(name, function):
 def lines_of(name, value):
     if inspect.isclass(value) and issubclass(value, BaseException):
         return [f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"]
-    if name == "JudgmentState":
+    if name in ("JudgmentState", "Judgment"):
         return [f"{name}: {', '.join(value.__annotations__)}"]
     methods = [signature(f"{name}.{method}", getattr(value, method)) for method in OWN_METHODS.get(name, ())]
     return [signature(name, value.__init__ if inspect.isclass(value) else value), *methods]

@@ -13,7 +13,6 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.runtime import get_runtime
 
 from judgment_graph._util.validation import thread_name
-from judgment_graph.deciding.judgment import Judgment
 
 CLAIM = "judgment_claim"
 """The metadata key under which a continuation names its question. Checkpoints keep it."""
@@ -98,7 +97,3 @@ def send(event: str, **details: Any) -> None:
     """Send an event to `stream_mode="custom"`."""
     if "checkpoint_ns" in _config().get("configurable", {}):
         get_stream_writer()({"type": "judgment", "event": event, **details})
-
-
-def emit(event: str, judgment: Judgment, **details: Any) -> None:
-    send(event, name=judgment["name"], attempts=judgment["attempts"], **details)

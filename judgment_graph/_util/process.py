@@ -88,9 +88,13 @@ def run_command(
     input: str | None = None,
     on_start: Callable[[int], None] = lambda pid: None,
     on_output: Callable[[bytes], None] = lambda chunk: None,
+    stop: threading.Event | None = None,
 ) -> Steps[Finished]:
-    """A string runs through the shell, and a list does not. Raises `OSError` if it cannot start."""
-    cancelled = threading.Event()
+    """Run a command to its end, or kill it after `timeout` seconds or once `stop` is set.
+
+    A string runs through the shell, and a list does not. Raises `OSError` if it cannot start.
+    """
+    cancelled = stop or threading.Event()
 
     def blocking() -> Finished:
         with _standard_input(input) as stdin:

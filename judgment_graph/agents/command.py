@@ -5,30 +5,27 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import psutil
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from judgment_graph._util import effects
-from judgment_graph._util.process import kill_family, run_command
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.process import run_command
 from judgment_graph._util.text import clip, encodable, fence
-from judgment_graph.llm.messages import origin_of
-from judgment_graph.nodes.state import last_reply
+from judgment_graph.agents.base import Attempt, Output, StateAgent
+from judgment_graph.journal.events import CommandEnded, CommandOutput, CommandStarted
+from judgment_graph.llm.messages import last_reply, origin_of
 from judgment_graph.prompts import Prompts
-from judgment_graph.repo.git import WorkingTree
-from judgment_graph.runner.job import Job, Notes
-from judgment_graph.runner.progress import Progress
 
 PLACEHOLDER = "{prompt}"
 MAX_ARGUMENT_BYTES = 120_000
 """Linux takes 131,072 in one argument."""
 _SHELL = re.compile(r"(?:a|ba|da|z|k|c|tc|fi|pw)?sh")
-_LAST_OUTPUT_CHARS, _SAID, _DIFF = 2000, 5, "git_diff"
+_LAST_OUTPUT_CHARS, _SAID = 2000, 5
 
 
 def _takes_prompt(argument: str) -> bool:
@@ -71,55 +68,43 @@ def prompt_for(messages: Sequence[BaseMessage], protect: Sequence[str]) -> str:
     return encodable(text).replace("\0", "")
 
 
-def without_old_diffs(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Each diff reaches back to the start, so the earlier ones would only take the last one's room."""
-    results = [n for n, message in enumerate(messages) if isinstance(message, ToolMessage) and message.name == _DIFF]
-    old = {place for result in results[:-1] for place in (result - 1, result)}
-    return [message for n, message in enumerate(messages) if n not in old]
-
-
 def _as_argument(prompt: str) -> str:
     while len(prompt.encode()) > MAX_ARGUMENT_BYTES:
         prompt = clip(prompt, len(prompt) * 9 // 10)
     return prompt
 
 
-class CommandAgent:
-    def __init__(self, job: Job, notes: Notes, changes: WorkingTree, progress: Progress) -> None:
-        self._job, self._notes, self._changes, self._progress = job, notes, changes, progress
+@dataclass
+class CommandAgent(StateAgent):
+    """Starts the command anew for each attempt. Its reply is both ends of its output."""
 
-    def has_run(self) -> bool:
-        return self._notes.read("process") is not None
+    command: list[str]
+    cwd: str
+    timeout: float
+    env: Mapping[str, str] | None = None
+    protect: Sequence[str] = ()
+    """Globs that the prompt tells it to leave alone."""
+    postscript: Callable[[], str] = str
+    """Text to add to its reply."""
 
-    def end_leftover(self) -> None:
-        """If we were killed outright, the command may still be at work. Its start time tells it from a reused id."""
-        if known := self._notes.read("process"):
-            with suppress(psutil.Error):
-                if (process := psutil.Process(known["pid"])).create_time() == known["started"]:
-                    kill_family(process.pid, alive=True)
-
-    def _started(self, pid: int) -> None:
-        with suppress(psutil.Error):
-            self._notes.write("process", {"pid": pid, "started": psutil.Process(pid).create_time()})
-
-    def __call__(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        job, prompt = self._job, prompt_for(state["messages"], self._job.protect)
-        command = [a.replace(PLACEHOLDER, _as_argument(prompt)) if _takes_prompt(a) else a for a in job.command]
-        given = prompt + "\n" if command == job.command else None
-        with self._progress.attempt(job.command) as show:
-            options: dict[str, Any] = {"input": given, "on_start": self._started, "on_output": show}
-            ended = effects.run(run_command(command, job.cwd, job.timeout, job.environment, **options))
+    def call(self, state: dict[str, Any], attempt: Attempt, output: Output) -> Steps[None]:
+        prompt = prompt_for(state["messages"], self.protect)
+        command = [a.replace(PLACEHOLDER, _as_argument(prompt)) if _takes_prompt(a) else a for a in self.command]
+        ended = yield from run_command(
+            command,
+            self.cwd,
+            self.timeout,
+            self.env,
+            input=prompt + "\n" if command == self.command else None,
+            on_start=lambda pid: attempt.emit(CommandStarted(self.command, pid)),
+            on_output=lambda chunk: attempt.emit(CommandOutput(chunk)),
+            stop=attempt.stop,
+        )
+        detail = f"Timed out after {self.timeout:g} s, and was killed." if ended.exit_code is None else ended.output
+        yield from effects.offload(attempt.emit, CommandEnded(ended.exit_code, detail))
         if ended.exit_code is None:
-            self._progress.result("agent", "failed", f"Timed out after {job.timeout:g} s, and was killed.")
-            raise TimeoutError(f"The command ran for {job.timeout:g} seconds, and was killed.")
-        if ended.exit_code:
-            self._progress.result("agent", f"exited with {ended.exit_code}", ended.output)
+            raise TimeoutError(f"The command ran for {self.timeout:g} seconds, and was killed.")
         # A fixer may exit with 1 because it changed something, so the checks decide and the code is only evidence.
         ending = f"[The command exited with code {ended.exit_code}.]" if ended.exit_code or not ended.output else ""
-        messages: list[BaseMessage] = []
-        if diff := self._changes.diff():  # Its summary is in the reply, since that is what a person is shown.
-            call = {"name": _DIFF, "args": {"since": "the start of the goal"}, "id": f"call_{uuid.uuid4().hex}"}
-            result = ToolMessage(diff.patches or diff.summary, tool_call_id=call["id"], name=_DIFF)
-            messages += [AIMessage("", tool_calls=[call]), result]
-            ending += f"\n[From git, since the start of the goal:]\n{diff.summary}"
-        return {"messages": [*messages, AIMessage(f"{ended.output}\n{ending}".strip())]}
+        postscript = yield from effects.offload(self.postscript)
+        output.state = {"messages": [AIMessage(f"{ended.output}\n{ending}\n{postscript}".strip())]}

@@ -1,7 +1,7 @@
 """`judgment init`, `inbox` and `answer`."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -18,12 +18,18 @@ from judgment_graph.cli.output import (
 )
 from judgment_graph.cli.tables import full_id, say_with_diffs
 from judgment_graph.errors import StorageError
+from judgment_graph.inbox.answers import ACTIONS, ActionName
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of, store_of
 
 _PART_OF_AN_ID = 6
+
+
+def _either(form: str) -> str:
+    *others, last = ACTIONS[form]
+    return f"{', '.join(others)} or {last}"
 
 
 def _full_id(workspace: Workspace, start: str) -> str:
@@ -115,9 +121,7 @@ def inbox(
 
 def answer(
     id: Annotated[str, typer.Argument(help="The question's id, or the start of it.")],
-    action: Annotated[
-        str, typer.Argument(help="retry, edit, accept, skip or abort; for a fix, approve, edit or reject.")
-    ],
+    action: Annotated[str, typer.Argument(help=f"{_either('escalation')}; for a fix, {_either('approval')}.")],
     message: Annotated[str | None, typer.Option("--message", "-m", help="What to tell the agent.")] = None,
     goal: Annotated[str | None, typer.Option(help="With edit: the new goal.")] = None,
     criterion: Annotated[list[str] | None, typer.Option(help="With edit: a new criterion. Repeats.")] = None,
@@ -139,7 +143,7 @@ def answer(
     opened = find_workspace(workspace)
     request = opened.inbox.answer(
         _full_id(opened, id),
-        action,
+        cast(ActionName, action),
         message,
         goal=goal,
         criteria=criterion or None,

@@ -7,9 +7,11 @@ import select
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from judgment_graph.cli.output import login_name, say
 from judgment_graph.errors import AlreadyAnswered, StorageError
+from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.display import as_text
 from judgment_graph.workspace import Workspace, questions_of
 
@@ -49,9 +51,9 @@ def answered_here(workspace: Workspace, question_id: str) -> bool:
                 return False
             if action not in request.actions:
                 raise ValueError(f"Unknown action {action!r}. Type the whole word.")
-            message = _typed("What should the agent know? (Enter for nothing) ", look) if action == "retry" else None
-            goal = _typed("The new goal: ", look) if action == "edit" else None
-            workspace.inbox.answer(request.id, action, message, goal=goal, by=login_name())
+            chosen = ACTIONS[request.form][action]
+            typed: dict[str, Any] = {field: _typed(asked, look) for field, asked in chosen.asks.items()}
+            workspace.inbox.answer(request.id, chosen.name, by=login_name(), **typed)
         except EOFError:
             return False
         except AlreadyAnswered as error:

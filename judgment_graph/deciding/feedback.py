@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 from judgment_graph._util.text import count, escape, fence, one_line
 from judgment_graph.deciding.judgment import Judgment, passing, spent
 from judgment_graph.deciding.policy import Decision, Policy
-from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.llm.messages import Origin, our_message
 from judgment_graph.prompts import Prompts
 
@@ -75,7 +75,7 @@ def after_answer(
     prompts: Prompts, before: Judgment, after: Judgment, answer: Answer, max_attempts: int
 ) -> list[BaseMessage]:
     """A person's words get a message of their own, so that no tool's output shares their authority."""
-    if answer.action == "edit":
+    if GOAL_ACTIONS[answer.action].edits:
         first = goal_message(prompts, after, "edited")
     else:
         first = _feedback(prompts, "reopened", before, [f"{max_attempts} of {count(max_attempts, 'attempt')}"])

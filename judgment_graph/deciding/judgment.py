@@ -1,8 +1,8 @@
 """The `judgment` value in a graph's state. It is plain JSON, and small, since every step stores it."""
 
-from __future__ import annotations
+from typing import Any, Literal, NotRequired, cast
 
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing_extensions import TypedDict
 
 from judgment_graph.errors import refuse_newer
 from judgment_graph.llm.errors import ClassifiedError
@@ -86,12 +86,15 @@ class Bookkeeping(TypedDict):
     """With `waits`: the pauses since the last attempt that counted."""
     cancellation: NotRequired[str]
     """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
+    handle: NotRequired[Any]
+    """What the agent keeps from one attempt for the next."""
     reviews: NotRequired[list[int]]
     """How many answers have borne on a verdict, and how many of those went against it."""
     log: NotRequired[list[list[Any]]]
+    """For the advisor: whether each recent attempt ran, its seconds, and whether it replied."""
     logged_seconds: NotRequired[float]
     error_patterns: NotRequired[list[str]]
-    """With the two before it: what an advisor is told of earlier attempts."""
+    """Distinct failure reasons from recent attempts, sent to the advisor."""
 
 
 class Judgment(TypedDict):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from judgment_graph._util.text import one_line
 from judgment_graph.deciding.judgment import (
@@ -21,8 +21,7 @@ from judgment_graph.deciding.judgment import (
 )
 from judgment_graph.deciding.policy import Decision, Policy
 from judgment_graph.deciding.stall import signature, signature_of
-from judgment_graph.inbox.answers import Answer
-from judgment_graph.judging.labels import GOLD_BY_ACTION
+from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage, tokens, total
@@ -38,7 +37,6 @@ _WITH_NOBODY_TO_ASK: dict[Cause, LoopStatus] = {
     "advised": "blocked",
     "judge_error": "judge_error",
 }
-_ENDED_BY_PERSON: dict[str, LoopStatus] = {"accept": "accepted", "skip": "skipped", "abort": "aborted"}
 
 
 def started(*, id: str, number: int, name: str, domain: str, goal: str, criteria: list[str], now: float) -> Judgment:
@@ -186,28 +184,26 @@ def cancelled(judgment: Judgment, said: Answer) -> Judgment:
 
 
 def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
-    """`accept` says that the work is done and `retry` that it is not. The other answers do not say."""
-    status = (judgment["verdict"] or {}).get("status")
-    if status not in ("met", "unmet") or answer.action not in GOLD_BY_ACTION:
+    """Count an answer that says whether the verdict was right."""
+    status, says_met = (judgment["verdict"] or {}).get("status"), GOAL_ACTIONS[answer.action].says_met
+    if status not in ("met", "unmet") or says_met is None:
         return judgment
     reviewed, overruled = judgment["run"].get("reviews", (0, 0))
-    return changed(
-        judgment, run={"reviews": [reviewed + 1, overruled + (GOLD_BY_ACTION[answer.action] != (status == "met"))]}
-    )
+    return changed(judgment, run={"reviews": [reviewed + 1, overruled + (says_met != (status == "met"))]})
 
 
 def answered(judgment: Judgment, question: Question, answer: Answer, now: float) -> Judgment:
-    message = answer.message and one_line(answer.message, 500)
+    message, action = answer.message and one_line(answer.message, 500), GOAL_ACTIONS[answer.action]
     judgment = changed(
         _reviewed(judgment, answer),
         answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message},
     )
     reason = f"{answer.by or 'A person'} answered {answer.action}" + (f": {message}" if message else ".")
-    if answer.action == "accept" and judgment["history"][-1]["status"] == "met":
+    if action.says_met and judgment["history"][-1]["status"] == "met":
         return _ended(judgment, "satisfied", f"Verified, and confirmed by {answer.by or 'a person'}.")
-    if answer.action in _ENDED_BY_PERSON:
-        return _ended(judgment, _ENDED_BY_PERSON[answer.action], reason)
-    if answer.action == "edit":
+    if action.ends:
+        return _ended(judgment, cast(LoopStatus, action.ends), reason)
+    if action.edits:
         # Verdicts belong to the goal that they judged. Snapshots stay, or an edit would excuse tampering.
         criteria = judgment["criteria"] if answer.criteria is None else answer.criteria
         judgment = changed(

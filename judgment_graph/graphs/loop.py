@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, Unpack, cast, overload
 
 from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
@@ -12,15 +12,17 @@ from langgraph.types import Checkpointer, Durability
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from judgment_graph.agents.adapters import AgentLike, as_agent
+from judgment_graph.agents.base import Agent
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.llm.messages import to_messages
-from judgment_graph.nodes.agent import Agent, AgentNode
+from judgment_graph.nodes.agent import AgentNode
 from judgment_graph.nodes.decide import route
-from judgment_graph.nodes.goal import Domain
-from judgment_graph.nodes.options import LoopNodes
-from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, OneStep
+from judgment_graph.nodes.loop_nodes import LoopNodes
+from judgment_graph.nodes.options import Domain, LoopOptions
+from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, JudgmentValue, OneStep
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
@@ -66,11 +68,73 @@ class GoalState(TypedDict, total=False):
     ]
     goal: Annotated[str, GOAL, OneStep]
     criteria: Annotated[list[str], CRITERIA, OneStep]
-    judgment: Annotated[dict[str, Any], JUDGMENT]
+    judgment: Annotated[JudgmentValue, JUDGMENT]
+
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.types import Command, GraphOutput, Interrupt
+
+    from judgment_graph.deciding.judgment import Judgment
+
+    class GoalOutput(TypedDict):
+        """What `invoke` returns."""
+
+        messages: list[AnyMessage]
+        goal: str
+        criteria: list[str]
+        judgment: Judgment
+        __interrupt__: NotRequired[list[Interrupt]]
+
+    _Input = GoalInput | Command[Any] | None
+
+    class _Call(TypedDict, total=False):
+        """The arguments of `invoke` that leave its result a state."""
+
+        context: Any
+        durability: Durability | None
+
+    class GoalLoop(CompiledStateGraph[GoalState, Any, GoalInput, GoalOutput]):
+        """For type checkers only, to which LangGraph's own `invoke` returns `Any`."""
+
+        @overload  # type: ignore[override, no-overload-impl]
+        def invoke(
+            self, input: _Input, config: RunnableConfig | None = None, **kwargs: Unpack[_Call]
+        ) -> GoalOutput: ...
+        @overload
+        def invoke(
+            self,
+            input: _Input,
+            config: RunnableConfig | None = None,
+            *,
+            version: Literal["v2"],
+            **kwargs: Unpack[_Call],
+        ) -> GraphOutput[GoalOutput]: ...
+        @overload
+        def invoke(self, input: _Input, config: RunnableConfig | None = None, **kwargs: Any) -> Any: ...
+
+        @overload  # type: ignore[override, no-overload-impl]
+        async def ainvoke(
+            self, input: _Input, config: RunnableConfig | None = None, **kwargs: Unpack[_Call]
+        ) -> GoalOutput: ...
+        @overload
+        async def ainvoke(
+            self,
+            input: _Input,
+            config: RunnableConfig | None = None,
+            *,
+            version: Literal["v2"],
+            **kwargs: Unpack[_Call],
+        ) -> GraphOutput[GoalOutput]: ...
+        @overload
+        async def ainvoke(self, input: _Input, config: RunnableConfig | None = None, **kwargs: Any) -> Any: ...
+
+else:
+    GoalLoop = CompiledStateGraph
 
 
 def goal_loop(
-    agent: Agent,
+    agent: AgentLike,
     checks: Sequence[Check] | None = None,
     judge: JudgeLike | None = None,
     policy: Policy | None = None,
@@ -82,7 +146,7 @@ def goal_loop(
     spot_blockers: bool = False,
     agent_durability: Durability = "exit",
     prompts: PromptSource = None,
-) -> CompiledStateGraph[GoalState, Any, GoalInput, GoalState]:
+) -> GoalLoop:
     """A graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
 
     Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages` and `judgment`.
@@ -99,31 +163,28 @@ def goal_loop(
         agent_durability: How a compiled agent checkpoints within an attempt.
         prompts: Replacements for the texts that the agent is sent.
     """
-    parts = LoopNodes(
-        checks=checks,
-        judge=judge,
-        policy=policy,
-        workspace=workspace,
-        domain=domain,
-        name=name,
-        spot_blockers=spot_blockers,
-        prompts=prompts,
-    )
+    options = LoopOptions.among(locals())
+    return build_loop(as_agent(agent, agent_durability), options, checkpointer)
+
+
+def build_loop(agent: Agent, options: LoopOptions, checkpointer: Checkpointer = None) -> GoalLoop:
+    """Wire and compile the loop. Its nodes' names and their order are part of every stored thread."""
+    nodes = LoopNodes(options)
     graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(GoalState, input_schema=GoalInput)
-    graph.add_node("goal", parts.goal)
-    if parts.context:
-        graph.add_node("context", parts.context).add_edge("goal", "context")
-    graph.add_node("agent", AgentNode(agent, False, agent_durability, prompts, parts.watch))
-    graph.add_node("judge", parts.judge)
-    graph.add_node("decide", parts.decide)
-    graph.add_node("ask", parts.ask)
+    graph.add_node("goal", nodes.goal)
+    if nodes.context:
+        graph.add_node("context", nodes.context).add_edge("goal", "context")
+    graph.add_node("agent", AgentNode(agent, options, share_state=False))
+    graph.add_node("judge", nodes.judge)
+    graph.add_node("decide", nodes.decide)
+    graph.add_node("ask", nodes.ask)
     graph.add_edge(START, "goal")
-    graph.add_edge("context" if parts.context else "goal", "agent")
+    graph.add_edge("context" if nodes.context else "goal", "agent")
     graph.add_edge("agent", "judge")
     graph.add_edge("judge", "decide")
     graph.add_conditional_edges("decide", route, {"continue": "agent", "ask": "ask", "end": END})
     graph.add_conditional_edges("ask", route, {"continue": "agent", "end": END})
     # The policy is what bounds the loop, so LangGraph's own limit must lie beyond it.
-    turns = parts.policy.max_attempts * (parts.policy.max_waits + 1)
-    compiled = graph.compile(checkpointer=checkpointer, name=parts.goal.loop)
-    return compiled.with_config(recursion_limit=10_000 + _STEPS_PER_TURN * turns)
+    turns = options.policy.max_attempts * (options.policy.max_waits + 1)
+    compiled = graph.compile(checkpointer=checkpointer, name=options.name)
+    return cast(GoalLoop, compiled.with_config(recursion_limit=10_000 + _STEPS_PER_TURN * turns))

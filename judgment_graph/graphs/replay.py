@@ -12,18 +12,19 @@ from langchain_core.runnables import Runnable
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.agents import history
+from judgment_graph.agents.adapters import AgentLike
+from judgment_graph.agents.base import read_output
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Verifier
 from judgment_graph.llm.messages import to_messages
-from judgment_graph.nodes.agent import Agent, read_output
 from judgment_graph.refining.replays import StepwiseReplay
 from judgment_graph.refining.settings import Replay
 
 
 class _AgentReplay(StepwiseReplay):
-    def __init__(self, build: Callable[[dict[str, str]], Agent], verifier: Verifier) -> None:
+    def __init__(self, build: Callable[[dict[str, str]], AgentLike], verifier: Verifier) -> None:
         self._build, self._verifier = build, verifier
 
     def check(self, case: Mapping[str, Any]) -> Case:
@@ -48,7 +49,7 @@ class _AgentReplay(StepwiseReplay):
 
 
 def agent_replay(
-    build: Callable[[dict[str, str]], Agent], checks: Sequence[Check] | None = None, judge: JudgeLike | None = None
+    build: Callable[[dict[str, str]], AgentLike], checks: Sequence[Check] | None = None, judge: JudgeLike | None = None
 ) -> Replay:
     """A `replay` for `refinement_graph`. **It calls the agent's real tools**, so build it on ones that are safe.
 

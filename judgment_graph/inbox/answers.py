@@ -1,23 +1,88 @@
-"""A person's answer, read from our own form or from LangChain's `decisions`."""
+"""The actions that answer a question, and reading an answer from our own form or from LangChain's `decisions`."""
 
 from __future__ import annotations
 
 import json
 import reprlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from judgment_graph._util.text import encodable
 from judgment_graph._util.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
 
-# By the form of the question. An approval is of a ledger's fix, and a refinement is the approval of gated edits.
-_APPROVAL = ("approve", "edit", "reject")
-ACTIONS = {"escalation": ("retry", "edit", "accept", "skip", "abort"), "approval": _APPROVAL, "refinement": _APPROVAL}
-DECISIONS = {form: {action: action for action in _APPROVAL} for form in ACTIONS} | {
-    "escalation": {"respond": "retry", "edit": "edit", "approve": "accept", "reject": "abort"}
+ActionName = Literal["retry", "edit", "accept", "skip", "abort", "approve", "reject"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """One answer that a person can give: what it takes, what it does, and how it is shown."""
+
+    name: ActionName
+    effect: str = ""
+    """What its button on the review page says. An edit has a form instead."""
+    decision: str | None = None
+    """The LangChain decision that means it."""
+    edits: tuple[str, ...] = ()
+    """The fields that it changes, of which it needs one."""
+    or_message: bool = False
+    """Whether a message will do in place of those fields."""
+    ends: str | None = None
+    """The status with which it ends a goal. Without one, the agent goes on with a fresh budget."""
+    says_met: bool | None = None
+    """What it says of the work, for labels and the overview. Said of verified work, `True` ends it as satisfied."""
+    teaches: bool = False
+    """Whether its message becomes a lesson."""
+    key: str | None = None
+    style: Literal["", "primary", "danger"] = ""
+    if_verified: str = ""
+    """Its effect when the work is verified. It is then the primary button."""
+    asks: Mapping[str, str] = field(default_factory=dict)
+    """What the terminal asks next, by the field that it fills."""
+
+
+_TABLE = {
+    "escalation": (
+        Action(
+            "retry",
+            "Go on with a fresh budget",
+            "respond",
+            says_met=False,
+            teaches=True,
+            key="r",
+            style="primary",
+            asks={"message": "What should the agent know? (Enter for nothing) "},
+        ),
+        Action("edit", decision="edit", edits=("goal", "criteria"), asks={"goal": "The new goal: "}),
+        Action(
+            "accept",
+            "Take the work as it is",
+            "approve",
+            ends="accepted",
+            says_met=True,
+            key="a",
+            if_verified="Confirm that it is done",
+        ),
+        Action("skip", "Move on without it", ends="skipped", key="s"),
+        Action("abort", "Stop this goal", "reject", ends="aborted", key="x", style="danger"),
+    ),
+    "approval": (
+        Action("approve", "Apply the fix", "approve", key="a", style="primary"),
+        Action("edit", decision="edit", edits=("fix", "file"), or_message=True),
+        Action("reject", "Not until the cause recurs", "reject", key="x", style="danger"),
+    ),
+    "refinement": (
+        Action("approve", "Write it to the files", "approve", key="a", style="primary"),
+        Action("edit", decision="edit", edits=("edits", "fix")),
+        Action("reject", "Leave the files as they are", "reject", key="x", style="danger"),
+    ),
 }
-EDITABLE = {"escalation": ("goal", "criteria"), "approval": ("fix", "file"), "refinement": ("edits", "fix")}
+"""By the form of the question: about a goal, about a ledger's fix, or about edits that passed the replay gate."""
+
+ACTIONS: dict[str, dict[str, Action]] = {form: {a.name: a for a in actions} for form, actions in _TABLE.items()}
+GOAL_ACTIONS = ACTIONS["escalation"]
+DECISIONS = {form: {a.decision: a.name for a in actions if a.decision} for form, actions in _TABLE.items()}
+EDITABLE = {form: tuple(dict.fromkeys(key for a in actions for key in a.edits)) for form, actions in _TABLE.items()}
 _MAX_EDITS_CHARS = 500_000
 
 
@@ -99,10 +164,10 @@ def read_answer(value: object, form: str = "escalation") -> Answer:
     if isinstance(value, Mapping):
         value = {key: item for key, item in value.items() if item is not None}
     given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember"))
-    if (action := given.get("action")) not in ACTIONS[form]:
+    if not isinstance(action := given.get("action"), str) or action not in ACTIONS[form]:
         raise ValueError(f"Unknown action {reprlib.repr(action)}. The actions are {', '.join(ACTIONS[form])}.")
     answer = Answer(
-        action=str(action),
+        action=action,
         message=_optional("message", given.get("message"), MAX_GOAL_CHARS),
         goal=goal_text(given["goal"]) if "goal" in given else None,
         criteria=criteria_list(given["criteria"]) if "criteria" in given else None,
@@ -112,10 +177,11 @@ def read_answer(value: object, form: str = "escalation") -> Answer:
         remember=flag("remember", given.get("remember", True)),
         edits=_edits(given["edits"]) if "edits" in given else None,
     )
-    first, second = EDITABLE[form]
-    edits = any(getattr(answer, key) is not None for key in EDITABLE[form])
-    if action == "edit" and not edits and not (form == "approval" and answer.message):
-        raise ValueError(f"edit needs a new value for {first} or {second}{', or a message' * (form == 'approval')}.")
-    if action != "edit" and edits:
-        raise ValueError(f"Only edit takes {first} or {second}, and the action is {action}.")
+    chosen, edited = ACTIONS[form][answer.action], {key for key in EDITABLE[form] if getattr(answer, key) is not None}
+    if chosen.edits and not edited and not (chosen.or_message and answer.message):
+        raise ValueError(
+            f"{action} needs a new value for {' or '.join(chosen.edits)}{', or a message' * chosen.or_message}."
+        )
+    if edited - set(chosen.edits):
+        raise ValueError(f"Only edit takes {' or '.join(EDITABLE[form])}, and the action is {action}.")
     return answer

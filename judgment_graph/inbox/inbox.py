@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from judgment_graph.inbox.answers import read_answer
+from judgment_graph.inbox.answers import ActionName, read_answer
 from judgment_graph.inbox.request import URGENCIES, Request
 from judgment_graph.inbox.store import OnDamaged, QuestionStore
 
@@ -32,7 +32,7 @@ class Inbox:
     def answer(
         self,
         id: str,
-        action: str,
+        action: ActionName,
         message: str | None = None,
         *,
         goal: str | None = None,

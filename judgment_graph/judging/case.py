@@ -26,6 +26,8 @@ class Case:
     """For a judge: the results of the checks that ran before it."""
     snapshot: Any = None
     """For a check: what its `snapshot` function returned when the goal started."""
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    """For a judge: the work itself, as text by name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "goal", goal_text(self.goal))

@@ -6,10 +6,10 @@ import json
 import os
 import reprlib
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
@@ -33,13 +33,19 @@ _FROM_VERDICT: dict[str, CheckStatus] = {
 _SHELL_CANNOT_START = (126, 127)
 
 
-def _read_result(result: object) -> tuple[CheckStatus, str]:
+CheckOutcome: TypeAlias = bool | tuple[bool, object] | Verdict | CheckResult
+"""What a check's function returns. Our own checks return a `CheckResult`, whose name and `required` are filled in."""
+
+
+def _read_result(result: object) -> CheckResult:
+    if isinstance(result, CheckResult):
+        return result
     if isinstance(result, Verdict):
-        return _FROM_VERDICT.get(result.status, "error"), result.reason
+        return CheckResult("", _FROM_VERDICT.get(result.status, "error"), result.reason)
     passed, detail = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
     if not isinstance(passed, bool):
         raise TypeError(f"a check returns a bool, (bool, detail) or a Verdict, got {reprlib.repr(result)}")
-    return "passed" if passed else "failed", "" if detail is None else str(detail)
+    return CheckResult("", "passed" if passed else "failed", "" if detail is None else str(detail))
 
 
 class Check:
@@ -57,7 +63,7 @@ class Check:
     def __init__(
         self,
         name: str,
-        function: Callable[[Case], Any],
+        function: Callable[[Case], CheckOutcome | Awaitable[CheckOutcome]],
         required: bool = True,
         *,
         snapshot: Callable[[Case], Any] | None = None,
@@ -102,7 +108,7 @@ class Check:
             return finished.exit_code == 0, f"{ending}\n{finished.output}".strip()
 
         default_name = one_line(argv if isinstance(argv, str) else shlex.join(argv), 200)
-        return _StepsCheck(default_name if name is None else name, steps, required)
+        return _StepsCheck(default_name if name is None else name, cast(Any, steps), required)
 
     @staticmethod
     def unchanged(
@@ -134,8 +140,7 @@ class _StepsCheck(Check):
     """A check whose function does its own I/O in both modes, and so can be cancelled."""
 
     def _call(self, case: Case) -> Steps[object]:
-        steps: Steps[object] = self._function(case)
-        return steps
+        return cast(Steps[object], self._function(case))
 
 
 def checked_checks(checks: Sequence[Check] | None) -> tuple[Check, ...]:
@@ -173,16 +178,15 @@ def take_snapshots(checks: Sequence[Check], case: Case) -> Steps[dict[str, Any]]
 
 
 def run_check(check: Check, case: Case, snapshots: Mapping[str, Any]) -> Steps[CheckResult]:
-    status: CheckStatus
     try:
         if check._snapshot is not None:
             if check.name not in snapshots:
                 raise LookupError("it took no snapshot when the goal started. Pass it to goal_node too")
             case = replace(case, snapshot=snapshots[check.name])
         with unstreamed():
-            status, detail = _read_result((yield from check._call(case)))
+            result = _read_result((yield from check._call(case)))
     except Exception as error:
         if is_control_flow(error):
             raise
-        status, detail = "error", describe(error)
-    return CheckResult(check.name, status, clip(detail, MAX_DETAIL_CHARS), check.required)
+        result = CheckResult("", "error", describe(error))
+    return replace(result, name=check.name, required=check.required, detail=clip(result.detail, MAX_DETAIL_CHARS))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, starmap
 
 from judgment_graph._util.text import fence
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.evidence_items import EvidenceItem, of_check, of_messages
+from judgment_graph.judging.evidence_items import EvidenceItem, of_check, of_messages, of_work
 
 RECENT_MESSAGES = 6
 MIN_EVIDENCE_CHARS = 1_000
@@ -73,7 +73,7 @@ def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> l
 
     checks = sorted(tagged("check"), key=lambda index: not items[index].failed)
     recent = [index for index in newest_first if items[index].message >= max(message_count - RECENT_MESSAGES, 0)]
-    users, results = tagged("user"), tagged("result")
+    users, results, work = tagged("user"), tagged("result"), tagged("work")[::-1]
     requests = users[-1:] + users[:-1]  # The first one usually sets the task.
     calls = _rare_tools_first(items, tagged("call"))
     failures = [index for index in results if items[index].failed]
@@ -83,6 +83,10 @@ def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> l
     selection.admit(checks, 60, share=0.3)
     selection.widen(checks, 2000, share=0.15)
     selection.admit(recent[:1] + tagged("agent")[:1], min(600, budget // 8))
+    selection.admit(work, 60, share=0.3)
+    # The work itself comes whole if it can. If it must be cut anyway, the transcript keeps a quarter.
+    fits = sum(len(items[index].text) for index in work) <= selection.left
+    selection.widen(work, share=1.0 if fits else 0.7)
     selection.admit(recent, min(250, budget // 20), share=0.2)
     selection.admit(requests, min(300, budget // 10), share=0.2)
     selection.admit(failures, 200, share=0.08)
@@ -112,7 +116,11 @@ def _render(items: Sequence[EvidenceItem], allowances: Sequence[int]) -> str:
 
 
 def _items(case: Case) -> list[EvidenceItem]:
-    return [*of_messages(case.messages, case.goal), *map(of_check, case.checks)]
+    return [
+        *of_messages(case.messages, case.goal),
+        *starmap(of_work, case.evidence.items()),
+        *map(of_check, case.checks),
+    ]
 
 
 def budgeted_evidence(case: Case, budget: int) -> str:
@@ -131,7 +139,7 @@ def window_evidence(case: Case, window: int, max_message_chars: int) -> str:
     parts = Counter(item.message for item in items)
 
     def allowance(item: EvidenceItem) -> int:
-        if item.tag == "check":
+        if item.tag in ("check", "work"):
             return max_message_chars
         in_window = item.message >= len(case.messages) - window
         return max_message_chars // parts[item.message] if in_window else _DROPPED

@@ -48,6 +48,11 @@ def of_check(result: CheckResult) -> EvidenceItem:
     return EvidenceItem("check", tag, escape(result.detail.strip()), failed=not result.passed)
 
 
+def of_work(name: str, text: str) -> EvidenceItem:
+    """A piece of the work itself, such as a file or a diff."""
+    return EvidenceItem("work", opening("work", name=name), escape(text))
+
+
 def _is_result(block: object) -> bool:
     return isinstance(block, Mapping) and str(block.get("type")).endswith("tool_result")
 

@@ -12,7 +12,6 @@ from judgment_graph.storage.typed import read_record
 
 FORMAT = 1
 LABELS = "labels"
-GOLD_BY_ACTION = {"accept": True, "retry": False}
 
 
 class Label(BaseModel):
@@ -45,7 +44,7 @@ class Labels:
 
 
 def keep_label(store: Store, fields: Mapping[str, Any]) -> None:
-    """Once for each question, however often its gate runs."""
+    """Once for each question, however often its node runs."""
     label = Label(**fields)
     if store.read(LABELS, label.id) is None:
         store.write(LABELS, label.id, label.model_dump(mode="json"))

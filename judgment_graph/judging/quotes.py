@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import starmap
 
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.evidence_items import of_check, of_messages
+from judgment_graph.judging.evidence_items import of_check, of_messages, of_work
 from judgment_graph.judging.verdict import Verdict
 
 NOT_FOUND = "[quote not found]"
@@ -55,7 +56,7 @@ class _Sources:
     def record(self) -> str:
         """The whole transcript, and not only the part that was shown. A bare question is its own record."""
         case = self._case
-        items = [*of_messages(case.messages, ""), *map(of_check, case.checks)]
+        items = [*of_messages(case.messages, ""), *starmap(of_work, case.evidence.items()), *map(of_check, case.checks)]
         task = self.task.strip()
         said = (_words(f"{item.tool} {item.text}") for item in items if item.tag != "feedback")
         texts = [*(text for text in said if text != task), *map(_words, self._inspected)]

@@ -23,6 +23,10 @@ class CheckResult:
     status: CheckStatus
     detail: str = ""
     required: bool = True
+    counts: dict[str, int] = field(default_factory=dict)
+    """For a check of many things, such as tests: how many ended in each way."""
+    caveats: list[str] = field(default_factory=list)
+    """Sentences on what a pass does not show."""
 
     @property
     def passed(self) -> bool:
@@ -112,6 +116,7 @@ class Verdict:
                     "required": check.required,
                     "detail": clip(printable(check.detail), _POINT_CHARS if check.passed else detail_chars),
                 }
+                | {key: value for key in ("counts", "caveats") if (value := getattr(check, key))}
                 for check in self.checks
             ],
         } | (voting if votes else {})

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
+from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import one_line
-from judgment_graph._util.validation import flag
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, checked_checks, run_check
 from judgment_graph.judging.judge import JudgeLike, as_judge
@@ -35,26 +35,74 @@ def verdict_of_checks(results: Sequence[CheckResult]) -> Verdict:
     return Verdict("met", "Every required check passed.")
 
 
+@dataclass(frozen=True)
+class CheckStarted:
+    """A check is about to run."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class CheckEnded:
+    """That check has run."""
+
+    result: CheckResult
+
+
+class JudgeStarted:
+    """The judge is about to be asked."""
+
+
+@dataclass(frozen=True)
+class JudgeEnded:
+    """The judge has given its own verdict, which a failed check still outranks."""
+
+    verdict: Verdict
+
+
+VerifierEvent: TypeAlias = CheckStarted | CheckEnded | JudgeStarted | JudgeEnded
+Evidence: TypeAlias = Callable[[Case], Any]
+
+
+def _untold(event: VerifierEvent) -> Steps[None]:
+    yield from ()
+
+
 class Verifier:
-    def __init__(self, checks: Sequence[Check] | None, judge: JudgeLike | None, spot_blockers: bool) -> None:
-        self.checks = checked_checks(checks)
+    """Checks and a judge, as one. Raises `ValueError` if they could never verify anything."""
+
+    def __init__(
+        self,
+        checks: Sequence[Check] | None,
+        judge: JudgeLike | None,
+        spot_blockers: bool,
+        evidence: Evidence | None = None,
+    ) -> None:
+        self.checks, self._spot_blockers, self._evidence = checked_checks(checks), spot_blockers, evidence
         self.judge = None if judge is None else as_judge(judge)
-        self._spot_blockers = flag("spot_blockers", spot_blockers)
         if self.judge is None and not any(check.required for check in self.checks):
             raise ValueError("There is no required check and no judge, so nothing could verify a goal.")
 
-    def verify(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
-        if self.judge and not self.checks and not case.checks:
-            return (yield from self.judge.steps(case))
-        results = []
+    def verify(
+        self, case: Case, snapshots: Mapping[str, Any], emit: Callable[[VerifierEvent], Steps[None]] = _untold
+    ) -> Steps[Verdict]:
+        """Run every check, and then the judge if it is needed. `emit` is told as each starts and ends."""
+        results = list(case.checks)
         with metering() as meter:
             for check in self.checks:
+                yield from emit(CheckStarted(check.name))
                 results.append((yield from run_check(check, case, snapshots)))
-        verdict = verdict_of_checks(results)
-        spent = [meter.usage]
+                yield from emit(CheckEnded(results[-1]))
+        verdict, spent = verdict_of_checks(results), [meter.usage]
         if self.judge and (verdict or (self._spot_blockers and verdict.status == "unmet")):
-            opinion = yield from self.judge.steps(replace(case, checks=(*case.checks, *results)) if results else case)
+            evidence = (yield from effects.user_call(self._evidence, case)) if self._evidence else {}
+            yield from emit(JudgeStarted())
+            shown = replace(case, checks=tuple(results), evidence=evidence) if results or evidence else case
+            opinion = yield from self.judge.steps(shown)
+            yield from emit(JudgeEnded(opinion))
             spent.append(opinion.usage)
+            if not results:
+                return opinion
             if verdict or opinion.status in ("blocked", "waiting"):
                 verdict = opinion
-        return replace(verdict, checks=[*case.checks, *results], usage=total(spent))
+        return replace(verdict, checks=results, usage=total(spent))

@@ -9,6 +9,7 @@ from typing import Any
 
 from judgment_graph._util.text import one_line
 from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank
+from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.records import Entry, read_entry
@@ -77,7 +78,7 @@ def correction(
 def remember(files: LedgerFiles, request: Request) -> None:
     """Keep the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
     answer = request.answer
-    if not (answer and answer.action == "retry" and answer.message and answer.remember):
+    if not (answer and ACTIONS[request.form][answer.action].teaches and answer.message and answer.remember):
         return
     fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", agent=request.loop)
     title = slug(first_line(fields["raw_correction"]))

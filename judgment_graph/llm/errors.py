@@ -6,10 +6,11 @@ import math
 import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Literal, TypedDict
+from typing import Literal
 
 from langchain_core.exceptions import ModelError, ModelRateLimitError
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from typing_extensions import TypedDict
 
 from judgment_graph._util.text import describe
 from judgment_graph.errors import LockLost

@@ -93,3 +93,8 @@ def to_messages(items: object) -> list[BaseMessage]:
             raise ValueError(f"Message {number} cannot be read ({cause}): {reprlib.repr(item)}") from error
         messages.append(item)
     return messages
+
+
+def last_reply(messages: Sequence[BaseMessage]) -> AIMessage | None:
+    """The agent's last message that has any text."""
+    return next((m for m in reversed(messages) if isinstance(m, AIMessage) and m.content and m.text.strip()), None)

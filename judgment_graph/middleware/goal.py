@@ -28,16 +28,18 @@ from judgment_graph.agents import history
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, read_judgment
 from judgment_graph.deciding.policy import Policy
+from judgment_graph.journal.events import AttemptStarted
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.llm import usage
 from judgment_graph.llm.errors import classify, is_control_flow
 from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
-from judgment_graph.nodes.goal import Domain, consumed
+from judgment_graph.nodes.goal import consumed
+from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
-from judgment_graph.nodes.options import LoopNodes
+from judgment_graph.nodes.options import Domain, LoopOptions
 from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, last_id, messages_of
-from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
 _PLACEHOLDER = "judgment-no-reply-"
@@ -116,37 +118,28 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         prompts: PromptSource = None,
     ) -> None:
         super().__init__()
-        self._prompts = Prompts(prompts)
-        self._parts = LoopNodes(
-            checks=checks,
-            judge=judge,
-            policy=policy,
-            workspace=workspace,
-            domain=domain,
-            name=name,
-            spot_blockers=spot_blockers,
-            prompts=prompts,
-        )
+        self._options = LoopOptions.among(locals())
+        self._nodes = LoopNodes(self._options)
 
     @property
     def name(self) -> str:
         """Part of our nodes' names, and so of every paused thread."""
-        return f"JudgmentMiddleware[{self._parts.goal.loop}]"
+        return f"JudgmentMiddleware[{self._options.name}]"
 
     def _start(self, state: Mapping[str, Any]) -> Steps[Update]:
         other = _stored(state)
         just_started = other and not other["history"] and other["run"]["cursor"] == last_id(messages_of(state))
-        if just_started and other["name"] != self._parts.goal.loop:
+        if just_started and other["name"] != self._options.name:
             raise ValueError(
                 "An agent takes one JudgmentMiddleware. Give it all the checks, and a Panel of the judges."
             )
         try:
-            update = yield from self._parts.goal.steps(_view(state))
+            update = yield from self._nodes.goal.steps(_view(state))
         except ValueError as error:
             # Raised one step on, once the input is consumed. Raising here would leave it for the next turn.
             return consumed() | {"_judgment_refusal": str(error)}
-        if self._parts.context:
-            update |= yield from self._parts.context.steps(update)
+        if self._nodes.context:
+            update |= yield from self._nodes.context.steps(update)
         cleared = {"_judgment_refusal": None} if state.get("_judgment_refusal") else {}
         return update | cleared | {"_judgment": update["judgment"]}
 
@@ -156,12 +149,14 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
             return _no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
         if (judgment := _active(request.state)) is None:
             return (yield from _handle(handler, request))  # type: ignore[no-any-return]
-        if (yield from self._parts.watch.cancellation(judgment)):
+        if (yield from self._options.cancellation.find(judgment)):
             return _no_reply()
+        if judgment["run"]["clock"] is not None:
+            yield from self._options.events.emit(judgment, AttemptStarted())
         judgment = with_tool_costs(judgment, messages_of(request.state))
         response, error, began = None, judgment["run"]["error"], time.monotonic()
         if error is None:
-            request = _with_brief(request, history.brief(self._prompts, judgment, request.messages))
+            request = _with_brief(request, history.brief(self._options.prompts, judgment, request.messages))
             try:
                 response = yield from _handle(handler, request)
             except Exception as raised:
@@ -191,8 +186,8 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _judge(self, view: dict[str, Any], judgment: Judgment) -> Steps[Update]:
         view |= {"judgment": with_tool_costs(judgment, messages_of(view))}
-        view |= yield from self._parts.judge.steps(view)
-        return (yield from self._parts.decide.steps(view))
+        view |= yield from self._nodes.judge.steps(view)
+        return (yield from self._nodes.decide.steps(view))
 
     def _finish(self, state: Mapping[str, Any]) -> Steps[Update]:
         _refuse_bad_input(state)
@@ -205,14 +200,14 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         if judgment and started and judgment["status"] == "active":
             update = yield from self._judge(view, judgment)
         elif judgment and started and judgment["status"] == "awaiting_human":
-            update = yield from self._parts.ask.steps(view)
+            update = yield from self._nodes.ask.steps(view)
         elif judgment and started and judgment["run"]["cursor"] == last_id(messages_of(state)):
             update = {"judgment": judgment}
         else:  # No goal, or other middleware jumped past our start or ran the agent on after our verdict.
-            update = consumed() | {"judgment": self._parts.goal.fresh(view, judgment, "", [])}
+            update = consumed() | {"judgment": self._nodes.goal.fresh(view, judgment, "", [])}
         if placeholders:
             update["messages"] = [*map(RemoveMessage, placeholders), *update.get("messages", [])]
-        # "end" leads back to `after_agent`. The gate so gets a step of its own, and a resume repeats no judging.
+        # "end" leads back to `after_agent`. The question so gets a step of its own, and a resume repeats no judging.
         jump = {"active": "model", "awaiting_human": "end"}.get(update["judgment"]["status"])
         return update | {"_judgment": update["judgment"]} | ({"jump_to": jump} if jump else {})
 

@@ -1,4 +1,4 @@
-"""The gate: one question, one `interrupt()`, one answer."""
+"""Asking a person about a goal: one question, one `interrupt()`, one answer."""
 
 from __future__ import annotations
 
@@ -18,17 +18,19 @@ from judgment_graph._util.text import clip, encodable
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
 from judgment_graph.errors import StorageError
-from judgment_graph.inbox.answers import ACTIONS, Answer
+from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
-from judgment_graph.judging.labels import GOLD_BY_ACTION, keep_label
-from judgment_graph.nodes.cancellation import CancellationWatcher
+from judgment_graph.journal.events import AnswerReceived, GoalEnded
+from judgment_graph.judging.labels import keep_label
+from judgment_graph.llm.messages import last_reply
 from judgment_graph.nodes.decide import REPLY_CHARS
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.node import Node, Update
-from judgment_graph.nodes.state import last_reply, messages_of
-from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.workspace import Workspace, checked_workspace, now_in, questions_of
+from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.state import messages_of
+from judgment_graph.prompts import PromptSource
+from judgment_graph.workspace import Workspace, now_in, questions_of
 
 _log = logging.getLogger("judgment_graph")
 
@@ -49,7 +51,7 @@ def _request(
         reason=judgment["reason"],
         goal=judgment["goal"],
         criteria=judgment["criteria"],
-        actions=list(ACTIONS["escalation"]),
+        actions=list(GOAL_ACTIONS),
         attempts=judgment["attempts"],
         failed_checks=[check for check in (verdict or {}).get("checks", []) if check["status"] != "passed"],
         history=[dict(entry) for entry in judgment["history"]],
@@ -64,11 +66,11 @@ def _request(
 
 def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer: Answer) -> None:
     votes = {vote["name"]: vote["vote"] for vote in (request.verdict or {}).get("votes", [])}
-    if answer.action not in GOLD_BY_ACTION or all(vote is None for vote in votes.values()):
+    if (gold := GOAL_ACTIONS[answer.action].says_met) is None or all(vote is None for vote in votes.values()):
         return
     fields = request.model_dump(include={"id", "loop", "domain", "cause"}) | {"created": questions.clock()}
     try:
-        keep_label(questions.store, fields | {"group": goal_id, "gold": GOLD_BY_ACTION[answer.action], "votes": votes})
+        keep_label(questions.store, fields | {"group": goal_id, "gold": gold, "votes": votes})
     except StorageError as error:  # The answer matters more than the label.
         _log.warning("The label for question %s was not kept: %s", request.id, error)
 
@@ -76,10 +78,10 @@ def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer
 class ApprovalNode(Node):
     """LangGraph runs this from its first line on every resume, so all that precedes the interrupt is idempotent."""
 
-    def __init__(self, workspace: Workspace | None, prompts: PromptSource) -> None:
+    def __init__(self, options: LoopOptions) -> None:
         super().__init__("ask")
-        self._workspace = None if workspace is None else checked_workspace(workspace)
-        self._prompts, self._watch = Prompts(prompts), CancellationWatcher(workspace)
+        self._workspace, self._prompts = options.workspace, options.prompts
+        self._cancellation, self._events = options.cancellation, options.events
 
     def _with_deadline(self, request: Request, question: Question) -> Request:
         """The inbox keeps the one from when the question was first filed."""
@@ -93,7 +95,7 @@ class ApprovalNode(Node):
             return (yield from ask_human(request, position, self._workspace))
         except GraphInterrupt:
             # A cancellation that came just before the question was filed found none to answer.
-            if self._workspace is None or not (said := (yield from self._watch.cancellation(judgment))):
+            if self._workspace is None or not (said := (yield from self._cancellation.find(judgment))):
                 raise
         questions = yield from effects.offload(questions_of, self._workspace)
         return ReceivedAnswer(
@@ -114,20 +116,18 @@ class ApprovalNode(Node):
             yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
 
         judgment = transitions.answered(before, question, answer, time.time())
-        if judgment["status"] == "active" and (said := (yield from self._watch.cancellation(judgment))):
+        if judgment["status"] == "active" and (said := (yield from self._cancellation.find(judgment))):
             judgment = transitions.cancelled(judgment, said)
-        current_run.emit(
-            "answer", judgment, id=request.id, action=answer.action, by=answer.by, already_answered=reply.overruled
-        )
+        yield from self._events.emit(judgment, AnswerReceived(request.id, answer.action, answer.by, reply.overruled))
         if judgment["status"] != "active":
-            yield from self._watch.note_end(judgment)
+            yield from self._events.emit(judgment, GoalEnded())
             return {"judgment": judgment}
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
-        if answer.action == "edit":
+        if GOAL_ACTIONS[answer.action].edits:
             judgment = changed(judgment, run={"goal_message": messages[0].id})
         return {"judgment": judgment, "messages": messages}
 
 
 def approval_node(workspace: Workspace | None = None, *, prompts: PromptSource = None) -> Runnable[Any, Update]:
     """Asks a person through `interrupt()`, and acts on the answer. With a workspace, it files the question too."""
-    return ApprovalNode(workspace, prompts)
+    return ApprovalNode(LoopOptions.among(locals()))

@@ -1,4 +1,4 @@
-"""A running goal's contact with its workspace: it looks for a cancellation, and leaves a summary when it ends."""
+"""How a running goal learns that it has been cancelled."""
 
 from __future__ import annotations
 
@@ -12,28 +12,32 @@ from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.cancellations import last_cancellation
-from judgment_graph.journal.summaries import keep_summary
-from judgment_graph.workspace import Workspace, checked_workspace, now_in, store_of
+from judgment_graph.workspace import Workspace, store_of
 
 _POLL_SECONDS = 1.0
 _log = logging.getLogger("judgment_graph")
 
 
 class CancellationWatcher:
-    def __init__(self, workspace: Workspace | None) -> None:
-        self._workspace = workspace
-        self._store = None if workspace is None else store_of(checked_workspace(workspace))
+    """Reads the current thread's cancellations from the workspace. With no workspace it finds none."""
 
-    def last_cancellation(self) -> Steps[dict[str, Any] | None]:
+    def __init__(self, workspace: Workspace | None) -> None:
+        self._store = None if workspace is None else store_of(workspace)
+
+    def latest(self) -> Steps[dict[str, Any] | None]:
+        """The thread's last cancellation, which may have been meant for an earlier goal."""
         store, thread_id = self._store, self._store and current_run.thread_id()
         if store is None or not isinstance(thread_id, str):
             return None
         return (yield from effects.offload(lambda: last_cancellation(store, thread_id) if store.exists() else None))
 
-    def cancellation(self, judgment: Judgment) -> Steps[Answer | None]:
-        """Work goes on through a database's restart. The next step looks again."""
+    def find(self, judgment: Judgment) -> Steps[Answer | None]:
+        """The cancellation of this goal, as an `abort` answer, if there is one.
+
+        A storage error counts as none, so that work goes on through a database's restart. The next step looks again.
+        """
         try:
-            record = yield from self.last_cancellation()
+            record = yield from self.latest()
         except StorageError as error:
             _log.warning("Could not look for a cancellation: %s", error)
             return None
@@ -42,23 +46,12 @@ class CancellationWatcher:
         return Answer("abort", record.get("message"), by=record.get("by"))
 
     def sleep(self, judgment: Judgment, seconds: float) -> Steps[Answer | None]:
-        """Cut short by a cancellation, which it returns."""
+        """Wait, until the time is up or the goal is cancelled. Returns the cancellation."""
         end, left = time.monotonic() + seconds, seconds
         while self._store and left > _POLL_SECONDS:
             yield from effects.sleep(_POLL_SECONDS)
-            if said := (yield from self.cancellation(judgment)):
+            if said := (yield from self.find(judgment)):
                 return said
             left = min(left - _POLL_SECONDS, end - time.monotonic())
         yield from effects.sleep(max(left, 0))
-        return (yield from self.cancellation(judgment))
-
-    def _keep_summary(self, workspace: Workspace, judgment: Judgment) -> None:
-        try:
-            if store_of(workspace).exists():
-                keep_summary(store_of(workspace), judgment, now_in(workspace))
-        except StorageError as error:  # The result matters more than the overview.
-            _log.warning("The goal's summary was not kept: %s", error)
-
-    def note_end(self, judgment: Judgment | None) -> Steps[None]:
-        if self._workspace and judgment and judgment["status"] not in ("active", "awaiting_human"):
-            yield from effects.offload(self._keep_summary, self._workspace, judgment)
+        return (yield from self.find(judgment))

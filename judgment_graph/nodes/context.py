@@ -14,18 +14,18 @@ from judgment_graph._util.validation import whole_number
 from judgment_graph.deciding.judgment import changed, read_judgment
 from judgment_graph.errors import NotInitialized, StorageError
 from judgment_graph.nodes.node import Node, Update
-from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace, checked_workspace
 
 _log = logging.getLogger("judgment_graph")
 
 
 class ContextNode(Node):
-    def __init__(self, workspace: Workspace, token_budget: int | None, prompts: PromptSource) -> None:
+    def __init__(self, options: LoopOptions, token_budget: int | None = None) -> None:
         super().__init__("context")
-        self._ledger, self._prompts = checked_workspace(workspace).ledger, prompts
+        self._ledger, self._prompts = checked_workspace(options.workspace).ledger, options.prompt_source
         self._budget = None if token_budget is None else whole_number("token_budget", token_budget)
-        Prompts(prompts)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment = read_judgment(state.get("judgment"))
@@ -47,4 +47,4 @@ def context_node(
     workspace: Workspace, *, token_budget: int | None = None, prompts: PromptSource = None
 ) -> Runnable[Any, Update]:
     """Follows `goal_node`. It chooses the lessons for this goal, and `agent_node` shows them at every attempt."""
-    return ContextNode(workspace, token_budget, prompts)
+    return ContextNode(LoopOptions.among(locals()), token_budget)

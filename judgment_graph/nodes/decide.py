@@ -16,15 +16,17 @@ from judgment_graph._util.text import clip, describe, encodable
 from judgment_graph.deciding import advice, feedback, transitions
 from judgment_graph.deciding.advisors.protocol import Advisor
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
-from judgment_graph.deciding.policy import Decision, Policy, checked_policy
+from judgment_graph.deciding.policy import Decision, Policy
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
+from judgment_graph.journal.events import AdviceReceived, DecisionMade, GoalEnded
 from judgment_graph.llm.errors import is_control_flow
+from judgment_graph.llm.messages import last_reply
 from judgment_graph.llm.usage import metering
-from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
-from judgment_graph.nodes.state import as_mapping, last_reply, messages_of
-from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.state import as_mapping, messages_of
+from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
 REPLY_CHARS = 2000
@@ -32,10 +34,10 @@ _log = logging.getLogger("judgment_graph")
 
 
 class DecideNode(Node):
-    def __init__(self, policy: Policy | None, prompts: PromptSource, workspace: Workspace | None) -> None:
+    def __init__(self, options: LoopOptions) -> None:
         super().__init__("decide")
-        self._policy, self._prompts = checked_policy(policy), Prompts(prompts)
-        self._watch = CancellationWatcher(workspace)
+        self._policy, self._prompts = options.policy, options.prompts
+        self._cancellation, self._events = options.cancellation, options.events
 
     def _consult(self, advisor: Advisor, judgment: Judgment) -> Steps[tuple[Judgment, Decision]]:
         query = advice.query_for(judgment, current_run.thread_id() or judgment["run"]["id"])
@@ -55,27 +57,23 @@ class DecideNode(Node):
         judgment = transitions.charged(judgment, meter.usage, time.monotonic() - began)
         decision = self._policy.decide(judgment)
         action, fallback = (response.recommended_action, response.fallback) if response else (None, True)
-        current_run.emit("advice", judgment, action=action, fallback=fallback, problem=problem)
+        yield from self._events.emit(judgment, AdviceReceived(action, fallback, problem))
         if response is None:
             return judgment, decision
         return advice.with_patterns(judgment, response), advice.advised(decision, response)
 
-    def _cancelled(self, judgment: Judgment, said: Answer) -> Update:
+    def _cancelled(self, judgment: Judgment, said: Answer) -> Steps[Update]:
         judgment = transitions.cancelled(judgment, said)
-        current_run.emit("decision", judgment, action="abort", status="aborted", reason=judgment["reason"], wait=0.0)
+        yield from self._events.emit(judgment, DecisionMade("abort", "aborted", judgment["reason"], 0.0))
+        yield from self._events.emit(judgment, GoalEnded())
         return {"judgment": judgment}
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        update = yield from self._decide(state)
-        yield from self._watch.note_end(update.get("judgment"))
-        return update
-
-    def _decide(self, state: Mapping[str, Any]) -> Steps[Update]:
         before, messages = read_judgment(state.get("judgment")), messages_of(state)
         if before["status"] != "active":
             return {}
-        if said := (yield from self._watch.cancellation(before)):
-            return self._cancelled(before, said)
+        if said := (yield from self._cancellation.find(before)):
+            return (yield from self._cancelled(before, said))
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
         position, reply = current_run.position() if self._policy.ask_human else None, last_reply(messages)
@@ -94,15 +92,17 @@ class DecideNode(Node):
             now=time.time(),
         )
         status, reason = judgment["status"], judgment["reason"]
-        current_run.emit("decision", judgment, action=decision.action, status=status, reason=reason, wait=decision.wait)
+        yield from self._events.emit(judgment, DecisionMade(decision.action, status, reason, decision.wait))
 
         if status != "active":
             best = judgment["best"]
             if best and (draft := next((m for m in messages if m.id == best["message_id"]), None)):
                 judgment = changed(judgment, best={**best, "reply": clip(encodable(draft.text), REPLY_CHARS)})
+            if status != "awaiting_human":
+                yield from self._events.emit(judgment, GoalEnded())
             return {"judgment": judgment}
-        if decision.wait and (said := (yield from self._watch.sleep(judgment, decision.wait))):
-            return self._cancelled(judgment, said)
+        if decision.wait and (said := (yield from self._cancellation.sleep(judgment, decision.wait))):
+            return (yield from self._cancelled(judgment, said))
         if before["history"][-1]["status"] == "rate_limited" and messages and not isinstance(messages[-1], AIMessage):
             return {"judgment": judgment}  # The model has yet to answer what it was last told.
         message = feedback.after_decision(self._prompts, self._policy, before, decision)
@@ -116,7 +116,7 @@ def decide_node(
 
     With a workspace, it also ends a goal that was cancelled there, and records a summary of a finished one.
     """
-    return DecideNode(policy, prompts, workspace)
+    return DecideNode(LoopOptions.among(locals()))
 
 
 def route(state: Any) -> Literal["continue", "ask", "end"]:

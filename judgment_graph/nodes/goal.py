@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -12,20 +12,17 @@ from langchain_core.runnables import Runnable
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
-from judgment_graph._util.validation import criteria_list, goal_text, loop_name, nonblank
+from judgment_graph._util.validation import criteria_list, goal_text, nonblank
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
-from judgment_graph.judging.checks import Check, checked_checks, take_snapshots
+from judgment_graph.journal.events import GoalStarted
+from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.llm.messages import origin_of
-from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.options import Domain, LoopOptions
 from judgment_graph.nodes.state import LOOP_KEYS, case_of, last_id, messages_of
-from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.workspace import Workspace, checked_workspace, questions_if_active
-
-DEFAULT_NAME = "agent"
-Domain = str | Callable[[Any], str] | None
-"""A name, which a `domain` in the run's context replaces, or a function of that context."""
+from judgment_graph.prompts import PromptSource
+from judgment_graph.workspace import Workspace, questions_if_active
 
 
 def consumed() -> Update:
@@ -50,34 +47,21 @@ def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str
 
 
 class GoalNode(Node):
-    def __init__(
-        self,
-        checks: Sequence[Check] | None,
-        workspace: Workspace | None,
-        domain: Domain,
-        name: str | None,
-        prompts: PromptSource,
-        asks: bool = True,
-    ) -> None:
+    def __init__(self, options: LoopOptions) -> None:
         super().__init__("goal")
-        self._asks = asks
-        self.loop = DEFAULT_NAME if name is None else loop_name(name)
-        self._domain = domain if callable(domain) else nonblank("domain", "default" if domain is None else domain)
-        self._checks = checked_checks(checks)
-        self._workspace = None if workspace is None else checked_workspace(workspace)
-        self._prompts = Prompts(prompts)
+        self._options, self.loop = options, options.name
 
     def _leave_old_questions(self, workspace: Workspace, position: current_run.ThreadPosition) -> None:
         if questions := questions_if_active(workspace):
-            if self._asks:
+            if self._options.policy.ask_human:
                 questions.require_writable()  # Better now than when the question comes, hours from now.
             questions.close_passed(position.thread_id, self.loop, position.checkpoint_id, position.claim)
 
     def _domain_of_run(self) -> str:
-        if callable(self._domain):
-            return nonblank("The run's domain", self._domain(current_run.run_context()))
+        if callable(self._options.domain):
+            return nonblank("The run's domain", self._options.domain(current_run.run_context()))
         given = current_run.context_domain()
-        return self._domain if given is None else nonblank("The run's domain", given)
+        return self._options.domain if given is None else nonblank("The run's domain", given)
 
     def fresh(self, state: Mapping[str, Any], earlier: Judgment | None, goal: str, criteria: list[str]) -> Judgment:
         judgment = transitions.started(
@@ -95,21 +79,22 @@ class GoalNode(Node):
         position, stored = current_run.position(), state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
         goal, criteria = _read_input(state, earlier)
-        snapshots = (yield from take_snapshots(self._checks, case_of(state, goal, criteria))) if goal else {}
+        snapshots = (yield from take_snapshots(self._options.checks, case_of(state, goal, criteria))) if goal else {}
         # Only now that the input is good: after a refused one, the old question can still be answered.
-        if position and self._workspace:
-            yield from effects.offload(self._leave_old_questions, self._workspace, position)
+        if position and self._options.workspace:
+            yield from effects.offload(self._leave_old_questions, self._options.workspace, position)
         judgment = changed(self.fresh(state, earlier, goal, criteria), run={"snapshots": snapshots})
-        if goal and (old := (yield from CancellationWatcher(self._workspace).last_cancellation())):
+        if goal and (old := (yield from self._options.cancellation.latest())):
             judgment = changed(judgment, run={"cancellation": old["id"]})
         if not goal:
             return consumed() | {"judgment": judgment}
 
+        yield from self._options.events.emit(judgment, GoalStarted())
         last = next((m for m in reversed(messages_of(state)) if m.type != "system"), None)
         is_new = last is not None and not (earlier and last.id == earlier["run"]["cursor"])
         if is_new and isinstance(last, HumanMessage) and origin_of(last) is None:
             return consumed() | {"judgment": judgment}
-        message = feedback.goal_message(self._prompts, judgment)
+        message = feedback.goal_message(self._options.prompts, judgment)
         judgment = changed(judgment, run={"goal_message": message.id, "cursor": message.id})
         return consumed() | {"judgment": judgment, "messages": [message]}
 
@@ -129,4 +114,4 @@ def goal_node(
         workspace: Where to withdraw a question that new input has overtaken.
         name: Tells this loop's questions from those of other loops in the same workspace.
     """
-    return GoalNode(checks, workspace, domain, name, prompts)
+    return GoalNode(LoopOptions.among(locals()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -13,22 +14,23 @@ from judgment_graph._util import current_run
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import changed, read_judgment
+from judgment_graph.journal.events import AttemptEnded, VerdictReached
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.judging.verifier import Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.usage import of_replies
-from judgment_graph.nodes.cancellation import CancellationWatcher
 from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_new
-from judgment_graph.workspace import Workspace
 
 
 class JudgeNode(Node):
-    def __init__(self, verifier: Verifier, name: str = "judge", workspace: Workspace | None = None) -> None:
+    def __init__(self, options: LoopOptions, name: str = "judge") -> None:
         super().__init__(name)
-        self._verifier, self._watch = verifier, CancellationWatcher(workspace)
+        self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
+        self._cancellation, self._events = options.cancellation, options.events
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
@@ -36,7 +38,7 @@ class JudgeNode(Node):
         if judgment["status"] != "active":
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
 
-        if (yield from self._watch.cancellation(judgment)):  # `decide` ends it, and no judge need be paid.
+        if (yield from self._cancellation.find(judgment)):  # `decide` ends it, and no judge need be paid.
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
 
         # Several of these nodes may judge one attempt, and none can overrule an earlier one's "no".
@@ -49,6 +51,8 @@ class JudgeNode(Node):
             judgment = transitions.charged(judgment, usage, time.time() - run["clock"])
         judged_by = [*run["judged_by"], me] if again else [me]
         judgment = changed(judgment, run={"cursor": last_id(messages), "judged_by": judged_by})
+        if not again:
+            yield from self._events.emit(judgment, AttemptEnded())
         if run["error"]:
             return {"judgment": transitions.failed(judgment, run["error"])}
 
@@ -56,10 +60,10 @@ class JudgeNode(Node):
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
-        verdict = yield from self._verifier.verify(case, run["snapshots"])
+        verdict = yield from self._verifier.verify(case, run["snapshots"], partial(self._events.emit, judgment))
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
         judgment = (transitions.judged_again if again else transitions.judged)(judgment, verdict)
-        current_run.emit("verdict", judgment, verdict=judgment["verdict"])
+        yield from self._events.emit(judgment, VerdictReached())
         return {"judgment": changed(judgment, run={"clock": time.time()})}
 
 
@@ -72,11 +76,13 @@ def judge_node(
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked`
             or `waiting`.
     """
-    return JudgeNode(Verifier(checks, judge, spot_blockers))
+    return JudgeNode(LoopOptions.among(locals()))
 
 
 def vote_node(
     panel: Panel | Sequence[Voter | JudgeLike], *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
 ) -> Runnable[Any, Update]:
     """`judge_node` for a panel, or for a list of voters at the default threshold. It may follow a `judge_node`."""
-    return JudgeNode(Verifier(checks, panel if isinstance(panel, Panel) else Panel(panel), spot_blockers), "vote")
+    return JudgeNode(
+        LoopOptions.among(locals() | {"judge": panel if isinstance(panel, Panel) else Panel(panel)}), "vote"
+    )

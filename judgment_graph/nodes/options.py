@@ -1,43 +1,58 @@
-"""The nodes of a ready-made loop, built from the options that `goal_loop` and the middleware share."""
+"""The options of a loop. `goal_loop`, the middleware and each node take some of them, and they are checked here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
+from judgment_graph._util.validation import flag, loop_name, nonblank
 from judgment_graph.deciding.policy import Policy, checked_policy
-from judgment_graph.judging.checks import Check
+from judgment_graph.journal.events import Events, Listener
+from judgment_graph.journal.listeners import StreamListener, SummaryListener
+from judgment_graph.judging.checks import Check, checked_checks
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.verifier import Verifier
-from judgment_graph.nodes.approval import ApprovalNode
+from judgment_graph.judging.verifier import Evidence
 from judgment_graph.nodes.cancellation import CancellationWatcher
-from judgment_graph.nodes.context import ContextNode
-from judgment_graph.nodes.decide import DecideNode
-from judgment_graph.nodes.goal import Domain, GoalNode
-from judgment_graph.nodes.judge import JudgeNode
-from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace
+from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.workspace import Workspace, checked_workspace, now_in, store_of
+
+Domain = str | Callable[[Any], str] | None
+"""A name, which a `domain` in the run's context replaces, or a function of that context."""
 
 
-class LoopNodes:
+class LoopOptions:
+    """Checked options, with their defaults filled in. `goal_loop` says what the public ones mean.
+
+    To add one, add it here and to the public signatures that offer it. Every node can then read it.
+    """
+
     def __init__(
         self,
         *,
-        checks: Sequence[Check] | None,
-        judge: JudgeLike | None,
-        policy: Policy | None,
-        workspace: Workspace | None,
-        domain: Domain,
-        name: str | None,
-        spot_blockers: bool,
-        prompts: PromptSource,
+        checks: Sequence[Check] | None = None,
+        judge: JudgeLike | None = None,
+        policy: Policy | None = None,
+        workspace: Workspace | None = None,
+        domain: Domain = None,
+        name: str | None = None,
+        spot_blockers: bool = False,
+        prompts: PromptSource = None,
+        evidence: Evidence | None = None,
+        listeners: Sequence[Listener] = (),
     ) -> None:
-        self.policy = checked_policy(policy)
-        if self.policy.answer_within is not None and workspace is None:
-            raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
-        self.watch = CancellationWatcher(workspace)
-        verifier = Verifier(checks, judge, spot_blockers)
-        self.goal = GoalNode(verifier.checks, workspace, domain, name, prompts, asks=self.policy.ask_human)
-        self.context = None if workspace is None else ContextNode(workspace, None, prompts)
-        self.judge = JudgeNode(verifier, workspace=workspace)
-        self.decide = DecideNode(self.policy, prompts, workspace)
-        self.ask = ApprovalNode(workspace, prompts)
+        self.checks, self.judge, self.evidence = checked_checks(checks), judge, evidence
+        self.policy, self.spot_blockers = checked_policy(policy), flag("spot_blockers", spot_blockers)
+        self.workspace = None if workspace is None else checked_workspace(workspace)
+        self.domain = domain if callable(domain) else nonblank("domain", "default" if domain is None else domain)
+        self.name = "agent" if name is None else loop_name(name)
+        self.prompt_source, self.prompts = prompts, Prompts(prompts)
+        self.cancellation = CancellationWatcher(workspace)
+        summaries = [SummaryListener(store_of(workspace), partial(now_in, workspace))] if workspace else []
+        self.events = Events([StreamListener(), *summaries, *listeners])
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> LoopOptions:
+        """Pick the options out of a public function's `locals()`, so that it lists them only in its signature."""
+        return cls(**{name: arguments[name] for name in inspect.signature(cls).parameters if name in arguments})

@@ -26,7 +26,9 @@ def _schema(form: str) -> type[BaseModel]:
 
     text, one_of = (str | None, None), cast(Any, Literal).__getitem__
     editable = {key: (_LISTS.get(key, str) | None, None) for key in EDITABLE[form]}
-    action = model("Action", action=one_of(ACTIONS[form]), message=text, **editable, by=text, remember=(bool, True))
+    action = model(
+        "Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, remember=(bool, True)
+    )
     edited = model("EditedAction", name=(str, _ACTION_NAMES[form]), args=model("Args", **editable))
     decision = model("Decision", type=one_of(tuple(DECISIONS[form])), message=text, edited_action=(edited | None, None))
     decisions = model("Decisions", decisions=(GenericAlias(list, decision), Field(min_length=1, max_length=1)))

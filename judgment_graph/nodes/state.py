@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage
 from langgraph.channels import LastValue
 from langgraph.graph import add_messages
 from pydantic import BaseModel, Field
@@ -17,6 +17,14 @@ LOOP_KEYS = ("goal", "criteria", "judgment")
 GOAL = Field(description="What must be true when the agent is done. It is consumed when the work starts.")
 CRITERIA = Field(description="Sentences that must each hold. They are optional, and are consumed with the goal.")
 JUDGMENT = Field(description='How the goal stands. Only the `status` "satisfied" means that it is verified.')
+
+
+if TYPE_CHECKING:
+    from judgment_graph.deciding.judgment import Judgment
+
+    JudgmentValue: TypeAlias = Judgment
+else:  # A schema that validates would drop the keys of later releases, and refuse the `{}` that clears it.
+    JudgmentValue = dict[str, Any]
 
 
 class OneStep(LastValue[Any]):
@@ -33,7 +41,7 @@ class JudgmentState(TypedDict, total=False):
     messages: Annotated[list[AnyMessage], add_messages]
     goal: str
     criteria: list[str]
-    judgment: dict[str, Any]
+    judgment: JudgmentValue
 
 
 def as_mapping(state: object) -> Mapping[str, Any]:
@@ -56,10 +64,6 @@ def messages_of(state: Mapping[str, Any]) -> list[BaseMessage]:
 
 def last_id(messages: Sequence[BaseMessage]) -> str | None:
     return messages[-1].id if messages else None
-
-
-def last_reply(messages: Sequence[BaseMessage]) -> AIMessage | None:
-    return next((m for m in reversed(messages) if isinstance(m, AIMessage) and m.content and m.text.strip()), None)
 
 
 def start_of_new(messages: Sequence[BaseMessage], cursor: str | None) -> int:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import GAP, count, printable
-from judgment_graph.runner.job import Notes
 
 DIFF_CHARS = 8_000
 _LEAST_CHARS = 400
@@ -79,13 +78,13 @@ class WorkingTree:
     Above the run's folder only tracked files are read, since the repository may be a whole home folder.
     """
 
-    def __init__(self, cwd: str, notes: Notes) -> None:
-        self._cwd, self._notes = cwd, notes
+    def __init__(self, cwd: str, scratch: Path) -> None:
+        self._cwd, self._scratch = cwd, scratch
 
     def _tree(self) -> tuple[str, dict[str, str]]:
         """The working tree as a git tree, and the environment in which git can find it."""
         found = _git(self._cwd, "rev-parse", "--git-path", "objects", "--git-path", "index").splitlines()
-        (objects, index), ours = (Path(self._cwd, name).resolve() for name in found), self._notes.folder
+        (objects, index), ours = (Path(self._cwd, name).resolve() for name in found), self._scratch
         (ours / "objects/info").mkdir(parents=True, exist_ok=True)
         (ours / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
         (ours / "index.lock").unlink(missing_ok=True)
@@ -97,16 +96,15 @@ class WorkingTree:
                 _git(self._cwd, "add", which, "--ignore-errors", "--", where, env=env)
         return _git(self._cwd, "write-tree", env=env).strip(), env
 
-    def begin(self) -> bool:
-        """Whether there will be a diff. In a folder that git ignores, it would wrongly say that nothing changed."""
+    def snapshot(self) -> str | None:
+        """The id of the tree as it is now, or `None` where git would wrongly say later that nothing changed."""
         with suppress(*_FAILURES):  # There is no repository here, or no git.
             if not ignored(self._cwd, [_ANY_NAME]) or tracked(self._cwd):
-                self._notes.write("tree", self._tree()[0])
-                return True
-        return False
+                return self._tree()[0]
+        return None
 
     def _diff(self, start: str) -> Diff:
-        (now, env), file = self._tree(), self._notes.folder / "diff"
+        (now, env), file = self._tree(), self._scratch / "diff"
         command = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", start, now)
         paths = ("--", ":/", ":(top,exclude,glob)**/.judgment/**", ":(top,exclude,glob)**/__pycache__/**")
         stat = _git(self._cwd, *command, "--stat=120", f"--stat-count={_FILES_NAMED}", *paths, env=env).rstrip()
@@ -114,9 +112,8 @@ class WorkingTree:
         with file.open(encoding="utf-8", errors="replace", newline="\n") as lines:
             return Diff(stat or "No file has changed, of those that git does not ignore.", fit_diff(lines))
 
-    def diff(self) -> Diff | None:
-        if (start := self._notes.read("tree")) is None:
-            return None
+    def diff(self, start: str) -> Diff:
+        """What has changed since that snapshot, redacted and cut to a budget."""
         try:
             return Diff(*(redact(printable(part)) for part in self._diff(start)))
         except _FAILURES:

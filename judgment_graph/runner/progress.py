@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 
 from rich.console import Console
 from rich.text import Text
 
 from judgment_graph._util.text import one_line, printable
+from judgment_graph.deciding.judgment import Judgment
+from judgment_graph.journal.events import CommandEnded, CommandOutput, CommandStarted, Event, Listener
+from judgment_graph.judging.verifier import CheckEnded, CheckStarted, JudgeEnded, JudgeStarted
 
 _STYLES = {"passed": "green", "met": "green", "failed": "red", "unmet": "red"}
 _DETAIL_LINES = 6
@@ -22,37 +23,49 @@ class _Console(Console):
         self.quiet = True
 
 
-class Progress:
+class Progress(Listener):
+    """Shows a goal's events. Close it when the goal stops, or an interrupted step would leave its spinner on."""
+
     def __init__(self) -> None:
         self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._spinner, self._began = self._console.status(""), 0.0
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)
 
-    @contextmanager
-    def working(self, what: str) -> Iterator[Callable[[bytes], None]]:
-        """Gives a function that takes output as it comes."""
-        if not self._console.is_terminal:
-            yield lambda chunk: None
-            return
-        with self._console.status(Text(one_line(what, 70))) as status:
+    def close(self) -> None:
+        self._spinner.stop()
 
-            def show(chunk: bytes) -> None:
-                if lines := chunk[-2000:].decode("utf-8", "replace").strip().splitlines():
-                    status.update(Text(one_line(lines[-1], max(self._console.width - 4, 20)), "dim"))
+    def _spin(self, what: str) -> None:
+        if self._console.is_terminal:
+            self._spinner.update(Text(one_line(what, 70)))
+            self._spinner.start()
 
-            yield show
-
-    @contextmanager
-    def attempt(self, command: Sequence[str]) -> Iterator[Callable[[bytes], None]]:
-        self.say(f"\n$ {one_line(shlex.join(command), 200)}", "bold")
-        began = time.monotonic()
-        with self.working("Working") as show:
-            yield show
-        self.say(f"  ran for {time.monotonic() - began:.1f} s", "dim")
-
-    def result(self, name: str, status: str, detail: str = "") -> None:
+    def _result(self, name: str, status: str, detail: str) -> None:
+        self.close()
         self._console.print(Text.assemble(f"  {one_line(name, 100)}: ", (status, _STYLES.get(status, "yellow"))))
         if status != "passed":
             for line in [line for line in detail.splitlines() if line.strip()][-_DETAIL_LINES:]:
                 self.say(f"    | {one_line(line, 200)}", "dim")
+
+    def on_event(self, event: Event, judgment: Judgment) -> None:
+        match event:
+            case CommandStarted(command):
+                self.say(f"\n$ {one_line(shlex.join(command), 200)}", "bold")
+                self._began = time.monotonic()
+                self._spin("Working")
+            case CommandOutput(chunk) if lines := chunk[-2000:].decode("utf-8", "replace").strip().splitlines():
+                self._spinner.update(Text(one_line(lines[-1], max(self._console.width - 4, 20)), "dim"))
+            case CommandEnded(code, detail):
+                self.close()
+                self.say(f"  ran for {time.monotonic() - self._began:.1f} s", "dim")
+                if code != 0:
+                    self._result("agent", "failed" if code is None else f"exited with {code}", detail)
+            case CheckStarted(name):
+                self._spin(name)
+            case CheckEnded(result):
+                self._result(result.name, result.status, result.detail)
+            case JudgeStarted():
+                self._spin("Judging")
+            case JudgeEnded(verdict):
+                self._result("judge", verdict.status, verdict.reason)

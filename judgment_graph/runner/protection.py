@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePath
 
 from judgment_graph._util.text import count, one_line
+from judgment_graph.deciding.judgment import Judgment
+from judgment_graph.journal.events import CommandEnded, CommandStarted, Event, Listener
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.verifier import CheckEnded, CheckStarted
 from judgment_graph.repo import git
 from judgment_graph.repo.digests import differences, digests_of, refusal
 from judgment_graph.runner.job import FORMAT, Job, Jobs
 from judgment_graph.workspace import FOLDER_NAME
 
 _NOT_THE_AGENTS = {".git", FOLDER_NAME}
+CHECK_NAME = "protected files"
 _LEFT = "left-changed-"
 
 
-class Protection:
+class Protection(Listener):
     """A file becomes the checks' own when one creates it, or rewrites one that git ignores or a check once made.
 
     Any other change counts, even one made while a check runs, since the checks run the agent's code.
     """
 
+    wants, blocks = CommandStarted | CommandEnded | CheckStarted | CheckEnded, True
+
     def __init__(self, job: Job, jobs: Jobs) -> None:
         self._job, self._notes, self._shared = job, jobs.notes(job.thread_id), jobs.shared
         self._seen: list[str] = []
+        self._when_done: Callable[[], None] | None = None
+        self._error: OSError | None = None
 
     def _theirs(self) -> set[str]:
         return set(self._notes.read("made-by-checks") or ())
@@ -41,11 +50,8 @@ class Protection:
         found = digests_of(Path(self._job.cwd), self._job.protect)
         return {name: digest for name, digest in found.items() if _NOT_THE_AGENTS.isdisjoint(PurePath(name).parts)}
 
-    def note_changes(self) -> None:
-        """For later runs, which would otherwise take the files as the agent left them for the right ones."""
-        self._note_left(*self._compared(self._digests()))
-
     def _note_left(self, start: dict[str, str], now: dict[str, str]) -> None:
+        """Tell later runs what differs, or they would take the files as the agent left them for the right ones."""
         if left := {name: now.get(name) for name in start | now if start.get(name) != now.get(name)}:
             self._shared.write(_LEFT + self._job.thread_id, {"format": FORMAT, "cwd": self._job.cwd, "files": left})
         else:
@@ -80,21 +86,36 @@ class Protection:
         theirs, start = self._theirs(), self._notes.read("protected")
         return [{name: files[name] for name in files.keys() - theirs} for files in (start, now)]
 
-    @contextmanager
-    def around_a_check(self) -> Iterator[None]:
-        before = self._digests()
+    def on_event(self, event: Event, judgment: Judgment) -> None:
         try:
-            yield
-        finally:
-            after, start = self._digests(), self._notes.read("protected")
-            touched = {name for name in before if before[name] != after.get(name)}
-            made = after.keys() - before.keys() - start.keys()
-            if (made | touched) - self._theirs():
-                self._note(made, touched)
-            # The agent's code could put a file back once it has served.
-            self._seen += differences(*self._compared(before))
+            self.close()
+            if isinstance(event, CommandStarted):
+                self._when_done = lambda: self._note_left(*self._compared(self._digests()))
+            elif isinstance(event, CheckStarted) and event.name != CHECK_NAME:
+                self._when_done = partial(self._after_a_check, self._digests())
+        except OSError as error:
+            self._error = error
 
-    def verdict(self) -> tuple[bool, str]:
+    def close(self) -> None:
+        """Account for the command or check that has just run, even if it was interrupted."""
+        step, self._when_done = self._when_done, None
+        if step:
+            step()
+
+    def _after_a_check(self, before: dict[str, str]) -> None:
+        after, start = self._digests(), self._notes.read("protected")
+        touched = {name for name in before if before[name] != after.get(name)}
+        made = after.keys() - before.keys() - start.keys()
+        if (made | touched) - self._theirs():
+            self._note(made, touched)
+        # The agent's code could put a file back once it has served.
+        self._seen += differences(*self._compared(before))
+
+    def verdict(self, case: Case) -> tuple[bool, str]:
+        """The check itself, which runs last. It has no result if the files could not be read around another check."""
+        error, self._error = self._error, None
+        if error:
+            raise error
         compared = self._compared(now := self._digests())
         self._note_left(*compared)
         changes, self._seen = sorted({*self._seen, *differences(*compared)}), []

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, cast
 
+import psutil
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from judgment_graph._util import effects
-from judgment_graph.agents.command import CommandAgent, without_old_diffs
+from judgment_graph._util.process import kill_family
+from judgment_graph.agents.command import CommandAgent
+from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.errors import StorageError
-from judgment_graph.graphs.loop import goal_loop
+from judgment_graph.graphs.loop import build_loop
 from judgment_graph.graphs.resume.continuation import Continuations
 from judgment_graph.graphs.resume.local import LocalThreads, with_lock_check
 from judgment_graph.inbox.notifications import webhook
+from judgment_graph.journal.events import CommandStarted, Event, Listener
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.checks import Check, run_check
+from judgment_graph.judging.checks import Check
 from judgment_graph.judging.llm_judge import LLMJudge
-from judgment_graph.judging.verdict import Verdict
-from judgment_graph.repo.git import WorkingTree
-from judgment_graph.runner.job import LOOP, Job, Jobs
+from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.repo.git import Diff, WorkingTree
+from judgment_graph.runner.job import LOOP, Job, Jobs, Notes
 from judgment_graph.runner.progress import Progress
-from judgment_graph.runner.protection import Protection
+from judgment_graph.runner.protection import CHECK_NAME, Protection
 from judgment_graph.storage.store import Lock
 from judgment_graph.workspace import Workspace, questions_if_active, questions_of, store_of, with_callback
 
@@ -47,56 +51,59 @@ class JobOutcome:
         return str(self.judgment["question"]["id"]) if self.judgment["status"] == "awaiting_human" else None
 
 
+class _ProcessRecord(Listener):
+    """Notes the command's process, which may still be at work if we are killed outright."""
+
+    wants, blocks = CommandStarted, True
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+
+    def on_event(self, event: Event, judgment: Judgment) -> None:
+        pid = cast(CommandStarted, event).pid
+        with suppress(psutil.Error):
+            self._notes.write("process", {"pid": pid, "started": psutil.Process(pid).create_time()})
+
+    def end_leftover(self) -> None:
+        """Kill the noted process with its children. Its start time tells it from another with the same id."""
+        if known := self._notes.read("process"):
+            with suppress(psutil.Error):
+                if (process := psutil.Process(known["pid"])).create_time() == known["started"]:
+                    kill_family(process.pid, alive=True)
+
+
 class Runner:
     """Building one refuses a bad job, and writes nothing."""
 
     def __init__(self, job: Job, workspace: Workspace, progress: Progress) -> None:
         self.job, self._progress, self._jobs = job, progress, Jobs(workspace)
         self.workspace = with_callback(workspace, webhook(job.webhook)) if job.webhook else workspace
-        notes = self._jobs.notes(job.thread_id)
-        self._protection, self._changes = Protection(job, self._jobs), WorkingTree(job.cwd, notes)
-        self._agent = CommandAgent(job, notes, self._changes, progress)
-        checks = [self._shown(command) for command in dict.fromkeys(job.checks)]
-        checks += [Check("protected files", self._protected)] if job.protect else []
-        self._judge = LLMJudge(job.judge) if job.judge else None
-        options: dict[str, Any] = {"workspace": self.workspace, "domain": job.domain, "name": LOOP}
-        self._loop = goal_loop(
-            self._attempt, checks, self._judged if job.judge else None, Policy(**job.policy), **options
+        self._notes, self._protection = self._jobs.notes(job.thread_id), Protection(job, self._jobs)
+        self._tree, self._process = WorkingTree(job.cwd, self._notes.folder), _ProcessRecord(self._notes)
+        self._agent = CommandAgent(job.command, job.cwd, job.timeout, job.environment, job.protect, self._changed_files)
+        checks = [Check.command(c, job.cwd, job.check_timeout, env=job.environment) for c in dict.fromkeys(job.checks)]
+        options = LoopOptions(
+            checks=[*checks, Check(CHECK_NAME, self._protection.verdict)] if job.protect else checks,
+            judge=LLMJudge(job.judge) if job.judge else None,
+            evidence=self._evidence,
+            policy=Policy(**job.policy),
+            workspace=self.workspace,
+            domain=job.domain,
+            name=LOOP,
+            listeners=[self._process, *([self._protection] if job.protect else []), progress],
         )
+        self._loop = build_loop(self._agent, options)
         self._config: RunnableConfig = {"configurable": {"thread_id": job.thread_id}}
 
-    def _attempt(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return self._agent(state)
-        finally:
-            if self.job.protect:
-                self._protection.note_changes()
+    def _diff(self) -> Diff | None:
+        return self._tree.diff(start) if (start := self._notes.read("tree")) else None
 
-    def _shown(self, command: str) -> Check:
-        job = self.job
-        check = Check.command(command, job.cwd, job.check_timeout, env=job.environment)
+    def _changed_files(self) -> str:
+        """For the reply, since that is what a person is shown."""
+        return f"[From git, since the start of the goal:]\n{diff.summary}" if (diff := self._diff()) else ""
 
-        def run(case: Case) -> tuple[bool, str]:
-            with self._protection.around_a_check() if job.protect else nullcontext(), self._progress.working(command):
-                result = effects.run(run_check(check, case, {}))
-            self._progress.result(check.name, result.status, result.detail)
-            if result.status == "error":
-                raise OSError(result.detail)
-            return result.passed, result.detail
-
-        return Check(check.name, run)
-
-    def _protected(self, case: Case) -> tuple[bool, str]:
-        passed, detail = self._protection.verdict()
-        self._progress.result("protected files", "passed" if passed else "failed", detail)
-        return passed, detail
-
-    def _judged(self, case: Case) -> Verdict:
-        assert self._judge is not None
-        with self._progress.working("Judging"):
-            verdict = self._judge.invoke(replace(case, messages=without_old_diffs(case.messages)))
-        self._progress.result("judge", verdict.status, verdict.reason)
-        return verdict
+    def _evidence(self, case: Case) -> dict[str, str]:
+        return {"git_diff, since the start of the goal": diff.patches or diff.summary} if (diff := self._diff()) else {}
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -118,11 +125,15 @@ class Runner:
         self._jobs.prepare()
         for pattern in self._protection.begin(as_is) if self.job.protect else ():
             self._progress.say(f"--protect {pattern!r} matches no file now, and keeps one from being added.", "yellow")
-        if (self.job.judge or self.job.policy.get("confirm_done")) and not self._changes.begin():
+        if not (self.job.judge or self.job.policy.get("confirm_done")):
+            return
+        if start := self._tree.snapshot():
+            self._notes.write("tree", start)
+        else:
             self._progress.say("Git does not follow this folder, so there will be no diff.", "yellow")
 
     def _lost(self) -> StorageError:
-        """To start again would ignore its answers and its spent budget, so the job ends here."""
+        """Close the questions of a job whose checkpointer is gone, and delete it. A restart would reset its budget."""
         if questions := questions_if_active(self.workspace):
             for request in questions.on_thread(self.job.thread_id):
                 questions.close(request.id)
@@ -137,7 +148,7 @@ class Runner:
         for request in (request for request in asked if request.answer):
             effects.run(Continuations(LocalThreads(loop, None, None), questions).finish(request, lock))
         state = loop.get_state(self._config)
-        if state.created_at is None and self._agent.has_run():
+        if state.created_at is None and self._notes.read("process"):
             raise self._lost()
         judgment = state.values.get("judgment")
         waits = state.interrupts and questions.find(judgment["question"]["id"])
@@ -175,8 +186,8 @@ class Runner:
                 self._jobs.add(self.job)
             elif self._jobs.find(thread_id) is None:
                 return None
-            self._agent.end_leftover()
-            with self._opened() as loop:
+            self._process.end_leftover()
+            with self._opened() as loop, closing(self._agent), closing(self._protection), closing(self._progress):
                 stop = JobOutcome(thread_id, self._go_on(loop, lock))
             if stop.judgment["status"] == "accepted":
                 self._protection.forget_changes()

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from fastapi import Response
 
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
+from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
 from judgment_graph.runner.job import LOOP
 from judgment_graph.web.background import ResumeStatus
@@ -80,7 +81,7 @@ def question(site: Site, id: str, typed: Form | None = None, error: str | None =
     standing = _standing(site, request := site.workspace.inbox.get(id))
     following = None if standing.waiting else _next(site, request)
     values = {"q": request, "standing": standing, "following": following, "typed": typed or Form(), "error": error}
-    return page(site, request.form, status, **values)
+    return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values)
 
 
 def _new_edits(edits: list[dict[str, Any]], form: Form) -> list[dict[str, Any]] | None:
@@ -110,11 +111,13 @@ def _changes(request: Request, form: Form) -> dict[str, Any]:
 def _store_answer(site: Site, request: Request, form: Form) -> None:
     request.refuse_second_answer()
     action, message, changes = form.text("action"), form.optional("message"), _changes(request, form)
-    if changes and action != "edit":
+    if (chosen := ACTIONS[request.form].get(action)) is None:
+        raise ValueError(f"Unknown action {action!r}. The actions are {', '.join(ACTIONS[request.form])}.")
+    if changes and not chosen.edits:
         raise ValueError(f"You changed the {' and the '.join(changes)}. Choose “Send the edit”, or undo the change.")
-    if action == "edit" and not changes and not (message and request.form == "approval"):
+    if chosen.edits and not changes and not (message and chosen.or_message):
         raise ValueError("An edit needs a change, and nothing was changed.")
-    site.workspace.inbox.answer(request.id, action, message, by=site.by, remember="remember" in form, **changes)
+    site.workspace.inbox.answer(request.id, chosen.name, message, by=site.by, remember="remember" in form, **changes)
 
 
 def answer(site: Site, id: str, form: Form) -> Response:

@@ -1,0 +1,21 @@
+"""The nodes of a ready-made loop, which `goal_loop` wires into a graph and the middleware calls from its hooks."""
+
+from __future__ import annotations
+
+from judgment_graph.nodes.approval import ApprovalNode
+from judgment_graph.nodes.context import ContextNode
+from judgment_graph.nodes.decide import DecideNode
+from judgment_graph.nodes.goal import GoalNode
+from judgment_graph.nodes.judge import JudgeNode
+from judgment_graph.nodes.options import LoopOptions
+
+
+class LoopNodes:
+    """Every node but the agent's. There is a `context` only with a workspace."""
+
+    def __init__(self, options: LoopOptions) -> None:
+        if options.policy.answer_within is not None and options.workspace is None:
+            raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
+        self.goal, self.judge = GoalNode(options), JudgeNode(options)
+        self.context = None if options.workspace is None else ContextNode(options)
+        self.decide, self.ask = DecideNode(options), ApprovalNode(options)
