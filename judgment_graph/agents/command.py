@@ -34,6 +34,7 @@ def _takes_prompt(argument: str) -> bool:
 
 
 def check_command(command: Sequence[str], search_path: str) -> None:
+    """Raise `ValueError` for a command that cannot start, or that would run its prompt as code."""
     if not command:
         raise ValueError(
             'There is no command. Put it after --, as in: judgment run "GOAL" --check "pytest" -- my-agent'
@@ -51,6 +52,7 @@ def check_command(command: Sequence[str], search_path: str) -> None:
 
 
 def prompt_for(messages: Sequence[BaseMessage], protect: Sequence[str]) -> str:
+    """The whole brief as one text: the goal, lessons, what people said, its last output and the feedback."""
     ours = {origin: [m.text for m in messages if origin_of(m) == origin] for origin in ("goal", "person", "feedback")}
     recent = messages[max(n for n, message in enumerate(messages) if origin_of(message) == "goal") :]
     reply, said = last_reply(recent), ours["person"][-_SAID:]

@@ -24,13 +24,13 @@ def brief(prompts: Prompts, judgment: Judgment, messages: Sequence[BaseMessage])
 
 
 def with_system(messages: Sequence[BaseMessage], system: BaseMessage) -> list[BaseMessage]:
-    """Some providers take system messages only in one run at the start."""
+    """Add a system message after any that lead the history. Some providers take them nowhere else."""
     at = next((n for n, message in enumerate(messages) if message.type != "system"), len(messages))
     return [*messages[:at], system, *messages[at:]]
 
 
 def _without_echo(given: Sequence[BaseMessage], returned: list[BaseMessage]) -> list[BaseMessage]:
-    """An agent that converts its messages to another format returns the old ones under other ids."""
+    """Drop the given messages, which an agent that converts them to another format returns under other ids."""
     echoed = len(returned) >= len(given) and all(
         (new.type, new.text) == (old.type, old.text) for old, new in zip(given, returned, strict=False)
     )
@@ -38,6 +38,7 @@ def _without_echo(given: Sequence[BaseMessage], returned: list[BaseMessage]) -> 
 
 
 def new_messages(given: Sequence[BaseMessage], returned: list[BaseMessage]) -> list[BaseMessage]:
+    """Those of the returned messages that the agent wrote, each with an id."""
     known = {BRIEF_ID, *(message.id for message in given)}
     return [
         message if message.id else message.model_copy(update={"id": str(uuid.uuid4())})
@@ -75,5 +76,6 @@ def unanswered_calls(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def cut_short(call_id: str, tool: str) -> ToolMessage:
+    """The result of a tool call that never returned."""
     text = "Error: the run stopped during this call. It may or may not have taken effect."
     return ToolMessage(text, tool_call_id=call_id, name=tool, status="error", id=str(uuid.uuid4()))

@@ -147,21 +147,28 @@ def goal_loop(
     agent_durability: Durability = "exit",
     prompts: PromptSource = None,
 ) -> GoalLoop:
-    """A graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
-
-    Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages` and `judgment`.
+    """Build a graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
 
     Args:
         agent: A compiled graph, a Runnable or a function, with `{"messages": [...]}` in and out.
         checks: Run first. A failed required check settles the attempt with no model call.
-        judge: An `LLMJudge`, or a function of a `Case`. There must be a judge or a required check.
+        judge: An `LLMJudge`, a `Panel`, or a function of a `Case`. There must be a judge or a required check.
+        policy: The limits, and whether to ask a person. By default, `Policy()`.
         workspace: Where lessons come from, and where questions are filed so that any process can answer them.
         domain: Whose lessons. A `domain` in the run's context replaces it; a function of the context decides alone.
-        checkpointer: Needed to ask a person. Invoke with `durability="sync"`.
         name: Tells this loop's questions from those of other loops in the same workspace.
         spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
-        agent_durability: How a compiled agent checkpoints within an attempt.
         prompts: Replacements for the texts that the agent is sent.
+        checkpointer: Needed to ask a person. Invoke with `durability="sync"`.
+        agent_durability: How a compiled agent checkpoints within an attempt.
+
+    Returns:
+        A compiled graph. Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages`
+        and `judgment`, a `Judgment`.
+
+    Raises:
+        ValueError: Nothing could verify a goal, or an option is not valid. A run raises it for a blank goal.
+        TypeError: An option has the wrong type.
     """
     options = LoopOptions.among(locals())
     return build_loop(as_agent(agent, agent_durability), options, checkpointer)

@@ -34,7 +34,7 @@ class Summary(TypedDict):
 
 
 def keep_summary(store: Store, judgment: Judgment, now: datetime) -> None:
-    """Once for each goal, however often its last step runs."""
+    """Store a finished goal's summary: once, however often its last step runs."""
     run, usage = judgment["run"], judgment["usage"]
     reviewed, overruled = run.get("reviews", (0, 0))
     summary = Summary(
@@ -57,7 +57,7 @@ def keep_summary(store: Store, judgment: Judgment, now: datetime) -> None:
 
 
 def latest_summaries(store: Store, limit: int = MAX_READ) -> list[Summary]:
-    """Newest first."""
+    """The latest summaries, newest first."""
     with store.rows() as rows:
         found: list[Summary] = list(rows.scan(GOALS, limit=limit).values())
     refuse_newer("A goal's summary", max((summary["format"] for summary in found), default=FORMAT), FORMAT)

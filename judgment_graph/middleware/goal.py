@@ -96,10 +96,24 @@ def _with_brief(request: ModelRequest[Any], brief: str | None) -> ModelRequest[A
 
 
 class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
-    """Gives an agent the input, output and behaviour of `goal_loop`, whose options it takes.
+    """Gives an agent the input, output and behaviour of `goal_loop`. The checkpointer goes to the agent.
 
     List it first: it then judges after other middleware has finished, and sees only the errors that
     other middleware has not handled.
+
+    Args:
+        checks: Run first. A failed required check settles the attempt with no model call.
+        judge: An `LLMJudge`, a `Panel`, or a function of a `Case`. There must be a judge or a required check.
+        policy: The limits, and whether to ask a person. By default, `Policy()`.
+        workspace: Where lessons come from, and where questions are filed so that any process can answer them.
+        domain: Whose lessons. A `domain` in the run's context replaces it; a function of the context decides alone.
+        name: Tells this loop's questions from those of other loops in the same workspace.
+        spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
+        prompts: Replacements for the texts that the agent is sent.
+
+    Raises:
+        ValueError: Nothing could verify a goal, or an option is not valid. A run raises it for a blank goal.
+        TypeError: An option has the wrong type.
     """
 
     state_schema = _State

@@ -25,6 +25,8 @@ ToolResult = ToolMessage | Command[Any]
 def noted(
     result: ToolResult, call_id: str | None, usage: Usage, seconds: float, error: ClassifiedError | None
 ) -> ToolResult:
+    """The result, with the call's cost and error in its metadata."""
+
     def note(message: Any) -> Any:
         if not isinstance(message, ToolMessage) or message.tool_call_id != call_id:
             return message
@@ -39,7 +41,7 @@ def noted(
 
 
 def without_loop_keys(result: ToolResult) -> ToolResult:
-    """A deep agent's subagent hands back all its public keys, its own goal and judgment among them."""
+    """Drop the goal and judgment of a deep agent's subagent, which hands back all its public keys."""
     if isinstance(result, Command) and isinstance(result.update, dict):
         return replace(result, update={key: value for key, value in result.update.items() if key not in LOOP_KEYS})
     return result

@@ -31,6 +31,8 @@ def _shared(state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class AgentNode(Node):
+    """Gives an `Agent` its attempt, and turns the result into an update."""
+
     def __init__(self, agent: Agent, options: LoopOptions, *, share_state: bool) -> None:
         super().__init__("agent")
         self._agent, self._options, self._share_state = agent, options, flag("share_state", share_state)
@@ -70,7 +72,7 @@ class AgentNode(Node):
 def agent_node(
     agent: AgentLike, *, share_state: bool = True, durability: Durability = "exit", prompts: PromptSource = None
 ) -> Runnable[Any, Update]:
-    """Runs the agent with the goal before it, counts its time and tokens, and hands its errors to the policy.
+    """Make the node that runs one attempt. It shows the goal, counts time and tokens, and hands errors to the policy.
 
     Args:
         agent: A compiled graph, a Runnable or a function, with `{"messages": [...]}` in and out.
@@ -78,5 +80,13 @@ def agent_node(
             to the history. With `False`, only new messages cross.
         durability: How a compiled agent checkpoints. `"exit"` stores far less, and after a crash
             repeats the attempt in progress; `"sync"` repeats only the step in progress.
+        prompts: A replacement for the prompt `brief`.
+
+    Returns:
+        A node for `add_node`.
+
+    Raises:
+        TypeError: `agent` is a bare model, or cannot be called.
+        ValueError: An option is not valid.
     """
     return AgentNode(as_agent(agent, durability), LoopOptions(prompts=prompts), share_state=share_state)

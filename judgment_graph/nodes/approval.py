@@ -76,7 +76,10 @@ def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer
 
 
 class ApprovalNode(Node):
-    """LangGraph runs this from its first line on every resume, so all that precedes the interrupt is idempotent."""
+    """Asks the goal's open question, and applies the answer.
+
+    LangGraph runs this from its first line on every resume, so all that precedes the interrupt is idempotent.
+    """
 
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("ask")
@@ -84,7 +87,7 @@ class ApprovalNode(Node):
         self._cancellation, self._events = options.cancellation, options.events
 
     def _with_deadline(self, request: Request, question: Question) -> Request:
-        """The inbox keeps the one from when the question was first filed."""
+        """The request with its deadline. The inbox keeps the one from when the question was first filed."""
         if self._workspace is None or "answer_within" not in question:
             return request
         deadline = now_in(self._workspace) + timedelta(seconds=min(question["answer_within"], 1e10))
@@ -129,5 +132,17 @@ class ApprovalNode(Node):
 
 
 def approval_node(workspace: Workspace | None = None, *, prompts: PromptSource = None) -> Runnable[Any, Update]:
-    """Asks a person through `interrupt()`, and acts on the answer. With a workspace, it files the question too."""
+    """Make the node that asks a person through `interrupt()`, and acts on the answer. The graph needs a checkpointer.
+
+    Args:
+        workspace: Where to file the question too, so that any process can answer it.
+        prompts: Replacements for the texts that reopen the goal.
+
+    Returns:
+        A node for `add_node`, to be followed by `route`.
+
+    Raises:
+        ValueError: A prompt is not valid.
+        TypeError: `workspace` is not a `Workspace`.
+    """
     return ApprovalNode(LoopOptions.among(locals()))

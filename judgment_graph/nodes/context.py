@@ -22,6 +22,8 @@ _log = logging.getLogger("judgment_graph")
 
 
 class ContextNode(Node):
+    """Puts the goal's lessons in `judgment["context"]`."""
+
     def __init__(self, options: LoopOptions, token_budget: int | None = None) -> None:
         super().__init__("context")
         self._ledger, self._prompts = checked_workspace(options.workspace).ledger, options.prompt_source
@@ -46,5 +48,18 @@ class ContextNode(Node):
 def context_node(
     workspace: Workspace, *, token_budget: int | None = None, prompts: PromptSource = None
 ) -> Runnable[Any, Update]:
-    """Follows `goal_node`. It chooses the lessons for this goal, and `agent_node` shows them at every attempt."""
+    """Make the node that chooses the goal's lessons. It follows `goal_node`, and `agent_node` shows them each time.
+
+    Args:
+        workspace: Whose ledger holds the lessons. A dormant or damaged one gives none, and the goal goes on.
+        token_budget: The most that the lessons may take. By default, the ledger's setting.
+        prompts: A replacement for the prompt `lessons`.
+
+    Returns:
+        A node for `add_node`.
+
+    Raises:
+        ValueError: The budget or a prompt is not valid.
+        TypeError: `workspace` is not a `Workspace`.
+    """
     return ContextNode(LoopOptions.among(locals()), token_budget)

@@ -34,6 +34,8 @@ _log = logging.getLogger("judgment_graph")
 
 
 class DecideNode(Node):
+    """Carries out the policy's decision on the last attempt."""
+
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("decide")
         self._policy, self._prompts = options.policy, options.prompts
@@ -112,14 +114,34 @@ class DecideNode(Node):
 def decide_node(
     policy: Policy | None = None, *, workspace: Workspace | None = None, prompts: PromptSource = None
 ) -> Runnable[Any, Update]:
-    """Applies the policy: ends the goal, prepares a question, or backs off and writes feedback.
+    """Make the node that applies the policy: it ends the goal, prepares a question, or backs off and writes feedback.
 
-    With a workspace, it also ends a goal that was cancelled there, and records a summary of a finished one.
+    Args:
+        policy: The limits. By default, `Policy()`.
+        workspace: Where to look for a cancellation, and to keep a finished goal's summary.
+        prompts: Replacements for the texts of the feedback.
+
+    Returns:
+        A node for `add_node`, to be followed by `route`.
+
+    Raises:
+        ValueError: A prompt is not valid. The node raises it too, for an attempt that has not been judged.
+        TypeError: An option has the wrong type.
     """
     return DecideNode(LoopOptions.among(locals()))
 
 
 def route(state: Any) -> Literal["continue", "ask", "end"]:
-    """For a path map after `decide_node`, and after `approval_node`, where it never says `"ask"`."""
+    """Say where the graph goes next, for a path map after `decide_node` or `approval_node`.
+
+    Args:
+        state: The graph's state.
+
+    Returns:
+        `"continue"` to run the agent, `"ask"` for `approval_node` (never after it), or `"end"`.
+
+    Raises:
+        ValueError: The state has no `judgment` from `goal_node`.
+    """
     status = read_judgment(as_mapping(state).get("judgment"))["status"]
     return "continue" if status == "active" else "ask" if status == "awaiting_human" else "end"

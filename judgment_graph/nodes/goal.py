@@ -26,6 +26,7 @@ from judgment_graph.workspace import Workspace, questions_if_active
 
 
 def consumed() -> Update:
+    """The update that clears the input, so that the next turn does not repeat the goal."""
     return {"goal": "", "criteria": []}
 
 
@@ -47,6 +48,8 @@ def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str
 
 
 class GoalNode(Node):
+    """Starts a goal, or an unjudged turn."""
+
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("goal")
         self._options, self.loop = options, options.name
@@ -64,6 +67,7 @@ class GoalNode(Node):
         return self._options.domain if given is None else nonblank("The run's domain", given)
 
     def fresh(self, state: Mapping[str, Any], earlier: Judgment | None, goal: str, criteria: list[str]) -> Judgment:
+        """A `judgment` with new counters, which accounts for all the messages so far."""
         judgment = transitions.started(
             id=uuid.uuid4().hex[-12:],
             number=(earlier["run"]["number"] if earlier else 0) + bool(goal),
@@ -107,11 +111,20 @@ def goal_node(
     name: str | None = None,
     prompts: PromptSource = None,
 ) -> Runnable[Any, Update]:
-    """Consumes `goal` and `criteria`, and writes a fresh `judgment`. Bad input raises `ValueError`.
+    """Make the node that starts a goal: it consumes `goal` and `criteria`, and writes a fresh `judgment`.
 
     Args:
         checks: The checks that take a snapshot when the goal starts. Others are ignored.
         workspace: Where to withdraw a question that new input has overtaken.
+        domain: Whose lessons. A `domain` in the run's context replaces it; a function of the context decides alone.
         name: Tells this loop's questions from those of other loops in the same workspace.
+        prompts: Replacements for the texts that the agent is sent.
+
+    Returns:
+        A node for `add_node`.
+
+    Raises:
+        ValueError: An option is not valid. The node raises it too, for a blank or oversized goal.
+        TypeError: An option has the wrong type.
     """
     return GoalNode(LoopOptions.among(locals()))

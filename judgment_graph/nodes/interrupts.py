@@ -55,6 +55,8 @@ _log = logging.getLogger("judgment_graph")
 
 @dataclass(frozen=True)
 class ReceivedAnswer:
+    """The answer to act on, and the store that has its question."""
+
     answer: Answer
     overruled: bool
     """The run was resumed with another answer, but this one was first."""
@@ -91,6 +93,7 @@ def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer
 def ask_human(
     request: Request, position: current_run.ThreadPosition, workspace: Workspace | None
 ) -> Steps[ReceivedAnswer]:
+    """File the question if there is a workspace, interrupt, and return the first answer that anyone gave."""
     questions = (yield from effects.offload(_file, workspace, request, position.claim)) if workspace else None
     answer = offered = yield from _ask(request, position)
     if questions:

@@ -27,6 +27,8 @@ from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_n
 
 
 class JudgeNode(Node):
+    """Gives the last attempt its verdict, and counts it."""
+
     def __init__(self, options: LoopOptions, name: str = "judge") -> None:
         super().__init__(name)
         self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
@@ -70,11 +72,21 @@ class JudgeNode(Node):
 def judge_node(
     judge: JudgeLike | None = None, *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
 ) -> Runnable[Any, Update]:
-    """Runs the checks and then, if the required ones pass, the judge. Counts the attempt.
+    """Make the node that verifies and counts an attempt: the checks, and then, if the required ones pass, the judge.
+
+    With several in a row, each is asked only if the earlier ones said met.
 
     Args:
-        spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked`
-            or `waiting`.
+        judge: An `LLMJudge`, a `Panel`, or a function of a `Case`.
+        checks: Run first. A failed required check settles the attempt with no model call.
+        spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
+
+    Returns:
+        A node for `add_node`.
+
+    Raises:
+        ValueError: There is no judge and no required check, or two checks share a name.
+        TypeError: A check or the judge has the wrong type.
     """
     return JudgeNode(LoopOptions.among(locals()))
 
@@ -82,7 +94,20 @@ def judge_node(
 def vote_node(
     panel: Panel | Sequence[Voter | JudgeLike], *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
 ) -> Runnable[Any, Update]:
-    """`judge_node` for a panel, or for a list of voters at the default threshold. It may follow a `judge_node`."""
+    """Make a `judge_node` whose judge is a panel. It may follow another `judge_node`.
+
+    Args:
+        panel: A `Panel`, or a list of voters at the default threshold.
+        checks: Run first. A failed required check settles the attempt with no model call.
+        spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
+
+    Returns:
+        A node for `add_node`.
+
+    Raises:
+        ValueError: There is no voter, or two voters or checks share a name.
+        TypeError: A check or a voter has the wrong type.
+    """
     return JudgeNode(
         LoopOptions.among(locals() | {"judge": panel if isinstance(panel, Panel) else Panel(panel)}), "vote"
     )

@@ -16,7 +16,10 @@ Update = dict[str, Any]
 
 
 class Node(RunnableLambda[Any, Update]):
-    """A `RunnableLambda`, because LangGraph looks for subgraphs in the `deps` of one."""
+    """A node that is written once, as `steps`, for `invoke` and `ainvoke`.
+
+    It is a `RunnableLambda`, because LangGraph looks for subgraphs in the `deps` of one.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(self.invoke, afunc=self.ainvoke, name=name)

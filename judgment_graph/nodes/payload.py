@@ -49,6 +49,7 @@ SCHEMAS = {form: _schema(form) for form in ACTIONS}
 
 
 def interrupt_value(request: Request) -> dict[str, Any]:
+    """A question in the form that LangChain's chat UIs draw, with our own fields under `question`."""
     text = as_text(request)
     # Chat UIs draw the description as Markdown, and the agent wrote parts of it.
     ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))

@@ -45,6 +45,7 @@ class JudgmentState(TypedDict, total=False):
 
 
 def as_mapping(state: object) -> Mapping[str, Any]:
+    """A graph's state as a mapping, whether its schema is a `TypedDict`, a pydantic model or a dataclass."""
     if isinstance(state, Mapping):
         return state
     if isinstance(state, BaseModel):
@@ -76,5 +77,6 @@ def start_of_new(messages: Sequence[BaseMessage], cursor: str | None) -> int:
 
 
 def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
+    """The state as checks and judges see it."""
     others = {key: value for key, value in state.items() if key not in ("messages", "goal", "criteria")}
     return Case(goal, criteria=criteria, messages=messages_of(state), state=others)

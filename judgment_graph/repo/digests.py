@@ -18,7 +18,7 @@ _NAMES_SHOWN = 20
 
 
 def _matches(root: Path, pattern: str) -> Iterator[Path]:
-    """Links to folders are not followed down, since two of them can make a walk endless."""
+    """The paths that a glob stands for. Links to folders are not followed down, since two can make a walk endless."""
     anchor = Path(Path(pattern).anchor)
     if os.path.lexists(root / pattern):  # A real name such as `app/[id].py` is not a pattern.
         found = [root / pattern]
@@ -34,6 +34,7 @@ def _matches(root: Path, pattern: str) -> Iterator[Path]:
 
 
 def digests_of(root: Path, globs: Sequence[str]) -> dict[str, str]:
+    """The SHA-256 of each file that matches, by name, without caches."""
     digests = {}
     for path in sorted({path for pattern in globs for path in _matches(root, pattern)}):
         name = path.relative_to(root) if path.is_relative_to(root) else path
@@ -57,6 +58,7 @@ def _listing(digests: Mapping[str, str]) -> dict[str, str]:
 
 
 def take_snapshot(root: Path, globs: Sequence[str]) -> dict[str, Any]:
+    """Small JSON by which `compare` can tell a change. Raises `ValueError` if no file matches."""
     digests = digests_of(root, globs)
     if not digests:
         raise ValueError(f"no file in {root} matches {', '.join(globs)}")
@@ -78,6 +80,7 @@ def refusal(changes: Sequence[str]) -> str:
 
 
 def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tuple[bool, str]:
+    """Whether the files are as in the snapshot, and the words for the agent."""
     digests = digests_of(root, globs)
     if _overall(digests) == snapshot["digest"]:
         return True, f"{count(len(digests), 'file')} unchanged"

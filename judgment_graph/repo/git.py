@@ -30,7 +30,7 @@ def _by_file(lines: Iterable[str], most: int) -> Iterator[tuple[int, str]]:
 
 
 def fit_diff(lines: Iterable[str], budget: int = DIFF_CHARS) -> str:
-    """The smallest patches come first and whole, and the others share what is left."""
+    """Cut a diff to a budget. The smallest patches come first and whole, so a lock file cannot push out a small fix."""
     patches, parts = sorted(_by_file(lines, budget)), list[str]()
     for size, text in patches:
         left = len(patches) - len(parts)
@@ -56,12 +56,14 @@ def _git(cwd: str, *arguments: str, env: Mapping[str, str] | None = None, given:
 
 
 def ignored(cwd: str, names: Collection[str]) -> set[str]:
+    """Those of `names` that git ignores."""
     with suppress(*_FAILURES):  # It exits with 1 if none is.
         return set(_git(cwd, "check-ignore", "-z", "--stdin", given=os.fsencode("\0".join(names))).split("\0")) - {""}
     return set()
 
 
 def tracked(cwd: str) -> set[str]:
+    """The files under `cwd` that git tracks."""
     with suppress(*_FAILURES):
         return set(_git(cwd, "ls-files", "-z").split("\0")) - {""}
     return set()
@@ -73,9 +75,10 @@ class Diff(NamedTuple):
 
 
 class WorkingTree:
-    """Commits, edits and new files all show, and what was uncommitted before the run does not.
+    """Snapshots and diffs of a folder in a repository, kept in `scratch`.
 
-    Above the run's folder only tracked files are read, since the repository may be a whole home folder.
+    Commits, edits and new files all show, and what was uncommitted before the run does not. Above the folder
+    only tracked files are read, since the repository may be a whole home folder.
     """
 
     def __init__(self, cwd: str, scratch: Path) -> None:

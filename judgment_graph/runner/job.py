@@ -29,6 +29,8 @@ LOOP = "command"
 
 
 class Job(BaseModel):
+    """One `judgment run`, with all that is needed to go on with it."""
+
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
@@ -56,7 +58,7 @@ class Job(BaseModel):
 
 
 def _machine() -> str:
-    """A home folder may be shared between machines."""
+    """This machine's id, since a home folder may be shared between machines."""
     with suppress(OSError):
         if known := Path("/etc/machine-id").read_text().strip():
             return known
@@ -109,7 +111,7 @@ class Jobs:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
 
     def try_lock(self, thread_id: str) -> Lock | None:
-        """Unlike the workspace's, this lock outlasts a deleted folder and a lost connection."""
+        """Take the job's own lock, which unlike the workspace's outlasts a deleted folder and a lost connection."""
         return FolderStore(self.folder / thread_id).try_lock("job")
 
     def add(self, job: Job) -> None:

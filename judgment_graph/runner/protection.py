@@ -23,8 +23,9 @@ _LEFT = "left-changed-"
 
 
 class Protection(Listener):
-    """A file becomes the checks' own when one creates it, or rewrites one that git ignores or a check once made.
+    """Watches a job's protected files around its command and each of its checks.
 
+    A file becomes the checks' own when one creates it, or rewrites one that git ignores or a check once made.
     Any other change counts, even one made while a check runs, since the checks run the agent's code.
     """
 
@@ -73,7 +74,7 @@ class Protection(Listener):
             self._shared.delete(name)
 
     def begin(self, as_is: bool) -> list[str]:
-        """The patterns that match nothing yet. If all are such, it is taken for a slip."""
+        """Note the files, and return the patterns that match nothing yet. If all are such, it is taken for a slip."""
         self._refuse_earlier_changes(as_is)
         unmatched = [pattern for pattern in self._job.protect if not digests_of(Path(self._job.cwd), [pattern])]
         if unmatched == self._job.protect:

@@ -73,7 +73,7 @@ class _ProcessRecord(Listener):
 
 
 class Runner:
-    """Building one refuses a bad job, and writes nothing."""
+    """Runs one job. Building it refuses a bad job, and writes nothing."""
 
     def __init__(self, job: Job, workspace: Workspace, progress: Progress) -> None:
         self.job, self._progress, self._jobs = job, progress, Jobs(workspace)
