@@ -15,7 +15,7 @@ except ImportError as error:
 
 
 def serve(home: Workspace, roots: Sequence[Path], domain: str | None, from_person: bool) -> None:
-    """Over standard input and output, until the client hangs up."""
+    """Serve the ledger's tools over standard input and output, until the client hangs up."""
     server = MCPServer("judgment", log_level="WARNING")
     for function in LedgerTools(home, roots, domain, from_person).functions():
         server.add_tool(function)

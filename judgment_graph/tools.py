@@ -18,9 +18,9 @@ from judgment_graph.workspace import (
     Workspace,
     checked_workspace,
     create,
-    elsewhere,
     ledger_files,
     store_of,
+    with_path,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ NAMES = (
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__")
 
 
-def _answering(tool: Callable[..., Result]) -> Callable[..., Result]:
+def _as_tool(tool: Callable[..., Result]) -> Callable[..., Result]:
+    """Give a method its public name, and turn its result or its refusal into a mapping with `ok`."""
+
     @functools.wraps(tool)
     def answer(*args: Any, **kwargs: Any) -> Result:
         if os.environ.get("IVD_JUDGMENT_TOOLS_ENABLED", "").strip().lower() in ("false", "0", "no", "off"):
@@ -53,14 +55,15 @@ def _answering(tool: Callable[..., Result]) -> Callable[..., Result]:
 
 
 class LedgerTools:
-    """None of them approves or applies anything, or reaches outside `roots`."""
+    """The ten tools as methods. None of them approves or applies anything, or reaches outside `roots`."""
 
     def __init__(self, home: Workspace, roots: Sequence[Path], domain: str | None, from_person: bool) -> None:
         self._home, self._roots = home, [root.resolve() for root in roots]
         self._only, self._from_person = domain, from_person
 
     def functions(self) -> list[Callable[..., Result]]:
-        return [_answering(getattr(self, name)) for name in NAMES]
+        """The tools as plain functions under their public names, for LangChain or MCP to serve."""
+        return [_as_tool(getattr(self, name)) for name in NAMES]
 
     def _inside(self, path: Path) -> Path:
         if not any(path.resolve().is_relative_to(root) for root in self._roots):
@@ -79,7 +82,7 @@ class LedgerTools:
                 self._inside(home)
             return self._home
         path = self._below(f"{project_root}/{FOLDER_NAME}")
-        return self._home if home and path == home.resolve() else elsewhere(self._home, path)
+        return self._home if home and path == home.resolve() else with_path(self._home, path)
 
     def _domain(self, domain: str | None) -> str | None:
         if self._only and domain not in (None, self._only):
@@ -241,11 +244,23 @@ class LedgerTools:
 
 
 def ledger_tools(workspace: Workspace, *, domain: str | None = None, from_person: bool = False) -> "list[BaseTool]":
-    """The ten tools. They reach nothing outside the folder that holds the workspace, and cannot approve a fix.
+    """Make the ledger's ten tools, with which an agent records corrections and reads lessons.
+
+    They reach nothing outside the folder that holds the workspace, and cannot approve or apply a fix. Each returns a
+    mapping with `ok`, and reports a refusal there under `error`.
 
     Args:
-        domain: The only domain that they may read or write.
-        from_person: A person stands behind what they capture. Otherwise it is `source: runtime`.
+        workspace: Holds the ledger.
+        domain: The only domain that they may read or write. By default, any.
+        from_person: A person stands behind what they capture. Otherwise it is `source: runtime`, and is no lesson until
+            it is codified.
+
+    Returns:
+        LangChain tools, each with a name that starts with `ivd_judgment_`.
+
+    Raises:
+        TypeError: `workspace` is not a `Workspace`.
+        ValueError: `domain` is blank, or `from_person` is not a bool.
     """
     from langchain_core.tools import StructuredTool  # The MCP server starts without it.
 

@@ -33,7 +33,10 @@ FOLDER_NAME = ".judgment"
 
 
 def _store_at(location: str) -> Store:
-    """`Path(url)` loses a slash, and must not become a folder that is named after a password."""
+    """Choose the back end for a location.
+
+    A URL that went through `Path` has lost a slash, and must not become a folder that is named after a password.
+    """
     if url := re.match(r"\s*(postgres(?:ql)?(?:\+\w+)?):/{1,2}", location, re.I):
         from judgment_graph.storage.postgres import PostgresStore
 
@@ -44,15 +47,28 @@ def _store_at(location: str) -> Store:
 
 
 class Workspace:
-    """Opens the folder or the `postgresql://` URL in `path`. `clock` returns an aware `datetime`.
+    """Holds a project's questions, lessons, labels and refinement runs, in a folder or in PostgreSQL.
 
-    Until it is created the workspace is dormant: graphs run and write nothing, and direct calls
-    raise `NotInitialized`.
+    Opening one creates nothing. Until `Workspace.init` or `judgment init` has created it, it is dormant: loops run and
+    write nothing, and direct calls raise `NotInitialized`.
 
     Args:
+        path: A folder, or a `postgresql://` URL.
+        clock: Returns the time now, as a `datetime` with a time zone. By default, the system clock.
         redactor: Removes your own secrets from text before it is written, beside the common key formats.
-        embeddings: Any LangChain `Embeddings`, for `ledger.similar` in place of word matching.
+        embeddings: Any LangChain `Embeddings`, for `ledger.similar` and `ledger.merge_candidates` in place of word
+            matching.
         on_question: Called with each new question, such as `webhook(url)`. Its failure never stops a loop.
+
+    Attributes:
+        path: The folder as an absolute path, or `None` for a database.
+        inbox: The questions that wait for a person, and the way to answer them.
+        labels: What people decided about judged work, for calibrating judges.
+
+    Raises:
+        ValueError: `path` is blank, or is a URL that cannot be read as PostgreSQL's.
+        TypeError: `redactor` or `on_question` is not a function.
+        ImportError: `path` is a PostgreSQL URL, and the extra `postgres` is not installed.
     """
 
     def __init__(
@@ -85,7 +101,23 @@ class Workspace:
         clock: Callable[[], datetime] | None = None,
         **options: Any,
     ) -> Self:
-        """Create the folder or the tables, the config and a stub baseline for each domain. Overwrites nothing."""
+        """Create the folder or the tables, the config and a stub baseline for each domain.
+
+        It overwrites nothing, so it is safe to call each time that a program starts.
+
+        Args:
+            path: A folder, or a `postgresql://` URL.
+            domains: The kinds of work to keep lessons for, such as `["support"]`.
+            clock: Returns the time now, as a `datetime` with a time zone. By default, the system clock.
+            **options: `redactor`, `embeddings` and `on_question`, as for `Workspace`.
+
+        Returns:
+            The workspace, ready for use.
+
+        Raises:
+            ValueError: `path` is unusable, `domains` is not a list of names, or `clock` gives no time zone.
+            StorageError: It cannot be written, or a later release created it.
+        """
         if isinstance(domains, str):
             raise ValueError(f"domains must be a list of names, such as [{domains!r}].")
         names = [nonblank("A domain", domain) for domain in domains]
@@ -94,14 +126,26 @@ class Workspace:
         return workspace
 
     def cancel(self, thread_id: str, message: str | None = None, *, by: str | None = None) -> list[Request]:
-        """End the goal that is running or waiting on this thread as `aborted`, at its next step.
+        """End the goal that is running or waiting on a thread as `aborted`, at its next step.
 
-        Returns the questions that this answered; `resume_answered` then ends their goals. Later goals are not affected.
+        Any process may call this. Later goals on the thread are not affected.
+
+        Args:
+            thread_id: The LangGraph thread.
+            message: Why it is cancelled.
+            by: Who cancels it.
+
+        Returns:
+            The open questions that this answered with `abort`. `resume_answered` then ends their goals.
+
+        Raises:
+            ValueError: `thread_id` is blank, or `message` or `by` is not text of an allowed length.
+            NotInitialized: The workspace is dormant.
         """
         return cancellations.cancel(questions_of(self), thread_id, message, by)
 
     def close(self) -> None:
-        """Close a database's connections. They open again when they are needed."""
+        """Close a database's connections. They open again when they are needed, and a folder has none."""
         self._store.close()
 
     # The ledger is imported on first use, so that listing questions does not wait for YAML and SQLite.
@@ -117,6 +161,7 @@ class Workspace:
 
     @cached_property
     def ledger(self) -> Ledger:
+        """The corrections, the patterns among them, and the recommended fixes."""
         from judgment_graph.ledger.ledger import Ledger
 
         return Ledger(self._files, self._questions, self._embeddings)
@@ -130,6 +175,7 @@ class Workspace:
 
     @cached_property
     def refinements(self) -> Refinements:
+        """The refinement runs, and the way to apply, reject or roll back their edits."""
         from judgment_graph.refining.refinements import Refinements
 
         return Refinements(self._resolver)
@@ -158,6 +204,7 @@ def checked_workspace(value: object) -> Workspace:
 
 
 def create(workspace: Workspace, domains: Iterable[str] = ()) -> None:
+    """Create whatever the workspace lacks. The clock is tried first, so that a bad one leaves nothing behind."""
     workspace._now()
     workspace._store.create()
     workspace._files.scaffold(domains)
@@ -178,6 +225,7 @@ def questions_of(workspace: Workspace) -> QuestionStore:
 
 
 def questions_if_active(workspace: Workspace) -> QuestionStore | None:
+    """The library's own access to the inbox, or `None` for a dormant workspace."""
     return questions_of(workspace) if workspace._store.exists() else None
 
 
@@ -196,10 +244,10 @@ def redactor_of(workspace: Workspace) -> Redactor:
 
 
 def with_callback(workspace: Workspace, on_question: OnQuestion) -> Workspace:
-    """For the command line, whose workspaces have no other options."""
+    """The same location with `on_question` set. For the command line, whose workspaces have no other options."""
     return Workspace(workspace._location, on_question=on_question)
 
 
-def elsewhere(workspace: Workspace, path: Path) -> Workspace:
-    """Another folder, with the same clock, redactor and embeddings."""
+def with_path(workspace: Workspace, path: Path) -> Workspace:
+    """A workspace in another folder, with the same clock, redactor and embeddings."""
     return Workspace(path, workspace._clock, redactor=workspace._redactor, embeddings=workspace._embeddings)

@@ -115,24 +115,24 @@ class _Workers:
         self.reset()
 
     def reset(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
 
-    def submit(self, job: Callable[[], None]) -> None:
+    def submit(self, work_item: Callable[[], None]) -> None:
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._work, name="judgment_graph", daemon=True).start()
-        self._jobs.put(job)
+        self._queue.put(work_item)
 
     def _work(self) -> None:
         while True:
             try:
-                job = self._jobs.get(timeout=self._IDLE_SECONDS)
+                work_item = self._queue.get(timeout=self._IDLE_SECONDS)
             except queue.Empty:
                 if self._idle.acquire(blocking=False):
                     return
             else:
-                job()
-                del job
+                work_item()
+                del work_item
                 self._idle.release()
 
 
@@ -147,13 +147,13 @@ def spawn(function: Callable[[], T]) -> futures.Future[T]:
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
 
-    def job() -> None:
+    def work_item() -> None:
         try:
             future.set_result(context.run(function))
         except BaseException as error:
             future.set_exception(error)
 
-    _WORKERS.submit(job)
+    _WORKERS.submit(work_item)
     return future
 
 

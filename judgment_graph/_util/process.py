@@ -33,7 +33,7 @@ class Finished:
     """Both ends of its standard output and error."""
 
 
-class _Ends:
+class _OutputBuffer:
     def __init__(self) -> None:
         self._head, self._tail, self._size = b"", b"", 0
 
@@ -108,8 +108,8 @@ def run_command(
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        ends, deadline, exit_code = _Ends(), time.monotonic() + timeout, None
-        reading = effects.spawn(lambda: ends.drain(cast(BufferedReader, process.stdout), on_output))
+        output, deadline, exit_code = _OutputBuffer(), time.monotonic() + timeout, None
+        reading = effects.spawn(lambda: output.drain(cast(BufferedReader, process.stdout), on_output))
         try:
             on_start(process.pid)
             while exit_code is None and time.monotonic() < deadline and not cancelled.is_set():
@@ -120,7 +120,7 @@ def run_command(
             process.wait()
         with suppress(TimeoutError):  # A daemon that it started may hold the pipe open for ever.
             reading.result(timeout=2)
-        return Finished(exit_code, ends.text())
+        return Finished(exit_code, output.text())
 
     async def awaiting() -> Finished:
         # A thread of its own: a long command must not occupy one of the loop's few workers.

@@ -6,8 +6,12 @@ import math
 import re
 import reprlib
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from judgment_graph._util.text import encodable
+
+if TYPE_CHECKING:
+    import httpx
 
 MAX_GOAL_CHARS = 20_000
 MAX_CRITERIA = 100
@@ -65,6 +69,17 @@ def texts(name: str, value: object, limit: int = MAX_NAME_CHARS) -> tuple[str, .
     if not isinstance(value, list | tuple):
         raise ValueError(f"{name} must be a list of texts, got {reprlib.repr(value)}.")
     return tuple(nonblank(f"An item of {name}", item, limit) for item in value)
+
+
+def http_url(value: str) -> httpx.URL | None:
+    """Parse an HTTP or HTTPS URL, or return `None`. The caller's error must not quote it: it may hold a secret."""
+    import httpx
+
+    try:
+        url = httpx.URL(value)
+    except (httpx.InvalidURL, TypeError):
+        return None
+    return url if url.scheme in ("http", "https") and url.host else None
 
 
 def http_headers(headers: Mapping[str, str]) -> dict[str, str]:

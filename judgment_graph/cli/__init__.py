@@ -32,9 +32,9 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
     "Moving a workspace": (export.export, export.import_),
 }
-for _panel, _commands in _COMMANDS.items():
+for _section, _commands in _COMMANDS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(reporting_errors(_command))
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_section)(reporting_errors(_command))
 _refine = typer.Typer(no_args_is_help=True, help="Find faults, test edits by replay, and approve or undo them.")
 for _command in refine.COMMANDS:
     _refine.command(_command.__name__.rstrip("_"))(reporting_errors(_command))

@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
+from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
-from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, say, say_json, warn
-from judgment_graph.storage.json_files import read_json_values
+from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, read_json_items, say, say_json, warn
 
 _BAR_CHARS = 40
 
 
 def read_labelled(path: str) -> list[dict[str, Any]]:
-    values = read_json_values(path)
-    rows: list[Any] = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    rows = read_json_items(path)
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict) or not isinstance(row.get("votes"), dict) or "gold" not in row:
             raise ValueError(f'{path}, record {number}: it needs "votes", an object by judge, and "gold".')

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from judgment_graph.cli.output import REFUSED, JsonOption, say, say_json
+from judgment_graph._util.exit_codes import REFUSED
+from judgment_graph.cli.output import JsonOption, say, say_json
 
 
 def demo(

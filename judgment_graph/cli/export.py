@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from judgment_graph._util.text import count
-from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, warn
+from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_or_new_workspace, find_workspace, warn
 from judgment_graph.cli.tables import report
-from judgment_graph.errors import NotInitialized
 from judgment_graph.workspace import Workspace, store_of
 
 Other = Annotated[str, typer.Argument(metavar="PATH|URL", help="A folder or a postgresql:// URL.")]
@@ -33,8 +32,4 @@ def export(target: Other, workspace: WorkspaceOption = None, as_json: JsonOption
 
 def import_(source: Other, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Copy another whole workspace into this one, which must be new or just initialised."""
-    try:
-        target = find_workspace(workspace)
-    except NotInitialized:
-        target = Workspace()
-    _copy(Workspace(source), target, as_json)
+    _copy(Workspace(source), find_or_new_workspace(workspace), as_json)

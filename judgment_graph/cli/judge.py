@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from judgment_graph._util.exit_codes import REFUSED, UNSETTLED
 from judgment_graph._util.text import one_line
-from judgment_graph.cli.output import NO_VERDICT, REFUSED, JsonOption, say, say_json
-from judgment_graph.storage.json_files import read_json_values
+from judgment_graph.cli.output import JsonOption, read_json_items, say, say_json
 
 
 def _is_conversation(item: object) -> bool:
@@ -17,8 +17,7 @@ def _is_conversation(item: object) -> bool:
 
 def read_transcript(path: str, record: int | None) -> dict[str, Any]:
     """A list of messages, one message a line, or records that each hold `messages`."""
-    values = read_json_values(path)
-    items = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    items = read_json_items(path)
     if not items:
         raise ValueError(f"{path} holds no messages.")
     if not any(map(_is_conversation, items)):
@@ -78,4 +77,4 @@ def judge(
         say_json(verdict.to_json() | {"usage": verdict.usage})
     else:
         _show(verdict.to_json())
-    raise typer.Exit(0 if verdict else NO_VERDICT if verdict.status in ("error", "undecided") else REFUSED)
+    raise typer.Exit(0 if verdict else UNSETTLED if verdict.status in ("error", "undecided") else REFUSED)

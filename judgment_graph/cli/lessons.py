@@ -5,11 +5,17 @@ from typing import Annotated
 
 import typer
 
+from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count
 from judgment_graph.cli.entries import DomainFilter, DomainOption
-from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, login_name, say, say_json
-from judgment_graph.cli.tables import open_ledger, report, show_table
-from judgment_graph.errors import NotInitialized
+from judgment_graph.cli.output import (
+    JsonOption,
+    WorkspaceOption,
+    find_or_new_workspace,
+    find_workspace,
+    login_name,
+)
+from judgment_graph.cli.tables import ledger_with_progress, open_ledger, report, show_table
 from judgment_graph.workspace import FOLDER_NAME, Workspace, ledger_files, questions_of
 
 _PATTERN_COLUMNS = {
@@ -96,17 +102,15 @@ def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
     from judgment_graph.ledger.status import Need, needs_attention
     from judgment_graph.runner.job import Jobs
 
-    ledger, opened = open_ledger(workspace), find_workspace(workspace)
-    needs = needs_attention(ledger, *ledger_files(opened))
+    opened = find_workspace(workspace)
+    needs = needs_attention(ledger_with_progress(opened), *ledger_files(opened))
     waiting = [run.id for run in opened.refinements.awaiting_approval(None)]
     needs.append(Need("refinements", "tested edits to approve", "judgment refine list", waiting))
     asking = {request.thread_id for request in questions_of(opened).open(lambda *_: None)}
     unfinished = [id for id in Jobs(opened).ids() if id not in asking]
     needs.append(Need("runs", "runs that are interrupted or at work", "judgment resume, or cancel", unfinished))
-    if as_json:
-        return say_json({need.key: need.ids for need in needs})
     lines = [f"{len(need.ids):>5}  {need.what:<44}{need.command}" for need in needs if need.ids]
-    return say("\n".join(lines) or "Nothing needs attention.")
+    report({need.key: need.ids for need in needs}, "\n".join(lines) or "Nothing needs attention.", as_json)
 
 
 def mcp(
@@ -125,8 +129,5 @@ def mcp(
     """Serve the ledger's ten tools over MCP, on standard input and output."""
     from judgment_graph.mcp_server import serve
 
-    try:
-        home = Workspace(root[0] / FOLDER_NAME) if root and not workspace else find_workspace(workspace)
-    except NotInitialized:
-        home = Workspace()
+    home = Workspace(root[0] / FOLDER_NAME) if root and not workspace else find_or_new_workspace(workspace)
     serve(home, root or ([home.path.parent] if home.path else []), domain, from_person)

@@ -13,11 +13,11 @@ from typing import Annotated, Any
 
 import typer
 
+from judgment_graph._util.exit_codes import BAD_INPUT, REFUSED
 from judgment_graph._util.text import printable
 from judgment_graph.errors import JudgmentError, NotInitialized, VerdictParseError
+from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.workspace import FOLDER_NAME, Workspace
-
-REFUSED, BAD_INPUT, NO_VERDICT = 1, 2, 3
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 WorkspaceOption = Annotated[
@@ -58,6 +58,20 @@ def find_workspace(location: str | None) -> Workspace:
         if (folder / FOLDER_NAME).is_dir():
             return Workspace(folder / FOLDER_NAME)
     raise NotInitialized(f"There is no {FOLDER_NAME}/ in {here} or above it. Run `judgment init`.")
+
+
+def find_or_new_workspace(location: str | None) -> Workspace:
+    """As `find_workspace`, but with none to be found, return one in this folder that is not created yet."""
+    try:
+        return find_workspace(location)
+    except NotInitialized:
+        return Workspace()
+
+
+def read_json_items(path: str) -> list[Any]:
+    """Read a file that holds one JSON list, or one item after another."""
+    values = read_json_values(path)
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,13 +1,13 @@
-"""`judgment init`, `inbox` and `answer`."""
+"""`judgment init`, `inbox`, `answer` and `cancel`."""
 
 from datetime import UTC, datetime
 from typing import Annotated, cast
 
 import typer
 
+from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import (
-    REFUSED,
     JsonOption,
     WorkspaceOption,
     find_workspace,
@@ -16,7 +16,7 @@ from judgment_graph.cli.output import (
     say_json,
     warn,
 )
-from judgment_graph.cli.tables import full_id, say_with_diffs
+from judgment_graph.cli.tables import full_id, report, say_with_diffs
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import ACTIONS, ActionName
 from judgment_graph.inbox.display import as_text
@@ -89,10 +89,7 @@ def init(
 ) -> None:
     """Create .judgment/ here. Nothing that exists is overwritten."""
     path = store_of(Workspace.init(workspace, domain or ())).location
-    if as_json:
-        say_json({"path": path, "domains": domain or []})
-    else:
-        say(f"The workspace is ready in {path}")
+    report({"path": path, "domains": domain or []}, f"The workspace is ready in {path}", as_json)
 
 
 def inbox(
@@ -153,10 +150,11 @@ def answer(
         file=file,
         edits=read_json_values(edits)[0] if edits else None,
     )
-    if as_json:
-        say_json(request.model_dump(mode="json"))
-    else:
-        say(f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}.")
+    report(
+        request.model_dump(mode="json"),
+        f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}.",
+        as_json,
+    )
 
 
 def _thread_meant(workspace: Workspace, given: str) -> str:

@@ -5,9 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.fixes import MessageOption
-from judgment_graph.cli.output import REFUSED, JsonOption, WorkspaceOption, find_workspace, login_name, say, say_json
+from judgment_graph.cli.output import (
+    JsonOption,
+    WorkspaceOption,
+    find_workspace,
+    login_name,
+    read_json_items,
+    say,
+    say_json,
+)
 from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
 from judgment_graph.inbox.display import refinement_as_text
 from judgment_graph.workspace import redactor_of
@@ -28,11 +37,9 @@ LastOption = Annotated[int | None, typer.Option(min=1, help="Read only the newes
 def _transcripts(paths: list[str]) -> list[Any]:
     """A file holds one transcript, a list of them, one on each line, or one message on each line."""
     from judgment_graph.refining.sessions import is_message
-    from judgment_graph.storage.json_files import read_json_values
 
     found: list[Any] = []
-    for values in map(read_json_values, paths):
-        values = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    for values in map(read_json_items, paths):
         found += [values] if values and is_message(values[0]) else values
     return found
 

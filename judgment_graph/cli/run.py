@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from judgment_graph._util.exit_codes import INTERRUPTED, REFUSED, UNSETTLED
 from judgment_graph._util.text import count
 from judgment_graph._util.validation import criteria_list, duration, goal_text, nonblank
 from judgment_graph.cli.output import (
-    REFUSED,
     JsonOption,
     WorkspaceOption,
+    find_or_new_workspace,
     find_workspace,
     say,
     say_json,
@@ -24,13 +25,11 @@ from judgment_graph.cli.output import (
 )
 from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
-from judgment_graph.errors import JudgmentError, NotInitialized
-from judgment_graph.workspace import Workspace, create, questions_of, store_of
+from judgment_graph.errors import JudgmentError
+from judgment_graph.workspace import create, questions_of, store_of
 
 if TYPE_CHECKING:
     from judgment_graph.runner.runner import JobOutcome, Runner
-
-WAITING, INTERRUPTED = 3, 130
 
 
 @contextmanager
@@ -55,33 +54,33 @@ def _stoppable() -> Iterator[None]:
 
 def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "JobOutcome | None":
     at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not as_json
-    stop = runner.advance(new=new)
-    while stop and stop.question_id and at_terminal and answered_here(runner.workspace, stop.question_id):
-        stop = runner.follow()
+    outcome = runner.advance(new=new)
+    while outcome and outcome.question_id and at_terminal and answered_here(runner.workspace, outcome.question_id):
+        outcome = runner.follow()
     if not as_json:
-        say(_outcome(stop) if stop else f"{runner.job.thread_id} is in another process's hands.")
-    return stop
+        say(_outcome_text(outcome) if outcome else f"{runner.job.thread_id} is in another process's hands.")
+    return outcome
 
 
-def _outcome(stop: "JobOutcome") -> str:
-    judgment = stop.judgment
-    attempts, asked = count(judgment["attempts"], "attempt"), stop.question_id
-    said = f"\n{stop.thread_id}: {judgment['status']}, after {attempts}. {judgment['reason']}"
+def _outcome_text(outcome: "JobOutcome") -> str:
+    judgment = outcome.judgment
+    attempts, asked = count(judgment["attempts"], "attempt"), outcome.question_id
+    said = f"\n{outcome.thread_id}: {judgment['status']}, after {attempts}. {judgment['reason']}"
     if asked is None:
         return said
     return (
         f"{said}\nA person must answer. Read the question with `judgment inbox {asked}`, or in `judgment serve`."
-        f'\nThen, for instance: judgment answer {asked} retry -m "a hint" && judgment resume {stop.thread_id}'
+        f'\nThen, for instance: judgment answer {asked} retry -m "a hint" && judgment resume {outcome.thread_id}'
     )
 
 
-def _exit_code(stops: "Sequence[JobOutcome | None]") -> int:
-    statuses = {stop.judgment["status"] if stop else "awaiting_human" for stop in stops}
-    return WAITING if "awaiting_human" in statuses else REFUSED if statuses - {"satisfied"} else 0
+def _exit_code(outcomes: "Sequence[JobOutcome | None]") -> int:
+    statuses = {outcome.judgment["status"] if outcome else "awaiting_human" for outcome in outcomes}
+    return UNSETTLED if "awaiting_human" in statuses else REFUSED if statuses - {"satisfied"} else 0
 
 
-def _as_json(stop: "JobOutcome") -> dict[str, object]:
-    return {"thread_id": stop.thread_id, "question_id": stop.question_id, "judgment": stop.judgment}
+def _as_json(outcome: "JobOutcome") -> dict[str, object]:
+    return {"thread_id": outcome.thread_id, "question_id": outcome.question_id, "judgment": outcome.judgment}
 
 
 def run(
@@ -144,10 +143,7 @@ def run(
         search_path=search_path,
         webhook=webhook or None,
     )
-    try:
-        opened = find_workspace(workspace)
-    except NotInitialized:
-        opened = Workspace()
+    opened = find_or_new_workspace(workspace)
     runner, store = Runner(job, opened, progress := Progress()), store_of(opened)
     with _stoppable():
         runner.prepare(as_is=protect_as_is)
@@ -156,10 +152,10 @@ def run(
         if is_new:
             progress.say(f"Created {store.location} for questions and lessons, with a SQLite checkpointer.")
         progress.say(f"Thread {job.thread_id}", "dim")
-        stop = _drive(runner, as_json, new=True)
+        outcome = _drive(runner, as_json, new=True)
     if as_json:
-        say_json(stop and _as_json(stop))
-    raise typer.Exit(_exit_code([stop]))
+        say_json(outcome and _as_json(outcome))
+    raise typer.Exit(_exit_code([outcome]))
 
 
 def resume(
@@ -176,7 +172,7 @@ def resume(
     from judgment_graph.runner.runner import Runner
 
     opened = find_workspace(workspace)
-    jobs, stops, failed = Jobs(opened), [], False
+    jobs, outcomes, failed = Jobs(opened), [], False
     known, waiting = jobs.ids(), questions_of(opened).open(lambda *_: None)
     foreign = sorted({request.thread_id for request in waiting if request.loop == LOOP} - set(known))
     for name in foreign:
@@ -185,12 +181,12 @@ def resume(
         for thread_id in known if thread is None else [full_id(thread, known, "unfinished run of yours")]:
             try:
                 if job := jobs.find(thread_id):
-                    stops.append(_drive(Runner(job, opened, Progress()), as_json))
+                    outcomes.append(_drive(Runner(job, opened, Progress()), as_json))
             except (JudgmentError, ValueError) as error:
                 warn(f"{thread_id}: {error}")
                 failed = True
     if as_json:
-        say_json([_as_json(stop) for stop in stops if stop])
+        say_json([_as_json(outcome) for outcome in outcomes if outcome])
     elif not known and not foreign:
         say("There is nothing to resume.")
-    raise typer.Exit(_exit_code(stops) or (REFUSED if failed or (foreign and not known) else 0))
+    raise typer.Exit(_exit_code(outcomes) or (REFUSED if failed or (foreign and not known) else 0))

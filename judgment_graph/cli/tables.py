@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from judgment_graph._util.text import one_line, printable
 from judgment_graph.cli.output import find_workspace, say, say_json
-from judgment_graph.workspace import ledger_files
+from judgment_graph.workspace import Workspace, ledger_files
 
 if TYPE_CHECKING:
     from judgment_graph.ledger.ledger import Ledger
@@ -28,7 +28,11 @@ def _progress(names: Sequence[str]) -> Iterable[str]:
 
 
 def open_ledger(location: str | None) -> Ledger:
-    workspace = find_workspace(location)
+    return ledger_with_progress(find_workspace(location))
+
+
+def ledger_with_progress(workspace: Workspace) -> Ledger:
+    """Return the workspace's ledger, set to show a progress bar while it reads many files."""
     ledger_files(workspace)[0].file_store.progress = _progress
     return workspace.ledger
 

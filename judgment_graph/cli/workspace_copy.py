@@ -49,15 +49,15 @@ def _contents(workspace: Workspace) -> tuple[dict[_Address, Any], list[str]]:
     with store.rows() as rows:
         for collection in set(rows.collections()) - set(_RECORDS):
             found |= {("row", collection, key): value for key, value in rows.scan(collection).items()}
-    present = {place: value for place, value in found.items() if value is not None}
+    present = {address: value for address, value in found.items() if value is not None}
     return present, [str(name) for name in names if _CHECKPOINTER.fullmatch(str(name))]
 
 
-def _is_stub(place: _Address, content: Any) -> bool:
+def _is_stub(address: _Address, content: Any) -> bool:
     """Whether it is a file just as `init` wrote it, so that to replace it loses nothing."""
-    if place[0] != "file":
+    if address[0] != "file":
         return False
-    if (name := Name(*place[1:])) == Name(".gitignore"):
+    if (name := Name(*address[1:])) == Name(".gitignore"):
         return bool(content == GITIGNORE.encode())
     with suppress(StorageError):
         data = to_mapping(content, name) or {}
@@ -80,16 +80,16 @@ def copy_workspace(source: Workspace, target: Workspace) -> Copied:
         raise ValueError(f"{target.path} is the workspace that would be copied, or is inside it.")
     there = _contents(target)[0] if store.exists() else {}
     if others := [
-        place for place, value in there.items() if not _same(value, wanted.get(place)) and not _is_stub(place, value)
+        address
+        for address, value in there.items()
+        if not _same(value, wanted.get(address)) and not _is_stub(address, value)
     ]:
         raise StorageError(
             f"{store.location} has data of its own, such as {'/'.join(others[0][1:])}, so nothing was copied."
         )
     create(target)
-    file_store, new = (
-        ledger_files(target)[0].file_store,
-        {p: v for p, v in wanted.items() if not _same(v, there.get(p))},
-    )
+    file_store = ledger_files(target)[0].file_store
+    new = {address: value for address, value in wanted.items() if not _same(value, there.get(address))}
     for (kind, folder, name), value in new.items():
         if kind == "file":
             file_store.replace(Name(folder, name), value)

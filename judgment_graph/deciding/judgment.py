@@ -29,10 +29,14 @@ Cause = Literal["exhausted", "stalled", "blocked", "judge_error", "confirm", "au
 
 
 class Spending(Usage):
+    """The tokens and seconds that a goal has used."""
+
     seconds: float
 
 
 class AttemptSummary(TypedDict):
+    """One entry of a judgment's `history`."""
+
     attempt: int
     status: str
     """The verdict's status, or `agent_error` or `rate_limited`."""
@@ -41,6 +45,8 @@ class AttemptSummary(TypedDict):
 
 
 class Best(TypedDict):
+    """The attempt that passed the most checks and criteria."""
+
     attempt: int
     passed: int
     total: int
@@ -51,6 +57,8 @@ class Best(TypedDict):
 
 
 class Question(TypedDict):
+    """The open question, as the state holds it. The inbox's `Request` has the rest."""
+
     id: str
     cause: Cause
     urgency: Urgency
@@ -98,6 +106,34 @@ class Bookkeeping(TypedDict):
 
 
 class Judgment(TypedDict):
+    """How a goal stands: the `judgment` key of a loop's state and output. It is plain JSON.
+
+    Attributes:
+        format: The version of this layout.
+        status: `active` or `awaiting_human` while the goal is open. `satisfied` if it is verified, and only then.
+            `accepted` or `skipped` if it was ended unverified by an answer, and `aborted` if it was stopped.
+            `exhausted`, `blocked` or `judge_error` if it needed a person and none could be asked.
+            `unjudged` for a turn with no goal.
+        name: The loop's name.
+        domain: The kind of work, which decides whose lessons the agent gets.
+        goal: What must be achieved.
+        criteria: Sentences that must each hold.
+        attempts: All attempts at this goal, over every budget.
+        reason: Why the status is what it is.
+        verdict: The last attempt's verdict, as `Verdict.to_json` gives it. `None` before the first, after an
+            agent's error, and after an edit of the goal.
+        usage: `input_tokens`, `output_tokens`, `total_tokens` and `seconds` for the whole goal, and
+            `estimated_calls`, the number of calls that reported no usage and were estimated.
+        history: The last five turns, each with `attempt`, `status`, `reason` and `action`.
+        best: The attempt that passed the most checks and criteria, the latest among equals: `attempt`, `passed`,
+            `total`, `accepted`, `message_id`, and `reply` once the loop stops. `None` if there is none yet.
+        question: The open question, with its `id`, `cause` and `urgency`, or `None`.
+        answer: The last answer, with its question's `id`, `action`, `by` and `message`, or `None`.
+        patterns_learned: The patterns that an advisor has named.
+        context: The lessons' `injection_hash` and `omitted`, and their `text` while the goal is open, or `None`.
+        run: The loop's own bookkeeping. Do not rely on it.
+    """
+
     format: int
     status: LoopStatus
     name: str
@@ -114,11 +150,11 @@ class Judgment(TypedDict):
     answer: dict[str, Any] | None
     patterns_learned: list[str]
     context: dict[str, Any] | None
-    """The lessons' `injection_hash` and `omitted`, and their `text` while the goal is open."""
     run: Bookkeeping
 
 
 def read_judgment(value: object) -> Judgment:
+    """Validate the state's `judgment`. Raises `ValueError` if it is missing, `StorageError` if it is too new."""
     if not isinstance(value, dict) or "run" not in value or not isinstance(value.get("format"), int):
         raise ValueError(
             "The state has no `judgment` from goal_node. Run goal_node first, on a schema that has the "

@@ -15,6 +15,8 @@ from judgment_graph.llm.errors import backoff
 
 @dataclass(frozen=True)
 class Decision:
+    """What the loop does after an attempt, and why."""
+
     action: Action
     reason: str
     wait: float = 0.0
@@ -28,14 +30,14 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """Limits for one goal. A person's `retry` or `edit` grants them afresh.
+    """The limits for one goal, and when to ask a person. A person's `retry` or `edit` grants the limits afresh.
 
     Args:
         max_attempts: How many times the agent may try. With 1, it is judged and never continued.
         stall_after: Stop when the same failure has come this often. `None` turns that off.
         ask_human: `False` ends the run where it would ask a person.
         confirm_done: Have a person confirm a verified result.
-        max_tokens: For the agent and the judge together, checked between attempts.
+        max_tokens: The tokens for the agent and the judge together, checked between attempts.
         max_seconds: The same for time. Waiting for a person does not count.
         advisor: Anything with `get_judgment`. It is asked about failed attempts, and can stop the loop
             sooner or steer the next attempt. It cannot pass work or add to a budget.
@@ -48,6 +50,10 @@ class Policy:
         max_waits: How many of those pauses may come in a row.
         answer_within: The seconds that a person has to answer. It needs a workspace.
         on_deadline: What the next `resume_answered` then does with the goal: `abort` or `skip`.
+
+    Raises:
+        ValueError: A value is not valid, or `confirm_done` or `audit_rate` is set with `ask_human=False`.
+        TypeError: `advisor` has no `get_judgment` method.
     """
 
     max_attempts: int = 4
@@ -71,11 +77,14 @@ class Policy:
         whole_number("max_attempts", self.max_attempts)
         whole_number("max_waits", self.max_waits)
         duration("max_wait_seconds", self.max_wait_seconds)
-        for name, check in (("stall_after", whole_number), ("max_tokens", whole_number), ("max_seconds", duration)):
+        for name, check in (
+            ("stall_after", whole_number),
+            ("max_tokens", whole_number),
+            ("max_seconds", duration),
+            ("answer_within", duration),
+        ):
             if (limit := getattr(self, name)) is not None:
                 check(name, limit)
-        if self.answer_within is not None:
-            duration("answer_within", self.answer_within)
         if self.on_deadline not in ("abort", "skip"):
             raise ValueError(
                 f"on_deadline is 'abort' or 'skip', since silence accepts nothing; got {self.on_deadline!r}."
@@ -96,7 +105,15 @@ class Policy:
         return 2 * (self.stall_after or 0)
 
     def decide(self, judgment: Judgment, *, can_ask: bool = False) -> Decision:
-        """What follows the last attempt, before any advice. It reads no clock and does no I/O."""
+        """Decide what follows the last attempt, before any advice. It reads no clock and does no I/O.
+
+        Args:
+            judgment: The goal's state, with that attempt last in its `history`.
+            can_ask: Whether a person can be asked. Without one, no audit is drawn.
+
+        Returns:
+            The action, its reason, and any pause before the agent runs again.
+        """
         decision = self._by_rule(judgment)
         if can_ask and decision.action != "escalate" and self._is_audited(judgment):
             status = judgment["history"][-1]["status"]
@@ -105,7 +122,7 @@ class Policy:
         return decision
 
     def _is_audited(self, judgment: Judgment) -> bool:
-        """The draw comes from the goal's random id, so a step that runs twice draws the same."""
+        """Draw for an audit. The seed is the goal's random id, so a step that runs twice draws the same."""
         verdict = judgment["verdict"] or {}
         if not self.audit_rate or "votes" not in verdict or verdict["status"] not in ("met", "unmet"):
             return False
@@ -177,6 +194,7 @@ class Policy:
 
 
 def checked_policy(policy: Policy | None) -> Policy:
+    """Validate a `policy` argument. `None` gives the default policy."""
     if policy is not None and not isinstance(policy, Policy):
         raise TypeError(f"policy must be a Policy, got {policy!r}.")
     return policy or Policy()

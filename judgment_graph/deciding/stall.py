@@ -24,21 +24,21 @@ _NOISE = re.compile(
             r"\b(?=\d{0,40}[a-f])(?=[a-f]{0,40}\d)[0-9a-f]{6,}\b",  # hashes
             r"(?<![a-z0-9])(?=[a-z0-9]{0,40}\d[a-z]+\d)[a-z0-9]{8,}\b",  # random tokens
             r"\b\d{8,}(?:\.\d+)?\b",  # timestamps
-            r"([=_*-])\1{2,}",  # rules, whose length follows that of the timing between them
+            r"([=_*-])\1{2,}",  # divider lines, whose length follows that of the timing between them
         )
     )
 )
 
 
-def _steady(text: str) -> str:
+def _without_noise(text: str) -> str:
     lowered = text.lower()
-    steady = " ".join(_NOISE.sub("#", _GAP.sub("", lowered)).split())
+    cleaned = " ".join(_NOISE.sub("#", _GAP.sub("", lowered)).split())
     # Where a long output was cut moves with the noise in it, so stay clear of the cut.
-    return steady[:1000] + steady[-2000:] if _GAP.search(lowered) else steady
+    return cleaned[:1000] + cleaned[-2000:] if _GAP.search(lowered) else cleaned
 
 
 def signature(*texts: str) -> str:
-    return hashlib.sha256(ascii([_steady(clip(text, 20_000)) for text in texts]).encode()).hexdigest()[:8]
+    return hashlib.sha256(ascii([_without_noise(clip(text, 20_000)) for text in texts]).encode()).hexdigest()[:8]
 
 
 def signature_of(verdict: Verdict) -> str:
@@ -46,5 +46,5 @@ def signature_of(verdict: Verdict) -> str:
         return signature(*(text for check in failed for text in (check.name, check.detail)))
     if unmet := [f"criterion {n}" for n, item in enumerate(verdict.criteria) if item.met is False]:
         # A model words the same complaint anew each time, so only the figures in it can show progress.
-        return signature(*unmet, *re.findall(r"\d+", _steady(verdict.reason)))
+        return signature(*unmet, *re.findall(r"\d+", _without_noise(verdict.reason)))
     return signature(verdict.reason)

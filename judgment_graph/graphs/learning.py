@@ -12,9 +12,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from judgment_graph._util.validation import loop_name, nonblank, whole_number
-from judgment_graph.ledger.ledger import Root
 from judgment_graph.nodes.learning import Learner, LearningNode
 from judgment_graph.prompts import PromptSource
+from judgment_graph.storage.edits import Root
 from judgment_graph.workspace import Workspace, checked_workspace
 
 
@@ -49,16 +49,32 @@ def learning_graph(
     prompts: PromptSource = None,
     gate: Runnable[Any, Any] | None = None,
 ) -> CompiledStateGraph[LearningState, Any, LearningInput, LearningState]:
-    """A graph that codifies, detects, recommends, asks a person, and applies. Its output is `learning`.
+    """Build a graph that turns recurring corrections into applied fixes.
+
+    It codifies raw entries and detects patterns. Then, for one pattern at a time, it drafts a fix, asks a person, and
+    applies it.
 
     Args:
-        model: Drafts the five fields of raw entries, and redrafts a fix. With none, raw entries stay raw.
-        domain: Unless the input or the run's context has one. By default, every domain.
-        root: The folder that `files` are in. By default, the one that holds the workspace.
+        workspace: Holds the ledger. If it is dormant, a run does nothing and its status is `dormant`.
+        model: A chat model or a `provider:model` string. It drafts the five fields of raw entries, and redrafts a fix.
+            With none, raw entries stay raw.
+        domain: Whose corrections, unless the input or the run's context names a domain. By default, every domain's.
+        root: The folder that `files` are in. By default, the one that holds the workspace, or for a database the
+            current one.
         files: The files that a fix may edit, as names or globs. By default, the config's `editable_files`.
         checkpointer: Needed to ask. With none, recommendations are left as drafts.
+        name: The graph's name, which its questions carry.
         max_entries: How many raw entries, the newest, one run codifies.
+        prompts: Replacements for the built-in prompts, as `{name: text or path}` or a folder of `<name>.md` files.
         gate: A `refinement_gate_node`. An approved fix that edits a file is then applied only if it passes.
+
+    Returns:
+        A compiled graph. Its input may have a `domain`. Its output is `learning`, with the `status`, the ids under
+        `codified`, `patterns`, `drafted`, `applied` and `rejected`, and the `problems` by id.
+
+    Raises:
+        TypeError: `workspace`, `model`, `prompts` or `gate` is the wrong kind of thing.
+        ValueError: `domain`, `name`, `max_entries` or a replacement prompt is unusable.
     """
     if gate is not None and not (isinstance(gate, Pregel) and "recommendation" in gate.channels):
         raise TypeError(f"gate must come from refinement_gate_node or refinement_graph, got {type(gate).__name__}.")

@@ -28,6 +28,7 @@ class _AgentReplay(StepwiseReplay):
         self._build, self._verifier = build, verifier
 
     def check(self, case: Mapping[str, Any]) -> Case:
+        """Turn a replay case into the `Case` that the agent starts from. Raises `ValueError` if it has no goal."""
         if "goal" not in case:
             raise ValueError(f'The case {case.get("id")!r} needs a "goal" to be judged by.')
         messages = to_messages(case.get("messages")) or [HumanMessage(case["goal"])]
@@ -51,13 +52,25 @@ class _AgentReplay(StepwiseReplay):
 def agent_replay(
     build: Callable[[dict[str, str]], AgentLike], checks: Sequence[Check] | None = None, judge: JudgeLike | None = None
 ) -> Replay:
-    """A `replay` for `refinement_graph`. **It calls the agent's real tools**, so build it on ones that are safe.
+    """Make a `replay` that builds the agent from the files, runs it once on a case, and judges the result.
 
-    A case has a `goal`, and may have `criteria`, and `messages` to send in place of the goal. Checks and the
-    judge find the whole case in `case.state["case"]`.
+    **It calls the agent's real tools**, so build it on ones that are safe.
+
+    A case has a `goal`, and may have `criteria`, and `messages` to send in place of the goal. Checks and the judge find
+    the whole case in `case.state["case"]`.
 
     Args:
         build: A function from `{name: text}` to an agent. It is called for every replay.
+        checks: Run on the agent's result, as in `goal_loop`.
+        judge: Decides whether the case's goal was met, as in `goal_loop`.
+
+    Returns:
+        A `replay` for `refinement_graph` or `refinement_gate_node`. Called with the files and a case, it returns a
+        `Verdict`.
+
+    Raises:
+        TypeError: `build` is not a function, such as when it is the agent itself.
+        ValueError: There is no required check and no judge.
     """
     if isinstance(build, Runnable) or not callable(build):
         raise TypeError(f"build is a function from the files to an agent, got {reprlib.repr(build)}.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import describe, one_line
-from judgment_graph._util.validation import duration, http_headers
+from judgment_graph._util.validation import duration, http_headers, http_url
 
 if TYPE_CHECKING:
     from judgment_graph.inbox.request import Request
@@ -35,11 +35,7 @@ def webhook(url: str, *, headers: Mapping[str, str] | None = None, timeout: floa
     """An `on_question` that posts JSON to `url`, once, following no redirect. Its `text` suits chat webhooks."""
     import httpx
 
-    try:
-        address = httpx.URL(url)
-    except (httpx.InvalidURL, TypeError):
-        address = httpx.URL()
-    if address.scheme not in ("http", "https") or not address.host:
+    if (address := http_url(url)) is None:
         raise ValueError("A webhook's URL starts with http:// or https://.")  # The rest of it is often the secret.
     sent, seconds = http_headers(headers or {}), duration("timeout", timeout)
 

@@ -18,7 +18,7 @@ from judgment_graph.storage.typed import read_record
 
 # Settled questions live apart, so that their number does not slow the listing of open ones.
 OPEN, CLOSED = "inbox/open", "inbox/closed"
-_PROSE = {
+_FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
     *("refinement", "message", "fix"),
 }
@@ -40,7 +40,7 @@ class QuestionStore:
         self._on_question = on_question
         self.store, self.clock, self._redactor, self._on_answer = store, clock, redactor, on_answer
 
-    def _announced(self, request: Request) -> Request:
+    def _after_answer(self, request: Request) -> Request:
         try:
             self._on_answer(request)
         except Exception as error:
@@ -91,7 +91,7 @@ class QuestionStore:
             answer = Answer(request.on_deadline, "Nobody answered before the deadline.", by=EXPIRY)
             return request.with_answer(answer, self.clock()) if request.overdue(self.clock()) else request
 
-        return self._announced(self._change(request.id, change)) if request.overdue(self.clock()) else request
+        return self._after_answer(self._change(request.id, change)) if request.overdue(self.clock()) else request
 
     def answer(self, request_id: str, answer: Answer) -> Request:
         def change(request: Request) -> Request:
@@ -101,7 +101,7 @@ class QuestionStore:
             return request.with_answer(answer, self.clock())
 
         self.expire_if_due(self.get(request_id))
-        return self._announced(self._change(request_id, change))
+        return self._after_answer(self._change(request_id, change))
 
     def accept_answer(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
         """The answer that a gate must act on: the first one, or else the one that it was resumed with.
@@ -116,7 +116,7 @@ class QuestionStore:
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
         self.expire_if_due(self.get(request_id))
-        first = self._announced(self._change(request_id, change)).answer
+        first = self._after_answer(self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
         return offered if first is None or first.to_json() == self.without_secrets(offered.to_json()) else first
 
@@ -137,7 +137,7 @@ class QuestionStore:
                     self.store.delete(collection, request.id)
 
     def without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
-        prose = {key: value for key, value in fields.items() if key in _PROSE}
+        prose = {key: value for key, value in fields.items() if key in _FREE_TEXT_FIELDS}
         try:
             return fields | dict(redacted(prose, self._redactor))
         except Exception as error:  # A question or an answer matters more, and the inbox is not committed.

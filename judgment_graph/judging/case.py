@@ -17,17 +17,29 @@ from judgment_graph.llm.messages import to_messages
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
+    """What a judge or a check is asked about: a goal, and the work that was done for it.
+
+    Attributes:
+        goal: What must be achieved, or a yes-or-no question.
+        criteria: Sentences that must each hold for the goal to be met.
+        messages: The transcript. Messages given as OpenAI or LangChain mappings are converted.
+        state: The graph's other keys, read-only.
+        checks: For a judge: the results of the checks that ran before it.
+        snapshot: For a check: what its `snapshot` function returned when the goal started.
+        evidence: For a judge: the work itself, such as a diff, as text by name.
+
+    Raises:
+        ValueError: The goal or a criterion is blank, too long or not text, there are too many criteria,
+            or a message cannot be read.
+    """
+
     goal: str = field(kw_only=False)
     criteria: list[str] = field(default_factory=list)
     messages: list[BaseMessage] = field(default_factory=list)
     state: Mapping[str, Any] = field(default_factory=dict)
-    """The graph's other keys, read-only."""
     checks: Sequence[CheckResult] = ()
-    """For a judge: the results of the checks that ran before it."""
     snapshot: Any = None
-    """For a check: what its `snapshot` function returned when the goal started."""
     evidence: Mapping[str, str] = field(default_factory=dict)
-    """For a judge: the work itself, as text by name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "goal", goal_text(self.goal))
@@ -37,6 +49,7 @@ class Case:
 
 
 def to_case(value: object) -> Case:
+    """Turn a judge's input into a `Case`. A mapping's keys other than the goal, criteria and messages are state."""
     if isinstance(value, Case):
         return value
     if isinstance(value, str):

@@ -49,15 +49,20 @@ def _read_result(result: object) -> CheckResult:
 
 
 class Check:
-    """A named function of a `Case`, plain or async.
-
-    The function returns a bool, `(bool, detail)`, or a `blocked` or `waiting` `Verdict`. If it raises
-    or returns anything else, that is an error and not the agent's failure.
+    """Code that says whether the work holds. A required check that fails outranks any judge.
 
     Args:
+        name: What it is called in verdicts and feedback. A loop's checks need different names.
+        function: A function of a `Case`, plain or async. It returns a bool, `(bool, detail)`, or a `Verdict`,
+            which can also say `blocked` or `waiting`. If it raises or returns anything else, that is an
+            error and not the agent's failure.
         required: An optional check is shown to the judge and the agent, and settles nothing.
         snapshot: A function of a `Case`, called when the goal starts. Its JSON result is kept in
             state, and the check finds it in `case.snapshot`.
+
+    Raises:
+        ValueError: The name is blank or too long, or `required` is not a bool.
+        TypeError: `function` or `snapshot` cannot be called.
     """
 
     def __init__(
@@ -87,10 +92,22 @@ class Check:
         required: bool = True,
         env: Mapping[str, str] | None = None,
     ) -> Check:
-        """Passes on exit code 0. A string runs through the shell, and a list does not.
+        """Make a check that runs a command, and passes on exit code 0.
 
-        After `timeout` seconds the command is killed with its children, and the check has failed.
-        `env` adds to the environment.
+        Args:
+            command: A string runs through the shell. A list of arguments, or a path, does not.
+            cwd: The folder to run it in. By default, the current one.
+            timeout: After so many seconds the command is killed with its children, and the check has failed.
+            name: The check's name. By default, the command.
+            required: As for `Check`.
+            env: Variables to add to the environment.
+
+        Returns:
+            The check. Its detail is the exit code and both ends of the output. A command that cannot start
+            gives an error, and not a failure.
+
+        Raises:
+            ValueError: The command is blank, or `timeout`, `name` or `required` is not valid.
         """
         command = [command] if isinstance(command, os.PathLike) else command
         argv = command if isinstance(command, str) else [os.fspath(part) for part in command]
@@ -117,9 +134,20 @@ class Check:
         name: str | None = None,
         required: bool = True,
     ) -> Check:
-        """Fails if a file that matches is changed, added or removed after the goal starts.
+        """Make a check that fails if a matching file is changed, added or removed after the goal starts.
 
-        A folder stands for all that is in it. Caches such as `__pycache__` do not count.
+        Args:
+            *globs: The files to protect. A folder stands for all that is in it. Caches such as `__pycache__`
+                do not count.
+            cwd: The folder that the globs start from. By default, the current one.
+            name: The check's name. By default, `unchanged: ` and the globs.
+            required: As for `Check`.
+
+        Returns:
+            The check.
+
+        Raises:
+            ValueError: There is no glob, one is blank or is not text or a path, or `name` or `required` is not valid.
         """
         if not globs or not all(isinstance(pattern, str | os.PathLike) for pattern in globs):
             raise ValueError(f"Check.unchanged takes one or more globs, as in unchanged('tests/**'), got {globs!r}.")
@@ -144,6 +172,7 @@ class _StepsCheck(Check):
 
 
 def checked_checks(checks: Sequence[Check] | None) -> tuple[Check, ...]:
+    """Validate a `checks` argument, and return it as a tuple. One `Check` alone will do."""
     if isinstance(checks, Check):
         return (checks,)
     if isinstance(checks, str) or callable(checks):
@@ -160,7 +189,10 @@ def checked_checks(checks: Sequence[Check] | None) -> tuple[Check, ...]:
 
 
 def take_snapshots(checks: Sequence[Check], case: Case) -> Steps[dict[str, Any]]:
-    """Raises `ValueError`: a goal must not start with a check that can never run."""
+    """Call each check's `snapshot` function, and return the results by check name.
+
+    Raises `ValueError` if one fails: a goal must not start with a check that can never run.
+    """
     snapshots = {}
     for check in checks:
         if check._snapshot is None:
@@ -178,6 +210,7 @@ def take_snapshots(checks: Sequence[Check], case: Case) -> Steps[dict[str, Any]]
 
 
 def run_check(check: Check, case: Case, snapshots: Mapping[str, Any]) -> Steps[CheckResult]:
+    """Run one check with its snapshot. An exception becomes an `error` result."""
     try:
         if check._snapshot is not None:
             if check.name not in snapshots:

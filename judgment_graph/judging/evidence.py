@@ -5,11 +5,11 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby, starmap
+from itertools import groupby
 
 from judgment_graph._util.text import fence
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.evidence_items import EvidenceItem, of_check, of_messages, of_work
+from judgment_graph.judging.evidence_items import EvidenceItem, of_case
 
 RECENT_MESSAGES = 6
 MIN_EVIDENCE_CHARS = 1_000
@@ -39,10 +39,10 @@ class _Selection:
 
     def admit(self, indexes: Sequence[int], allowance: int, share: float = 1.0) -> None:
         """Show these exhibits, in this order, while they fit in `share` of the whole budget."""
-        floor = max(self.left - int(share * self.budget), 0)
+        reserve = max(self.left - int(share * self.budget), 0)
         for index in indexes:
             cost = self._cost(index, allowance)
-            if self.left - cost >= floor:
+            if self.left - cost >= reserve:
                 self.left -= cost
                 self.allowances[index] = max(allowance, self.allowances[index])
 
@@ -107,25 +107,17 @@ def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> l
 
 def _render(items: Sequence[EvidenceItem], allowances: Sequence[int]) -> str:
     parts: list[str] = []
-    for dropped, run in groupby(zip(items, allowances, strict=True), key=lambda pair: pair[1] == _DROPPED):
+    for dropped, group in groupby(zip(items, allowances, strict=True), key=lambda pair: pair[1] == _DROPPED):
         if dropped:
-            parts.append(_GAP.format(sum(1 for _ in run)))
+            parts.append(_GAP.format(sum(1 for _ in group)))
         else:
-            parts.extend(item.render(allowance) for item, allowance in run)
+            parts.extend(item.render(allowance) for item, allowance in group)
     return "".join(parts)
-
-
-def _items(case: Case) -> list[EvidenceItem]:
-    return [
-        *of_messages(case.messages, case.goal),
-        *starmap(of_work, case.evidence.items()),
-        *map(of_check, case.checks),
-    ]
 
 
 def budgeted_evidence(case: Case, budget: int) -> str:
     """At most `budget` characters, in the transcript's order, with the check results last."""
-    items = _items(case)
+    items = of_case(case, case.goal)
     if sum([len(item.text) for item in items]) <= budget:
         whole = "".join([f"{item.opening}{item.text}</{item.tag}>\n" for item in items])
         if len(whole) <= budget:
@@ -135,7 +127,7 @@ def budgeted_evidence(case: Case, budget: int) -> str:
 
 def window_evidence(case: Case, window: int, max_message_chars: int) -> str:
     """The check results, and the last `window` messages at `max_message_chars` each."""
-    items = _items(case)
+    items = of_case(case, case.goal)
     parts = Counter(item.message for item in items)
 
     def allowance(item: EvidenceItem) -> int:

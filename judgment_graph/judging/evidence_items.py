@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from judgment_graph._util.text import clip, escape, one_line, opening
+from judgment_graph.judging.case import Case
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.llm.messages import origin_of
 
@@ -139,3 +141,8 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[EvidenceItem
             content = block.get("content", block.get("output", ""))
             items.append(_result(position, content, number, bool(block.get("is_error"))))
     return items
+
+
+def of_case(case: Case, goal: str) -> list[EvidenceItem]:
+    """List a case's transcript, its work and then its check results. `goal` is as for `of_messages`."""
+    return [*of_messages(case.messages, goal), *starmap(of_work, case.evidence.items()), *map(of_check, case.checks)]

@@ -29,7 +29,7 @@ JudgeLike: TypeAlias = Runnable[Any, Any] | Callable[[Case], Opinion | Awaitable
 
 
 def hold_to_criteria(verdict: Verdict, expected: int) -> Verdict:
-    """A pass that fails a criterion, or leaves one open, is no pass."""
+    """Downgrade a pass: to `unmet` if it fails a criterion, and to `undecided` if it leaves one open."""
     if not verdict:
         return verdict
     if failed := [f"{item.criterion} {item.reason}" for item in verdict.criteria if item.met is False]:
@@ -51,19 +51,25 @@ def unstreamed() -> Iterator[None]:
 
 
 def nothing_to_judge(error: ValueError) -> Verdict:
+    """Make the `error` verdict for input that is not a valid case."""
     return Verdict("error", f"There is nothing to judge. {error}", cause=error)
 
 
 class Judge(Runnable[JudgeInput, Verdict]):
-    """A failure of any kind, unusable input included, is an `error` verdict and not an exception."""
+    """The base of every judge: a LangChain runnable from a case to a `Verdict`.
+
+    A failure of any kind, unusable input included, is an `error` verdict and not an exception.
+    """
 
     blocks = False
     """Whether it needs a thread even when there is an event loop."""
 
     @abstractmethod
-    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]: ...
+    def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
+        """Judge one valid case. A subclass implements this, and may raise."""
 
     def steps(self, input: JudgeInput, config: RunnableConfig | None = None) -> Steps[Verdict]:
+        """Judge any input, with failures turned into `error` verdicts. `invoke` and `ainvoke` both run this."""
         try:
             case = to_case(input)
         except ValueError as error:
@@ -76,9 +82,20 @@ class Judge(Runnable[JudgeInput, Verdict]):
             return failure("The judge failed", error)
 
     def invoke(self, input: JudgeInput, config: RunnableConfig | None = None, **kwargs: Any) -> Verdict:
+        """Judge one case.
+
+        Args:
+            input: A `Case`, a question as text, or a mapping with `goal` and optionally `criteria` and `messages`.
+            config: LangChain's settings for the call, such as callbacks and tags.
+            **kwargs: Ignored.
+
+        Returns:
+            The verdict. If the input is unusable or the judge fails, its status is `error`.
+        """
         return effects.run(self.steps(input, config))
 
     async def ainvoke(self, input: JudgeInput, config: RunnableConfig | None = None, **kwargs: Any) -> Verdict:
+        """Judge one case. The async form of `invoke`, with the same arguments and result."""
         return await effects.arun(self.steps(input, config))
 
     async def abatch(
@@ -87,7 +104,19 @@ class Judge(Runnable[JudgeInput, Verdict]):
         config: RunnableConfig | Sequence[RunnableConfig] | None = None,
         **kwargs: Any,
     ) -> list[Verdict]:
-        """LangChain's own would start them all at once."""
+        """Judge several cases, a few at a time. LangChain's own `abatch` would start them all at once.
+
+        Args:
+            inputs: The cases, each as for `invoke`.
+            config: One config, or one for each case. `max_concurrency` is 8 unless it is set here.
+            **kwargs: Ignored.
+
+        Returns:
+            A verdict for each case, in order.
+
+        Raises:
+            ValueError: There is a list of configs, and it is not as long as `inputs`.
+        """
         configs = get_config_list(config, len(inputs))
         for each in configs:
             each["max_concurrency"] = each.get("max_concurrency") or MAX_CONCURRENCY
@@ -124,6 +153,7 @@ class _UserJudge(Judge):
 
 
 def as_judge(judge: JudgeLike) -> Judge:
+    """Wrap a function or a runnable as a `Judge`. Raises `TypeError` for anything else, a bare model included."""
     if isinstance(judge, Judge):
         return judge
     if isinstance(judge, BaseLanguageModel | str):

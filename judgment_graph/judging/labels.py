@@ -15,28 +15,53 @@ LABELS = "labels"
 
 
 class Label(BaseModel):
+    """A person's answer on whether a goal was met, with the panel's votes. `Panel.fit` can learn from these.
+
+    Attributes:
+        format: The version of the stored record.
+        id: The id of the question that was answered.
+        created: When the label was made.
+        loop: The name of the loop that asked.
+        domain: The goal's domain.
+        group: An id that is the same for all attempts at one goal.
+        cause: Why the person was asked. `audit` marks the random sample.
+        gold: What the person said: `True` for `accept`, and `False` for `retry`.
+        votes: The vote of each voter that was heard, by name. `None` is an abstention.
+    """
+
     model_config = ConfigDict(frozen=True, extra="allow")
 
     format: int = FORMAT
     id: str
-    """The id of the question that was answered."""
     created: AwareDatetime
     loop: str
     domain: str
     group: str
-    """The same for all attempts at one goal."""
     cause: str
-    """Why the person was asked. `audit` marks the random sample."""
     gold: StrictBool
     votes: dict[str, StrictBool | None]
 
 
 class Labels:
+    """A workspace's labels, as `workspace.labels`."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def all(self, loop: str | None = None, domain: str | None = None) -> list[Label]:
-        """Oldest first. A damaged file raises `StorageError`, which names it."""
+        """List the labels.
+
+        Args:
+            loop: Only those of the loop with this name.
+            domain: Only those of this domain.
+
+        Returns:
+            The labels, oldest first.
+
+        Raises:
+            NotInitialized: The workspace does not exist.
+            StorageError: A label cannot be read. The message names it.
+        """
         self._store.require()
         found = (read_record(self._store, LABELS, key, Label) for key in self._store.keys(LABELS))
         wanted = (x for x in found if x and loop in (None, x.loop) and domain in (None, x.domain))
@@ -44,7 +69,7 @@ class Labels:
 
 
 def keep_label(store: Store, fields: Mapping[str, Any]) -> None:
-    """Once for each question, however often its node runs."""
+    """Store a label unless its question has one, since the approval node may run more than once."""
     label = Label(**fields)
     if store.read(LABELS, label.id) is None:
         store.write(LABELS, label.id, label.model_dump(mode="json"))

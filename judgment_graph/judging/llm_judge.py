@@ -13,7 +13,6 @@ from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
-from judgment_graph._util.text import clip, encodable
 from judgment_graph._util.validation import duration, flag, nonblank, whole_number
 from judgment_graph.errors import VerdictParseError
 from judgment_graph.judging.case import Case
@@ -44,11 +43,11 @@ from judgment_graph.llm.models import (
 from judgment_graph.llm.recovery import MAX_CALLS, CallFailure
 from judgment_graph.prompts import Prompts, PromptSource
 
-_ECHOED_REPLY_CHARS = 600
-
 
 @dataclass
 class _Conversation:
+    """The model calls for one verdict: tool steps, retries and one repair."""
+
     case: Case
     model: Endpoints
     tool_loop: ToolLoop
@@ -119,8 +118,10 @@ class _Conversation:
     def _recover(self, failure: CallFailure, reply: AIMessage, number: int) -> Steps[bool]:
         """Prepare another call, and say whether one is worth making."""
         if failure.recovery == "repair" and not self._repair:
-            echo = clip(encodable(reply_text(reply)), _ECHOED_REPLY_CHARS) or "(nothing)"
-            self._repair = [AIMessage(echo), HumanMessage(self.prompts.render("repair", problem=failure.complaint))]
+            self._repair = [
+                recovery.echo_of(reply),
+                HumanMessage(self.prompts.render("repair", problem=failure.complaint)),
+            ]
             self.tool_loop.steps_left = 0
         elif failure.recovery == "plain_text":
             self._native = None
@@ -139,7 +140,7 @@ DEFAULT_ROLE = "goal_judge"
 
 
 def reply_schema() -> dict[str, Any]:
-    """The order of the keys makes a model write the case against, the case for, and then its verdict."""
+    """Return the JSON schema of a verdict. Its order makes a model write against, then for, and then decide."""
     text = {"type": "string"}
     points = {"type": "array", "items": text, "maxItems": 5}
     met = {"anyOf": [{"type": "boolean"}, {"type": "null"}]}
@@ -154,15 +155,17 @@ def reply_schema() -> dict[str, Any]:
 
 
 class LLMJudge(Judge):
-    """Asks a chat model whether the goal is met, in at most three calls and any tool steps.
+    """A judge that asks a chat model whether the goal is met, in at most three calls and any tool steps.
+
+    Call it with `invoke`, `ainvoke`, `batch` or `abatch`. A call that fails gives an `error` verdict.
 
     Args:
         model: A chat model, a `provider:model` string, or a function from a role to either.
         role: What that function is called with, at every verdict.
         model_options: Settings for the model, such as `temperature`.
-        max_evidence_chars: The budget for the evidence. The goal and criteria come on top.
-        window: Show the last this-many messages instead of choosing evidence.
-        max_message_chars: The length of each message in that window.
+        max_evidence_chars: The budget for the evidence, at least 1,000. The goal and criteria come on top.
+        window: Show the last this-many messages instead of choosing evidence. 6 if only `max_message_chars` is set.
+        max_message_chars: The length of each message in that window. 2,000 if only `window` is set.
         timeout: Seconds for one model call. By default the client's own limit holds, and a remote
             client that has none gets 120.
         backoff_seconds: The first wait after an outage. It doubles; `Retry-After` overrides it.
@@ -173,6 +176,10 @@ class LLMJudge(Judge):
         max_tool_steps: How many rounds of tool calls it may make.
         prompts: Replacements for the prompts `judge`, `repair` and `inspect`.
         name: The name of its calls in traces.
+
+    Raises:
+        ValueError: An option is not valid, the model cannot be loaded, or there are tools and it cannot call any.
+        TypeError: `model` or one of `tools` is of the wrong type.
     """
 
     def __init__(

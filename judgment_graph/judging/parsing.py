@@ -125,14 +125,22 @@ def _verdict(data: Mapping[str, Any], criteria: Sequence[str]) -> Verdict:
 
 
 def parse_verdict(text: object, *, criteria: Sequence[str] = (), transcript: str = "") -> Verdict:
-    """Read the one verdict in a reply: text, a list of content blocks, or a message.
+    """Read the one verdict in a model's reply.
 
-    Fences, prose and think blocks around the object are passed over. A pass must answer each of
-    `criteria`. An object that also stands in `transcript` is a quotation, and not the judge's own.
+    Markdown, prose and think blocks around the JSON object are passed over.
+
+    Args:
+        text: The reply: text, a list of content blocks, or a message.
+        criteria: The criteria that the model was asked about. A pass must answer each.
+        transcript: What the model was shown. An object that is also in it is a quotation, and not the
+            judge's own verdict.
+
+    Returns:
+        The verdict. A pass that fails a criterion is `unmet`, and one that cannot tell on one is `undecided`.
 
     Raises:
-        VerdictParseError: There is no verdict, or one that is cut off, invalid or only quoted, or two
-            that disagree.
+        VerdictParseError: The reply is too long, or has no verdict, or one that is cut off, invalid or only
+            quoted, or two that disagree.
     """
     reply = _reply_text(text)
     if len(reply) > MAX_REPLY_CHARS:

@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import starmap
 
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.evidence_items import of_check, of_messages, of_work
+from judgment_graph.judging.evidence_items import of_case
 from judgment_graph.judging.verdict import Verdict
 
 NOT_FOUND = "[quote not found]"
@@ -27,7 +26,7 @@ def _words(text: str) -> str:
     return " ".join(_WORD.findall(plain.casefold()))
 
 
-def _stands_in(quote: str, source: str) -> bool:
+def _occurs_in(quote: str, source: str) -> bool:
     position = 0
     for piece in filter(None, map(_words, _ELLIPSIS.split(quote))):
         # Whole words, or "1 passed" would be found in "41 passed". Scripts with no spaces have no such edge.
@@ -55,12 +54,10 @@ class _Sources:
     @cached_property
     def record(self) -> str:
         """The whole transcript, and not only the part that was shown. A bare question is its own record."""
-        case = self._case
-        items = [*of_messages(case.messages, ""), *starmap(of_work, case.evidence.items()), *map(of_check, case.checks)]
-        task = self.task.strip()
+        items, task = of_case(self._case, ""), self.task.strip()
         said = (_words(f"{item.tool} {item.text}") for item in items if item.tag != "feedback")
         texts = [*(text for text in said if text != task), *map(_words, self._inspected)]
-        return f" {' | '.join(texts)} " if case.messages or texts else self.task
+        return f" {' | '.join(texts)} " if self._case.messages or texts else self.task
 
 
 def check_quotes(verdict: Verdict, case: Case, inspected: Sequence[str], *, require_support: bool) -> Verdict:
@@ -68,7 +65,7 @@ def check_quotes(verdict: Verdict, case: Case, inspected: Sequence[str], *, requ
     sources = _Sources(case, inspected)
 
     def marked(point: str) -> str:
-        found = all(_stands_in(quote, sources.record) or _stands_in(quote, sources.task) for quote in _quotes(point))
+        found = all(_occurs_in(quote, sources.record) or _occurs_in(quote, sources.task) for quote in _quotes(point))
         return point if found else f"{NOT_FOUND} {point}"
 
     affirm, deny = list(map(marked, verdict.affirm_evidence)), list(map(marked, verdict.deny_evidence))
@@ -77,7 +74,7 @@ def check_quotes(verdict: Verdict, case: Case, inspected: Sequence[str], *, requ
     if not (verdict and require_support):
         return verdict
     quotes = (quote for point in affirm if not point.startswith(NOT_FOUND) for quote in _quotes(point))
-    if any(len(_words(quote)) >= _MIN_SUPPORT_CHARS and _stands_in(quote, sources.record) for quote in quotes):
+    if any(len(_words(quote)) >= _MIN_SUPPORT_CHARS and _occurs_in(quote, sources.record) for quote in quotes):
         return verdict
     reason = f"The judge said met, but quoted nothing in favour that is in the transcript. {verdict.reason}"
     return replace(verdict, status="undecided", reason=reason.strip())

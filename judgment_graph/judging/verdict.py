@@ -19,61 +19,103 @@ _VOTE_CHARS = 160
 
 @dataclass(frozen=True)
 class CheckResult:
+    """How one check ended.
+
+    Attributes:
+        name: The check's name.
+        status: `passed`, `failed`, `blocked`, `waiting`, or `error` if the check itself could not run.
+        detail: What the check said, such as a command's output.
+        required: Whether the goal can be met only if it passes.
+        counts: For a check of many things, such as tests: how many ended in each way.
+        caveats: Sentences on what a pass does not show.
+    """
+
     name: str
     status: CheckStatus
     detail: str = ""
     required: bool = True
     counts: dict[str, int] = field(default_factory=dict)
-    """For a check of many things, such as tests: how many ended in each way."""
     caveats: list[str] = field(default_factory=list)
-    """Sentences on what a pass does not show."""
 
     @property
     def passed(self) -> bool:
+        """Whether `status` is `passed`."""
         return self.status == "passed"
 
 
 @dataclass(frozen=True)
 class CriterionResult:
+    """A judge's answer on one criterion.
+
+    Attributes:
+        criterion: The criterion's text.
+        met: Whether it holds. `None` when the judge could not tell, or did not say.
+        reason: Why the judge thinks so.
+    """
+
     criterion: str
     met: bool | None
-    """`None` when the judge could not tell, or did not say."""
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Vote:
+    """What one voter of a panel said.
+
+    Attributes:
+        name: The voter's name.
+        weight: Its weight. In a fitted panel this may be negative.
+        status: The status of its own verdict.
+        vote: `True` for `met`, `False` for `unmet`, `blocked` or `waiting`, and `None` for an abstention.
+        reason: The reason in its own verdict.
+    """
+
     name: str
     weight: float
     status: Status
     vote: bool | None
-    """`None` for an abstention."""
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A judge's conclusion. It is truthy only when `status` is `met`."""
+    """A judge's conclusion. It is truthy only when `status` is `met`.
+
+    Attributes:
+        status: `met`, `unmet`, `blocked` (the agent cannot go on), `waiting` (the outcome is still to come),
+            `undecided` (the judge cannot tell) or `error` (the judging itself failed).
+        reason: Why the status is what it is.
+        issue: The question, as the judge restated it.
+        affirm_evidence: The points in favour.
+        deny_evidence: The points against.
+        criteria: The answer on each criterion.
+        checks: The result of each check that ran.
+        usage: What it cost: `input_tokens`, `output_tokens`, `total_tokens`, and `estimated_calls`, the
+            number of calls that reported no usage and were estimated.
+        cause: The exception behind an `error` verdict, if there was one.
+        votes: From a panel: each voter that was heard.
+        tally: From a panel: the weight `for`, `against`, `abstained` and `unasked`.
+        margin: From a panel: the share of all weight by which the outcome is clear.
+        dissent: From a panel: the names of the voters who said the opposite of the outcome.
+
+    Raises:
+        ValueError: The status is unknown.
+        TypeError: The reason, issue, evidence or criteria are of the wrong type.
+    """
 
     status: Status
     reason: str = ""
     issue: str = ""
-    """The question, as the judge restated it."""
     affirm_evidence: list[str] = field(default_factory=list)
     deny_evidence: list[str] = field(default_factory=list)
     criteria: list[CriterionResult] = field(default_factory=list)
     checks: list[CheckResult] = field(default_factory=list)
     usage: Usage = field(default_factory=tokens)
     cause: BaseException | None = field(default=None, compare=False, repr=False)
-    """The exception behind an `error` verdict."""
     votes: list[Vote] = field(default_factory=list)
-    """From a panel: each voter that was heard."""
     tally: dict[str, float] = field(default_factory=dict)
-    """The weight `for`, `against`, `abstained` and `unasked`."""
     margin: float | None = None
-    """The share of all weight by which the outcome is clear."""
     dissent: list[str] = field(default_factory=list)
-    """The voters who said the opposite of the outcome."""
 
     def __post_init__(self) -> None:
         if self.status not in _STATUSES:
@@ -87,13 +129,19 @@ class Verdict:
 
     @property
     def satisfied(self) -> bool:
+        """Whether `status` is `met`."""
         return self.status == "met"
 
     def __bool__(self) -> bool:
         return self.satisfied
 
     def to_json(self) -> dict[str, Any]:
-        """Plain JSON, with long texts shortened."""
+        """Convert to the plain JSON that a loop stores in `judgment["verdict"]`.
+
+        Returns:
+            The fields and `satisfied`, with long texts and lists of evidence shortened. `usage` and `cause`
+            are left out, and so are a panel's fields when there are no votes.
+        """
         failures = sum(not check.passed for check in self.checks)
         detail_chars = min(_DETAIL_CHARS, _ALL_DETAILS_CHARS // max(failures, 1))
         votes = [vars(vote) | {"reason": one_line(vote.reason, _VOTE_CHARS)} for vote in self.votes]
@@ -123,4 +171,5 @@ class Verdict:
 
 
 def failure(what: str, error: BaseException) -> Verdict:
+    """Make the `error` verdict for an exception. `what` says what failed."""
     return Verdict("error", f"{what}: {describe(error)}", cause=error)

@@ -64,7 +64,7 @@ VerifierEvent: TypeAlias = CheckStarted | CheckEnded | JudgeStarted | JudgeEnded
 Evidence: TypeAlias = Callable[[Case], Any]
 
 
-def _untold(event: VerifierEvent) -> Steps[None]:
+def _ignore_event(event: VerifierEvent) -> Steps[None]:
     yield from ()
 
 
@@ -84,7 +84,7 @@ class Verifier:
             raise ValueError("There is no required check and no judge, so nothing could verify a goal.")
 
     def verify(
-        self, case: Case, snapshots: Mapping[str, Any], emit: Callable[[VerifierEvent], Steps[None]] = _untold
+        self, case: Case, snapshots: Mapping[str, Any], emit: Callable[[VerifierEvent], Steps[None]] = _ignore_event
     ) -> Steps[Verdict]:
         """Run every check, and then the judge if it is needed. `emit` is told as each starts and ends."""
         results = list(case.checks)

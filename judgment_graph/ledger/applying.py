@@ -16,7 +16,7 @@ from judgment_graph.storage.yaml_files import dump_yaml, parse_yaml
 
 
 class NeedsNewDraft(ValueError):
-    """The person saw no diff, or one for the file as it no longer is."""
+    """A fix cannot be applied as drafted: the person saw no diff, or one for the file as it no longer is."""
 
 
 def _keep_version(files: LedgerFiles, name: str, text: str, fix: Recommendation) -> int:
@@ -53,6 +53,7 @@ def _follow_up(files: LedgerFiles, fix: Recommendation) -> Document:
 
 
 def _reassess(files: LedgerFiles, fix: Recommendation) -> Document:
+    """Raise the baseline's version, and retire or rescope the patterns that the fix lists."""
     id = files.baseline_id(fix.domain)
     baseline = files.read("baselines", id) or {}
     if baseline.get("reassessed_by") != fix.id:
@@ -75,7 +76,10 @@ def _reassess(files: LedgerFiles, fix: Recommendation) -> Document:
 
 
 def close_pattern(files: LedgerFiles, domain: str, id: str, reviewed: Collection[str], fix: str, **by: str) -> None:
-    """Resolve the entries that were behind a fix. IVD's recommendations list none, and stand for them all."""
+    """Mark a pattern as addressed, and resolve the `reviewed` entries that were behind its fix.
+
+    IVD's recommendations list no entries, and stand for them all.
+    """
     detect(files, domain)
     with files.view() as view:
         members = [entry for entry in view.entries(domain) if entry.pattern_id == id]
@@ -86,6 +90,7 @@ def close_pattern(files: LedgerFiles, domain: str, id: str, reviewed: Collection
 
 
 def apply(files: LedgerFiles, data: Document, editable: Editable) -> Recommendation:
+    """Carry out an approved fix according to its type, and close its pattern. The caller holds the ledger's lock."""
     fix = read_recommendation(data)
     if fix.state == "applied":
         return fix

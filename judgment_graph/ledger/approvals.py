@@ -16,7 +16,7 @@ from judgment_graph.ledger.recommendations import Recommendation, read_recommend
 def next_for(
     ledger: Ledger, questions: QuestionStore, pattern_id: str, where: Mapping[str, Any]
 ) -> Recommendation | None:
-    """A draft to ask about, or a fix that was approved elsewhere and is yet to be applied.
+    """Find or draft a pattern's next fix: one to ask about, or one that was approved elsewhere and is not applied.
 
     There is nothing while another thread is asking, or after a "no" to the same evidence.
     """
@@ -35,6 +35,7 @@ def next_for(
 
 
 def link(files: LedgerFiles, questions: QuestionStore, id: str, question_id: str) -> None:
+    """Note in a recommendation which question asks about it, so that a direct decision answers that too."""
     with questions.store.holding("ledger"):
         files.update(recommendations.FOLDER, id, question_id=question_id)
 
@@ -44,7 +45,7 @@ def record(files: LedgerFiles, questions: QuestionStore, id: str, answer: Answer
     with questions.store.holding("ledger"):
         data = recommendations.load(files, id)
         if read_recommendation(data).state == "draft":
-            return recommendations.save(files, recommendations.decided(files, data, answer))
+            return recommendations.decide(files, data, answer)
         return read_recommendation(data)
 
 

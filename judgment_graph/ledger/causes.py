@@ -16,25 +16,43 @@ _DOMAINS_CACHED = 8
 
 @dataclass(frozen=True)
 class KnownCause:
+    """A cause that entries already have, as `ledger.similar` finds it.
+
+    Attributes:
+        cause: Its first line.
+        score: Its cosine similarity to the text that was searched for. 1 is the same.
+        count: How many entries have this wording.
+    """
+
     cause: str
     score: float
     count: int
-    """How many entries have this wording."""
 
 
 @dataclass(frozen=True)
 class MergeCandidate:
+    """Two causes that are likely one, for a person to pass to `ledger.merge`.
+
+    Attributes:
+        domain: The domain of both.
+        causes: The two wordings.
+        score: Their cosine similarity. 1 is the same.
+    """
+
     domain: str
     causes: tuple[str, str]
     score: float
 
 
 class CauseFinder:
+    """Searches a domain's causes by similarity. It keeps the vectors of a few domains between calls."""
+
     def __init__(self, files: LedgerFiles, embeddings: Embeddings | None) -> None:
         self._files, self._embeddings = files, embeddings
         self._built: dict[str, tuple[list[str], Neighbours]] = {}
 
     def wordings(self, domain: str) -> Counter[str]:
+        """How many entries have each cause, under the first spelling of it that was recorded."""
         with self._files.view() as view:
             lines = list(map(first_line, view.causes(domain)))
         first: dict[str, str] = {}

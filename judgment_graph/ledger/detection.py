@@ -24,9 +24,9 @@ from judgment_graph.ledger.values import (
     stamp_of,
 )
 
-_COUNTED = ("codified", "paired", "resolved")
+COUNTED_STATES = ("codified", "paired", "resolved")
 # The statuses that detection sets and may take back. Any other is a person's, and stays.
-_OURS = ("active", "dissolved", "merged", "archived")
+_AUTOMATIC_STATUSES = ("active", "dissolved", "merged", "archived")
 _HASHED = (
     *("id", "domain", "diagnosed_cause", "recommended_fix", "fix_action_type", "member_count"),
     *("weighted_confidence", "depth_distribution", "freshness", "engine_version"),
@@ -35,16 +35,19 @@ _TOOL_NOTE = "net_pattern_delta is the patterns that the tool caused less those 
 
 
 def commonest(values: Iterable[str | None]) -> str | None:
-    """Ties go to the first seen."""
+    """The most frequent value that is not empty. Ties go to the first seen."""
     return next((value for value, _ in Counter(filter(None, values)).most_common(1)), None)
 
 
 def field_of(members: Iterable[Entry], name: str) -> list[str | None]:
+    """One codified field of each entry."""
     return [(member.codified or {}).get(name) for member in members]
 
 
 @dataclass(frozen=True)
 class _Group:
+    """The entries that share a cause, the pattern that they have already, and patterns that a merge joins to it."""
+
     members: list[Entry]
     known: Pattern | None
     absorbed: list[Pattern]
@@ -62,20 +65,20 @@ class _Group:
 
 def _groups(entries: Sequence[Entry], patterns: Sequence[Pattern], causes: Causes) -> list[_Group]:
     known: defaultdict[str, list[Pattern]] = defaultdict(list)
-    for pattern in sorted(patterns, key=lambda pattern: pattern.status in _OURS[1:]):
+    for pattern in sorted(patterns, key=lambda pattern: pattern.status in _AUTOMATIC_STATUSES[1:]):
         known[causes.root(pattern.cause_key)].append(pattern)
     # An archived entry founds no pattern, but stays in one that it had joined.
     joined = {member for pattern in patterns for member in pattern.members}
     members: dict[str, list[Entry]] = {key: [] for key in known}
     for entry in entries:
-        counts = entry.state in _COUNTED or (entry.state == "archived" and entry.id in joined)
+        counts = entry.state in COUNTED_STATES or (entry.state == "archived" and entry.id in joined)
         if entry.cause and counts and entry.injection_status != "rejected":
             members.setdefault(causes.of(entry.cause), []).append(entry)
     return [_Group(group, next(iter(known[key]), None), known[key][1:]) for key, group in members.items()]
 
 
 def _new_id(files: LedgerFiles, domain: str, cause: str) -> str:
-    """IVD's id where that loses nothing, and otherwise with a hash."""
+    """Choose a new pattern's id: IVD's if that loses nothing and is free, and otherwise with a hash added."""
     line = first_line(cause)
     safe = domain if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._ -]{0,59}", domain) else slug(domain)
     plain = f"{safe}__{slug(line, 80)}"
@@ -86,6 +89,7 @@ def _new_id(files: LedgerFiles, domain: str, cause: str) -> str:
 
 
 def _status(group: _Group, threshold: int) -> Document:
+    """The changes to a pattern's `status` and `lifecycle` that its members call for."""
     known, live = group.known, [member for member in group.members if member.state != "archived"]
     if known is None:
         return {"status": "active"}
@@ -93,7 +97,7 @@ def _status(group: _Group, threshold: int) -> Document:
     has_news = any(member.id not in earlier and member.state != "resolved" for member in live)
     if known.status in ("addressed", "archived") and has_news:
         return {"status": "active", "lifecycle": "re-emerged"}
-    if known.status not in _OURS or known.status == "archived":
+    if known.status not in _AUTOMATIC_STATUSES or known.status == "archived":
         return {}
     still_open = any(member.state != "resolved" for member in live)
     return {"status": "active" if len(live) >= threshold or still_open else "archived"}
@@ -162,7 +166,10 @@ def _set_membership(files: LedgerFiles, members: Iterable[Entry], pattern_id: st
 
 
 def detect(files: LedgerFiles, domain: str, min_members: int | None = None) -> None:
-    """Only files that change are rewritten. The caller holds the ledger's lock."""
+    """Bring a domain's patterns, and its entries' memberships, up to date.
+
+    Only files that change are rewritten. The caller holds the ledger's lock.
+    """
     with files.view() as view:
         entries, patterns, damaged = view.entries(domain), view.patterns(domain), view.damaged()
     unreadable = {path.rpartition("/")[2].removesuffix(".yaml") for path, _, _ in damaged}
@@ -185,5 +192,5 @@ def detect(files: LedgerFiles, domain: str, min_members: int | None = None) -> N
                 files.update("patterns", other.id, status="merged")
             continue
         _set_membership(files, group.members, None)
-        if known and known.detected and known.status in _OURS:
+        if known and known.detected and known.status in _AUTOMATIC_STATUSES:
             files.update("patterns", known.id, status="dissolved")

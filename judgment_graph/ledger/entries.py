@@ -32,11 +32,12 @@ _FIELD_CHARS = 4_000
 
 
 def optional(name: str, value: object, limit: int = 200) -> str | None:
+    """Check a text that may be left out. An empty one counts as left out."""
     return None if value is None or value == "" else nonblank(name, value, limit)
 
 
 def add_entry(files: LedgerFiles, state: str, title: str, kind: str, fields: Document, change: str) -> Entry:
-    """The random part keeps ids apart across processes and across git branches."""
+    """Write an entry under a new id, whose random part keeps ids apart across processes and git branches."""
     while True:
         id = f"{files.now[:10]}_{slug(first_line(title))}_{uuid.uuid4().hex[:8]}_{kind}"
         if entry := _create(files, state, id, fields, change):
@@ -64,6 +65,7 @@ def correction(
     kind: str,
     **about: str | None,
 ) -> Document:
+    """Check and redact a new correction, and return its fields. Nothing is written."""
     return {
         "classification": classification(files, kind, choice("source", source, SOURCES), domain, **about),
         "domain_depth": None if depth is None else choice("depth", depth, DEPTHS),
@@ -76,7 +78,7 @@ def correction(
 
 
 def remember(files: LedgerFiles, request: Request) -> None:
-    """Keep the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
+    """Capture the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
     answer = request.answer
     if not (answer and ACTIONS[request.form][answer.action].teaches and answer.message and answer.remember):
         return
@@ -90,6 +92,7 @@ def remember(files: LedgerFiles, request: Request) -> None:
 
 
 def checked_fields(given: Mapping[str, Any]) -> Document:
+    """Check the five codified fields, and keep any others. Raises `ValueError` if one is missing or unusable."""
     if missing := [key for key in FIVE_FIELDS if given.get(key) is None or not str(given[key]).strip()]:
         raise ValueError(f"All five fields must be filled, and these are not: {', '.join(missing)}.")
     fields = {key: nonblank(key, given[key], _FIELD_CHARS) for key in FIVE_FIELDS}
@@ -112,7 +115,7 @@ def codify(files: LedgerFiles, id: str, given: Mapping[str, Any], depth: str | N
 
 
 def resolve(files: LedgerFiles, id: str, outcome: str, held: bool | None, **details: str | None) -> Entry:
-    """A resolved entry can be resolved again only to say whether its fix held, which shows later."""
+    """Close an entry. A resolved one can be resolved again only to say whether its fix held, which shows later."""
     if held is not None and not isinstance(held, bool):
         raise ValueError(f"held must be True, False or None, got {held!r}.")
     given = {key: optional(key, value, _FIELD_CHARS) for key, value in details.items()} | {"held": held}

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from judgment_graph.errors import StorageError
-from judgment_graph.ledger.index import Index, Progress
+from judgment_graph.ledger.index import Index, ProgressBar
 from judgment_graph.ledger.view import COLUMNS, FOLDERS, NO_COLUMNS, View, columns_of
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
 from judgment_graph.storage.yaml_files import read_bytes, to_mapping
@@ -22,15 +22,18 @@ Name = PurePosixPath
 
 
 class FileStore(ABC):
+    """The bytes of the ledger's files, wherever they are kept."""
+
     folder: Path | None = None
-    progress: Progress = staticmethod(iter)
+    progress: ProgressBar = staticmethod(iter)
 
     @abstractmethod
     def where(self, name: Name) -> object:
-        """For messages."""
+        """The file's location, for messages."""
 
     @abstractmethod
-    def content(self, name: Name) -> bytes | None: ...
+    def content(self, name: Name) -> bytes | None:
+        """The file's bytes, or `None` if there is no such file."""
 
     @abstractmethod
     def has(self, name: Name) -> bool: ...
@@ -47,28 +50,33 @@ class FileStore(ABC):
 
     @abstractmethod
     def move(self, source: Name, target: Name) -> None:
-        """There is exactly one of the two at every moment."""
+        """Rename a file atomically: there is exactly one of the two at every moment."""
 
     @abstractmethod
     def delete(self, name: Name) -> None: ...
 
     @abstractmethod
-    def view(self) -> AbstractContextManager[View]: ...
+    def view(self) -> AbstractContextManager[View]:
+        """Open the entries and patterns for queries, as they are now."""
 
     @abstractmethod
-    def everything(self) -> list[Name]: ...
+    def everything(self) -> list[Name]:
+        """The name of every file, for copying a workspace."""
 
     def make_folder(self, folder: str) -> None:  # noqa: B027
-        """So that a person can see where files go."""
+        """Create an empty folder, where there are folders, so that a person can see where files go."""
 
     def scrub(self) -> None:  # noqa: B027
         """Remove what a cache has kept of deleted files."""
 
     def mapping(self, name: Name) -> dict[str, Any] | None:
+        """The file's YAML, or `None` if there is no such file. Raises `Damaged` if it is not a sound mapping."""
         return to_mapping(self.content(name), self.where(name))
 
 
 class FolderFileStore(FileStore):
+    """Files in a folder. People edit these by hand, so the index is checked against them at every query."""
+
     def __init__(self, root: Path) -> None:
         self.folder = self._root = root
         self._index = Index(root)
@@ -132,7 +140,7 @@ def _key(name: Name) -> tuple[str, str]:
 
 
 class DatabaseFileStore(FileStore):
-    """Nobody edits these by hand, so a file is indexed when it is written."""
+    """Files as rows in PostgreSQL. Nobody edits these by hand, so a file is indexed when it is written."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._sql = database, database.sql

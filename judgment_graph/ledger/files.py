@@ -28,6 +28,8 @@ CONFIG = Name("config.yaml")
 
 
 class LedgerFiles:
+    """Reads and writes the ledger's YAML documents, by folder and id."""
+
     def __init__(self, file_store: FileStore, clock: Callable[[], datetime], redactor: Redactor) -> None:
         self.file_store, self.clock, self._redactor, self.view = file_store, clock, redactor, file_store.view
 
@@ -41,10 +43,11 @@ class LedgerFiles:
         return stamp(self.clock())
 
     def clean(self, value: Any) -> Any:
-        """Text from outside passes through here once, before an id is made of it or it is written."""
+        """Remove secrets. Text from outside passes through here once, before it is written or made into an id."""
         return redacted(value, self._redactor)
 
     def name(self, folder: str, id: str) -> Name:
+        """A document's path. Raises `ValueError` for an id that is no safe file name."""
         if not isinstance(id, str) or not _ID.fullmatch(id) or len(os.fsencode(id)) > _MAX_ID_BYTES:
             raise ValueError(f"{id!r} is not an id.")
         return Name(folder, f"{id}.yaml")
@@ -65,7 +68,7 @@ class LedgerFiles:
                 yield data | {"id": id}
 
     def _lenient(self, name: Name) -> Document:
-        """A file that is damaged or unreadable is skipped. A database that is down is not."""
+        """Read a file, or log it and give `{}` if it is damaged or unreadable. A database that is down raises."""
         try:
             return self.file_store.mapping(name) or {}
         except StorageError as error:
@@ -78,7 +81,7 @@ class LedgerFiles:
         return self._lenient(CONFIG)
 
     def _content(self, name: Name, data: Document) -> bytes:
-        """We never write what we would refuse to read."""
+        """Encode a document, and raise `ValueError` for one that we would refuse to read back."""
         text = dump_yaml(data)
         try:
             if len(content := text.encode("utf-8", "replace")) > MAX_BYTES:
@@ -93,7 +96,7 @@ class LedgerFiles:
         return self.file_store.create(name, self._content(name, data))
 
     def write(self, folder: str, id: str, data: Document) -> None:
-        """Only if it changes anything. A damaged file raises here, and so is never overwritten."""
+        """Replace a document, if that changes anything. A damaged file raises here, and so is never overwritten."""
         if self.read(folder, id) != data:
             name = self.name(folder, id)
             self.file_store.replace(name, self._content(name, data))
@@ -106,7 +109,7 @@ class LedgerFiles:
         self.file_store.delete(self.name(folder, id))
 
     def find(self, id: str, states: Iterable[str] = STATES) -> tuple[Entry, Document]:
-        """IVD can leave one id in several states, so those that the caller can act on come first."""
+        """Read an entry and its document. IVD can leave one id in several states, so `states` are tried first."""
         for state in dict.fromkeys((*states, *STATES)):
             if (data := self.read(f"ledger/{state}", id)) is not None:
                 try:
@@ -116,10 +119,11 @@ class LedgerFiles:
         raise ValueError(f"There is no entry with the id {id!r}.")
 
     def logged(self, data: Document, change: str) -> Document:
+        """The document with a line added to its changelog."""
         return data | {"changelog": [*as_list(data.get("changelog")), {"date": self.now[:10], "change": change}]}
 
     def move(self, entry: Entry, data: Document, state: str, change: str) -> Entry:
-        """Rewritten in place and then renamed, so there is exactly one file at every moment."""
+        """Save an entry in a state. It is rewritten in place and then renamed, so there is always one file."""
         source, folder, id = self.name(f"ledger/{entry.state}", entry.id), f"ledger/{state}", entry.id
         if state != entry.state and self.has(folder, id):
             id = f"{id}_{uuid.uuid4().hex[:6]}"
@@ -129,7 +133,10 @@ class LedgerFiles:
         return read_entry(data, id, state)
 
     def _baseline(self, domain: str) -> tuple[str, Document]:
-        """Domains can share a slug: all those with no ASCII letter or digit do. The later ones add a hash."""
+        """Find the id and the document of a domain's baseline.
+
+        Domains can share a slug: all those with no ASCII letter or digit do. The later ones add a hash.
+        """
         plain, marked = f"{slug(domain)}_baseline", f"{slug(domain)}-{digest(domain)[:8]}_baseline"
         if self.has("baselines", marked):
             return marked, self._lenient(self.name("baselines", marked))
@@ -147,7 +154,10 @@ class LedgerFiles:
             raise ValueError(f"The domain {domain!r} has no baseline. Create one with `judgment init --domain`.")
 
     def add_baseline(self, domain: str, when: str | None = None) -> None:
-        """With no time given it takes the config's, so that two branches that both add it write the same file."""
+        """Create a stub baseline, unless the domain has one.
+
+        With no time given it takes the config's, so that two branches that both add it write the same file.
+        """
         created = as_mapping(self.config().get("judgment_phase")).get("created")
         while not self.has_baseline(domain):
             stub = new_baseline(domain, when or stamp_of(created) or self.now, self.settings().half_life_days)

@@ -11,7 +11,10 @@ from judgment_graph.ledger.values import as_texts, cause_key
 
 
 def forget(files: LedgerFiles, questions: QuestionStore, id: str) -> list[str]:
-    """Returns the paths erased. The entry goes last, so that a killed call can be made again."""
+    """Erase an entry and what was derived from it, and return the paths.
+
+    The entry goes last, so that a killed call can be made again.
+    """
     entry, _ = files.find(id)
     with files.view() as view:
         others = [other for other in view.entries(entry.domain) if (other.id, other.state) != (id, entry.state)]

@@ -19,7 +19,7 @@ from judgment_graph.ledger.view import COLUMNS, FOLDERS, NO_COLUMNS, View, colum
 from judgment_graph.storage.files import create_file, reporting
 from judgment_graph.storage.yaml_files import read_bytes, to_mapping
 
-Progress = Callable[[Sequence[str]], Iterable[str]]
+ProgressBar = Callable[[Sequence[str]], Iterable[str]]
 # Raise the number in the name whenever the schema or the reading of a file changes.
 _FILE = "index-2.sqlite"
 _SCHEMA = """
@@ -50,7 +50,7 @@ def _names(folder: Path) -> list[bytes]:
 
 
 def _digest(folder: Path, names: list[bytes]) -> str:
-    """Of every name and its change time, or empty if that cannot be had. This is most of the cost of a read."""
+    """Hash every name and its change time, or give "" if that cannot be had. This is most of the cost of a read."""
     times = []
     try:
         if names and os.stat in os.supports_dir_fd:
@@ -67,7 +67,10 @@ def _digest(folder: Path, names: list[bytes]) -> str:
 
 
 def _stamp(info: os.stat_result, now_ns: int) -> str:
-    """Empty for a file so new that a second edit, within one tick of the file system's clock, would not show."""
+    """Sum up a file's metadata, so that an edit shows.
+
+    It is empty for a file so new that a second edit, within one tick of the file system's clock, would not show.
+    """
     changed = _changed(info)
     tick = 50_000_000 if changed % 1_000_000_000 else 2_000_000_000
     return "" if abs(now_ns - changed) < tick else f"{changed} {info.st_size} {info.st_ino}"
@@ -78,6 +81,8 @@ def _columns(path: Path, folder: str) -> tuple[Any, ...] | None:
 
 
 class Index:
+    """Keeps the SQLite index in step with a folder's YAML, and opens it for queries."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._path = root, root / "cache" / _FILE
 
@@ -85,7 +90,7 @@ class Index:
         for file in self._path.parent.glob("index-*"):
             file.unlink(missing_ok=True)
 
-    def _refresh(self, connection: sqlite3.Connection, progress: Progress) -> None:
+    def _refresh(self, connection: sqlite3.Connection, progress: ProgressBar) -> None:
         known = dict(connection.execute("SELECT folder, digest FROM folders"))
         for folder in FOLDERS:
             path, now = self._root / folder, time.time_ns()
@@ -105,7 +110,7 @@ class Index:
                 connection.execute(f"INSERT OR REPLACE INTO files VALUES (?, ?, ?{', ?' * len(COLUMNS)})", row)
             connection.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (folder, digest))
 
-    def _open(self, target: Path | str, progress: Progress) -> sqlite3.Connection:
+    def _open(self, target: Path | str, progress: ProgressBar) -> sqlite3.Connection:
         connection = sqlite3.connect(target, timeout=60, isolation_level=None)
         try:
             connection.executescript(f"{_SCHEMA} BEGIN IMMEDIATE;")
@@ -115,8 +120,8 @@ class Index:
             raise
         return connection
 
-    def _connect(self, progress: Progress) -> sqlite3.Connection:
-        """A damaged index is built anew, and one that cannot be written is built in memory."""
+    def _connect(self, progress: ProgressBar) -> sqlite3.Connection:
+        """Open the index, up to date. A damaged one is built anew, and one that cannot be written, in memory."""
         for _ in range(2):
             try:
                 create_file(self._path.parent / ".gitignore", "*\n")
@@ -131,7 +136,7 @@ class Index:
         return self._open(":memory:", progress)
 
     @contextmanager
-    def view(self, progress: Progress) -> Iterator[View]:
+    def view(self, progress: ProgressBar) -> Iterator[View]:
         with closing(self._connect(progress)) as connection:
             try:
                 yield View(lambda sql, values: connection.execute(sql, values).fetchall(), "files", "INDEXED BY notes")

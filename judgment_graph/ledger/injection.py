@@ -23,13 +23,21 @@ _TEXT_CHARS = 600
 
 @dataclass(frozen=True)
 class LessonBlock:
+    """One domain's lessons, as text for an agent's input.
+
+    Attributes:
+        text: The block. It is empty when there is nothing to say.
+        omitted: How many items did not fit the budget.
+        injection_hash: A hash of the domain and the text, which tells whether two runs were given the same lessons.
+        ids: The patterns and entries that are in it.
+        approx_tokens: The estimated size of `text`.
+        engine_version: The version of the ledger's rules that built it.
+    """
+
     text: str
-    """Empty when there is nothing to say."""
     omitted: int
-    """How many items did not fit the budget."""
     injection_hash: str
     ids: list[str]
-    """The patterns and entries that are in it."""
     approx_tokens: int
     engine_version: str = ENGINE_VERSION
 
@@ -49,12 +57,12 @@ class _Item(NamedTuple):
 
 
 def estimate_tokens(text: str) -> int:
-    """Four ASCII characters to a token, and one for any other character."""
+    """Guess a text's tokens: one for every four ASCII characters, and one for any other character."""
     plain = len(text.encode("ascii", "ignore"))
     return math.ceil(plain / 4) + len(text) - plain
 
 
-def _said(*parts: tuple[str, str | None]) -> _Parts:
+def _filled_parts(*parts: tuple[str, str | None]) -> _Parts:
     return tuple([(label, text) for label, text in parts if text])
 
 
@@ -63,7 +71,7 @@ def _unless_failed(fix: str | None, failed: set[str]) -> str | None:
 
 
 def _pattern(pattern: Pattern, failed: set[str]) -> _Item:
-    text = _said(
+    text = _filled_parts(
         (f"Seen {pattern.member_count} times: ", pattern.diagnosed_cause),
         ("Fix: ", _unless_failed(pattern.recommended_fix, failed)),
         ("Never: ", "; ".join(pattern.never)),
@@ -74,7 +82,7 @@ def _pattern(pattern: Pattern, failed: set[str]) -> _Item:
 
 def _correction(entry: Entry, failed: set[str]) -> _Item:
     fields = {} if entry.state == "raw" else entry.codified or {}
-    text = _said(
+    text = _filled_parts(
         ("", entry.raw_correction if entry.from_a_person else None),
         ("Expected: ", fields.get("expected_result")),
         ("Cause: ", fields.get("diagnosed_cause")),
@@ -84,9 +92,9 @@ def _correction(entry: Entry, failed: set[str]) -> _Item:
 
 
 def _hypotheses(notes: Sequence[Entry], status: str, tag: str) -> list[_Item]:
-    """Of a pair that no person wrote, only the codified cause is shown."""
+    """The hypotheses of the pairs with this status. Of a pair that no person wrote, only the codified cause."""
     return [
-        _Item(pair.id, tag, _said(("", text)))
+        _Item(pair.id, tag, _filled_parts(("", text)))
         for pair in notes
         if pair.injection_status == status
         for text in (pair.hypotheses if pair.from_a_person else filter(None, [pair.cause]))
@@ -94,7 +102,7 @@ def _hypotheses(notes: Sequence[Entry], status: str, tag: str) -> list[_Item]:
 
 
 def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
-    """Without repeats. Equally relevant items keep their order."""
+    """Order the items by relevance to the query, without repeats. Equally relevant items keep their order."""
     distinct: dict[_Parts, _Item] = {}
     for item in items[:CANDIDATES]:
         distinct.setdefault(item.parts, item)
@@ -108,6 +116,7 @@ def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
 def build_block(
     files: LedgerFiles, prompts: Prompts, domain: str, agent: str | None, query: str | None, token_budget: int | None
 ) -> LessonBlock:
+    """Fill the token budget with patterns, then corrections, then what is ruled out, then what works."""
     settings, now = files.settings(domain), files.clock()
     since = stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
     with files.view() as view:
@@ -119,7 +128,11 @@ def build_block(
     failed = {cause_key(fix) for entry in notes if (fix := entry.failed_fix)}
     ruled_out = [
         *_hypotheses(notes, "rejected", "ruled_out"),
-        *(_Item(e.id, "ruled_out", _said(("This fix did not hold: ", e.failed_fix))) for e in notes if e.failed_fix),
+        *(
+            _Item(e.id, "ruled_out", _filled_parts(("This fix did not hold: ", e.failed_fix)))
+            for e in notes
+            if e.failed_fix
+        ),
     ]
     works = _hypotheses(notes, "corroborated", "what_works") if settings.include_what_works else []
     items = [

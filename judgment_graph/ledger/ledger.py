@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -24,14 +23,17 @@ from judgment_graph.ledger.records import Entry, Pattern
 from judgment_graph.ledger.similarity import Embeddings
 from judgment_graph.ledger.values import SOURCES, STATES, as_mapping, as_texts, cause_key, choice, first_line
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.storage.edits import Editable
+from judgment_graph.storage.edits import Editable, Root
 
-Root = str | os.PathLike[str] | None
 _log = logging.getLogger("judgment_graph")
 
 
 class Ledger:
-    """Bad arguments and unknown ids raise `ValueError`. A damaged file is skipped, and `validate` names it."""
+    """Records corrections, finds the causes that recur, and turns them into lessons and fixes.
+
+    Get it as `workspace.ledger`. Every method raises `NotInitialized` if the workspace is dormant, and `StorageError`
+    if a file that it needs cannot be read or written. Listings skip a damaged file, and `validate` names it.
+    """
 
     def __init__(self, files: LedgerFiles, questions: QuestionStore, embeddings: Embeddings | None) -> None:
         self._unchecked, self._questions, self._finder = files, questions, CauseFinder(files, embeddings)
@@ -69,7 +71,27 @@ class Ledger:
         originated_from_tool: str | None = None,
         correction_type: str = "regression",
     ) -> Entry:
-        """Record a correction in a domain that has a baseline. `default` gets one by itself."""
+        """Record a correction: something that was wrong, in the words of whoever noticed.
+
+        Args:
+            text: The correction. Secrets are removed before it is written.
+            domain: The kind of work. It must have a baseline, except that `default` gets one by itself.
+            source: `author_intuition`, `audience` or `peer_review` for a person's words, which agents see at once.
+                `runtime` or `automated_test` for a program's, which are no lesson until they are codified.
+            depth: How well the author knows the domain: `expert`, `practitioner`, `adjacent` or `novice`. It weighs on
+                a pattern's confidence. By default, the baseline's.
+            agent: The agent that it is about. With none, it is for every agent in the domain.
+            model: The model that the agent ran on.
+            scope: The system or component that it is about.
+            originated_from_tool: The tool that caused the mistake.
+            correction_type: A label of your own, stored as the entry's `type`.
+
+        Returns:
+            The new entry, in the state `raw`.
+
+        Raises:
+            ValueError: An argument is blank, too long or not one of its choices, or the domain has no baseline.
+        """
         files, name = self._files, nonblank("domain", domain)
         about = {"agent": agent, "model": model, "scope": scope}
         fields = entries.correction(files, text, name, source, depth, originated_from_tool, correction_type, **about)
@@ -77,16 +99,51 @@ class Ledger:
         return entries.add_entry(files, "raw", fields["raw_correction"], "correction", fields, "captured (raw)")
 
     def get(self, id: str) -> Entry:
+        """Look up one entry, in any state.
+
+        Args:
+            id: The entry's id.
+
+        Returns:
+            The correction or pair.
+
+        Raises:
+            ValueError: There is no such entry.
+        """
         return self._files.find(id)[0]
 
     def entries(self, domain: str | None = None, state: str | None = None) -> list[Entry]:
-        """Corrections and pairs, archived ones too, oldest first."""
+        """List corrections and pairs, archived ones too.
+
+        Args:
+            domain: Only this domain's. By default, all.
+            state: Only those that are `raw`, `codified`, `paired`, `resolved` or `archived`. By default, all.
+
+        Returns:
+            The entries, oldest first.
+
+        Raises:
+            ValueError: `state` is none of the five.
+        """
         wanted = STATES if state is None else [choice("state", state, STATES)]
         with self._files.view() as view:
             return sorted((e for e in view.entries(domain) if e.state in wanted), key=lambda entry: entry.created)
 
     def codify_prompt(self, id: str, *, prompts: PromptSource = None) -> str:
-        """The first of codifying's two calls: a prompt that asks for the five fields. It writes nothing."""
+        """Build a prompt that asks a model for an entry's five fields. Save its reply with `codify`.
+
+        The prompt lists the nearest known causes, so that one cause keeps one wording. Nothing is written.
+
+        Args:
+            id: A raw or paired entry.
+            prompts: Replacements for the built-in prompts, as `{name: text or path}` or a folder. This uses `codify`.
+
+        Returns:
+            The prompt.
+
+        Raises:
+            ValueError: There is no such entry, it is neither raw nor paired, or a replacement prompt is unusable.
+        """
         entry = self._files.find(id, ("raw", "paired"))[0]
         if entry.state not in ("raw", "paired"):
             raise ValueError(f"The entry {id} is {entry.state} already.")
@@ -96,9 +153,22 @@ class Ledger:
         return Prompts(prompts).render("codify", entry="\n".join(record), similar="\n".join(known) or "(none)")
 
     def codify(self, id: str, *, by: str | None = None, depth: str | None = None, **fields: Any) -> Entry:
-        """Save `expected_result`, `detected_via`, `diagnosed_cause`, `proposed_fix` and `fix_action_type`.
+        """Save an entry's diagnosis, so that it counts towards a pattern.
 
-        `capability_addition` needs a `capability_subtype` too. Other fields are kept. `by` is their author.
+        Args:
+            id: A raw entry, or a pair that has no cause yet.
+            by: Who wrote the fields.
+            depth: Replaces the entry's depth: `expert`, `practitioner`, `adjacent` or `novice`.
+            **fields: All of `expected_result`, `detected_via`, `diagnosed_cause`, `proposed_fix` and `fix_action_type`.
+                The last is `prompt_patch`, `intent_revision`, `domain_reassessment` or `capability_addition`, which
+                also needs a `capability_subtype`: `build`, `buy`, `hire` or `partner`. Other fields are kept in the
+                file.
+
+        Returns:
+            The entry. A correction is now `codified`, and a pair stays `paired`.
+
+        Raises:
+            ValueError: A field is missing or unusable, there is no such entry, or it is codified already.
         """
         with self._locked() as files:
             entry = entries.codify(files, id, fields | {"by": entries.optional("by", by)}, depth)
@@ -123,7 +193,26 @@ class Ledger:
         *,
         source: str | None = None,
     ) -> Entry:
-        """Record two runs. Each hypothesis needs `competing_hypotheses`. Then `codify` it with its working cause."""
+        """Record two runs of an agent that differed, with hypotheses about why.
+
+        Then `codify` the pair with its working cause. Two pairs with one cause and no run in common corroborate each
+        other, and agents are then told of it.
+
+        Args:
+            domain: The kind of work. It must have a baseline.
+            run_a: One run: a reference, or a mapping such as `{"ref": "runs/41"}`.
+            run_b: The other run, in the same form.
+            observed_differences: How the runs differed. At least one.
+            diagnostic_hypotheses: At least one mapping, each with a `hypothesis` and a list of `competing_hypotheses`.
+            notes: Anything else to keep with it.
+            source: Who wrote it, as for `capture`. With none, it counts as a person's.
+
+        Returns:
+            The new entry, in the state `paired`.
+
+        Raises:
+            ValueError: An argument is empty or of the wrong form, the runs are the same, or the domain has no baseline.
+        """
         files, kind = self._files, None if source is None else choice("source", source, SOURCES)
         fields = pairs.pair_fields(
             files, self._domain(domain), (run_a, run_b), observed_differences, diagnostic_hypotheses, notes, kind
@@ -133,7 +222,17 @@ class Ledger:
         )
 
     def reject_pair(self, id: str) -> Entry:
-        """Mark a pair's hypotheses as disproved. Agents are then told not to try them."""
+        """Mark a pair's hypotheses as disproved. Agents are then told not to try them.
+
+        Args:
+            id: The pair's id.
+
+        Returns:
+            The pair, whose `injection_status` is now `rejected`.
+
+        Raises:
+            ValueError: There is no such entry, or it is a correction.
+        """
         with self._locked() as files:
             entry, data = files.find(id, ("paired", "resolved"))
             if entry.kind != "comparison_pair":
@@ -142,7 +241,19 @@ class Ledger:
             return self._with_corroboration(files, moved)
 
     def similar(self, text: str, domain: str = "default", k: int = 5) -> list[KnownCause]:
-        """The domain's nearest known causes, nearest first."""
+        """Find the known causes that are nearest to a text, by its words or by the workspace's embeddings.
+
+        Args:
+            text: A correction or a cause.
+            domain: Whose causes to search.
+            k: The most to return.
+
+        Returns:
+            The causes, nearest first.
+
+        Raises:
+            ValueError: `text` or `domain` is blank or too long, or `k` is not a whole number of at least 1.
+        """
         self._questions.store.require()
         return self._finder.similar(
             nonblank("text", text, MAX_GOAL_CHARS), nonblank("domain", domain), whole_number("k", k)
@@ -153,12 +264,32 @@ class Ledger:
             return view.domains()
 
     def merge_candidates(self, domain: str | None = None) -> list[MergeCandidate]:
-        """Causes that are likely one, likeliest first. Nothing is merged."""
+        """Suggest pairs of causes that are likely one cause in two wordings. Nothing is merged.
+
+        Args:
+            domain: Only this domain's. By default, all. A pair never spans two domains.
+
+        Returns:
+            The pairs that are not merged yet, likeliest first.
+        """
         domains = [name for name in self._domains_in_use() if domain in (None, name)]
         return sorted((c for name in domains for c in self._finder.merge_candidates(name)), key=lambda c: -c.score)
 
     def merge(self, cause: str, other: str, domain: str = "default", *, by: str | None = None) -> str:
-        """Say that two known causes are one. Returns the id that `unmerge` takes."""
+        """Declare that two known causes are one, and update the domain's patterns. No entry is reworded.
+
+        Args:
+            cause: One cause. Only its first line counts, and letter case, spacing and punctuation do not.
+            other: The other cause.
+            domain: The domain of both.
+            by: Who decided.
+
+        Returns:
+            The merge's id, which `unmerge` takes.
+
+        Raises:
+            ValueError: The domain has no baseline, no entry in it has one of the causes, or they are the same wording.
+        """
         name = self._domain(domain)
         wordings = first_line(nonblank("A cause", cause, 4000)), first_line(nonblank("A cause", other, 4000))
         with self._locked() as files:
@@ -174,6 +305,14 @@ class Ledger:
         return id
 
     def unmerge(self, id: str) -> None:
+        """Undo a merge, and update the domain's patterns.
+
+        Args:
+            id: What `merge` returned.
+
+        Raises:
+            ValueError: There is no such merge.
+        """
         with self._locked() as files:
             if (merge := files.read("merges", id)) is None:
                 raise ValueError(f"There is no merge with the id {id!r}.")
@@ -181,7 +320,18 @@ class Ledger:
             detection.detect(files, str(merge.get("domain")))
 
     def detect(self, domain: str | None = None, *, min_members: int | None = None) -> list[Pattern]:
-        """Make or update a pattern for each cause that recurs. With no domain, those with no baseline are skipped."""
+        """Make or update a pattern for each cause that recurs.
+
+        Args:
+            domain: Only this domain. By default, every domain that has a baseline.
+            min_members: How many entries make a pattern. By default, the config's `pattern_promotion_threshold`.
+
+        Returns:
+            What `patterns(domain)` now returns, which includes those that did not change.
+
+        Raises:
+            ValueError: The named domain has no baseline, or `min_members` is not a whole number of at least 1.
+        """
         if min_members is not None:
             whole_number("min_members", min_members)
         with self._locked() as files:
@@ -193,7 +343,14 @@ class Ledger:
         return self.patterns(domain)
 
     def patterns(self, domain: str | None = None) -> list[Pattern]:
-        """Strongest first, with their freshness as of now. Addressed, archived and retired ones are listed too."""
+        """List the patterns that `detect` has found, with their freshness as of now.
+
+        Args:
+            domain: Only this domain's. By default, all.
+
+        Returns:
+            The patterns, strongest first. Addressed, archived and retired ones are listed too.
+        """
         files = self._files
         with files.view() as view:
             stored = [pattern for pattern in view.patterns(domain) if pattern.status not in ("dissolved", "merged")]
@@ -210,7 +367,26 @@ class Ledger:
         *,
         prompts: PromptSource = None,
     ) -> LessonBlock:
-        """One domain's lessons as a block for an agent's input, ranked for `query` inside each layer."""
+        """Build the block of lessons to put in an agent's input.
+
+        Its layers are patterns, recent corrections, what is ruled out, and what works. They fill the budget in that
+        order.
+
+        Args:
+            domain: Whose lessons. They never cross domains.
+            agent_class: Leaves out the lessons that are about another agent. By default, none are left out.
+            query: The task at hand. Inside each layer, the lessons that share its words come first.
+            token_budget: The block's largest size, in estimated tokens. By default, the config's
+                `default_token_budget`.
+            prompts: Replacements for the built-in prompts, as `{name: text or path}` or a folder. This uses `lessons`.
+
+        Returns:
+            The block, whose `text` is empty if there are no lessons.
+
+        Raises:
+            ValueError: `domain` is blank, `token_budget` is not a whole number of at least 1, or a replacement prompt
+                is unusable.
+        """
         if token_budget is not None:
             whole_number("token_budget", token_budget)
         return build_block(self._files, Prompts(prompts), nonblank("domain", domain), agent_class, query, token_budget)
@@ -226,13 +402,35 @@ class Ledger:
         fixed_by_tool: str | None = None,
         source: str | None = None,
     ) -> Entry:
-        """Close a codified or paired entry. `held=False`, now or later, rules its fix out."""
+        """Close a codified or paired entry, or say later whether a resolved entry's fix held.
+
+        Args:
+            id: The entry's id.
+            outcome: What came of it.
+            held: Whether the fix worked, or `None` if that is not known yet. `False` rules the fix out, and agents are
+                told so.
+            fix_applied: The fix that was made, if it was not the proposed one.
+            notes: Anything else to keep with it.
+            fixed_by_tool: The tool that fixed it, which lowers that tool's `net_pattern_delta`.
+            source: Who wrote `fix_applied`, as for `capture`. What a program wrote is never shown to agents.
+
+        Returns:
+            The entry, in the state `resolved`.
+
+        Raises:
+            ValueError: An argument is unusable, there is no such entry, it is raw or archived, or it is resolved
+                already and `held` is `None`.
+        """
         details = {"fix_applied": fix_applied, "notes": notes, "fixed_by_tool": fixed_by_tool, "source": source}
         with self._locked() as files:
             return entries.resolve(files, id, outcome, held, **details)
 
     def archive(self) -> list[Entry]:
-        """Archive every entry that was resolved long enough ago."""
+        """Archive each entry that has been resolved for the config's `archive_after_days`, and update patterns.
+
+        Returns:
+            The entries that this call archived.
+        """
         with self._locked() as files:
             due = entries.due_for_archive(files, self.entries(state="resolved"))
             moved = [files.move(*files.find(entry.id, ["resolved"]), "archived", "archived") for entry in due]
@@ -241,14 +439,37 @@ class Ledger:
         return moved
 
     def forget(self, id: str) -> list[str]:
-        """Erase an entry and what was derived from it. Returns the paths. Applied edits and git history stay."""
+        """Erase an entry and what was derived from it. Applied edits and git history stay.
+
+        Args:
+            id: The entry's id.
+
+        Returns:
+            The paths of the erased files, inside the workspace.
+
+        Raises:
+            ValueError: There is no such entry.
+        """
         with self._locked() as files:
             return forgetting.forget(files, self._questions, id)
 
     def validate(self) -> list[validator.Problem]:
+        """Check the config, baselines, entries, patterns, recommendations and merges, as after a hand edit.
+
+        Returns:
+            The errors and warnings, each with its file and line. It is empty if all is well.
+        """
         return validator.validate(self._files)
 
     def recommendations(self, domain: str | None = None) -> list[Recommendation]:
+        """List the recommendations, in every state.
+
+        Args:
+            domain: Only this domain's. By default, all.
+
+        Returns:
+            The recommendations in the order of their ids, which open with the day that they were drafted.
+        """
         found = map(read_recommendation, self._files.each(recommendations.FOLDER))
         return [item for item in found if domain in (None, item.domain)]
 
@@ -262,7 +483,25 @@ class Ledger:
         root: Root = None,
         files: Sequence[str] | None = None,
     ) -> Recommendation:
-        """Draft a pattern's fix. `files` is the allow-list under `root`; by default, the config's `editable_files`."""
+        """Draft a fix for a pattern, for a person to approve. No file of yours is changed.
+
+        Args:
+            pattern_id: The pattern's id.
+            notes: Anything else to keep with it.
+            fix: The fix's text. By default, the pattern's `recommended_fix`.
+            file: The file to add it to. By default, the first of the pattern's `related_files` that may be edited, or
+                else the only file on the allow-list.
+            root: The folder that `files` are in. By default, the one that holds the workspace, or for a database the
+                current one.
+            files: The allow-list: names or globs that may be edited. By default, the config's `editable_files`.
+
+        Returns:
+            The recommendation, in the state `draft`. It has a `diff` if the fix edits a file and one was chosen.
+
+        Raises:
+            ValueError: There is no such pattern, it has expired, it has no fix that is not ruled out, or the file may
+                not be edited or cannot take the fix.
+        """
         with self._locked() as stored:
             if (pattern := next((p for p in self.patterns() if p.id == pattern_id), None)) is None:
                 raise ValueError(f"There is no pattern with the id {pattern_id!r}.")
@@ -279,7 +518,22 @@ class Ledger:
         root: Root = None,
         files: Sequence[str] | None = None,
     ) -> Recommendation:
-        """Change the fix or the file, or catch up with a file that changed. It then needs approving again."""
+        """Change a recommendation's fix or file, or catch up with a file that changed.
+
+        Args:
+            id: A recommendation that is a draft, or approved and not yet applied.
+            fix: The new text. By default, it stays.
+            file: The new file. By default, it stays.
+            root: The folder that `files` are in, as for `recommend`.
+            files: The allow-list, as for `recommend`.
+
+        Returns:
+            The recommendation, back in the state `draft`. It needs approving again.
+
+        Raises:
+            ValueError: There is no such recommendation, or the file may not be edited or cannot take the fix.
+            AlreadyAnswered: It was rejected or applied.
+        """
         with self._locked() as stored:
             data = recommendations.load(stored, id)
             if read_recommendation(data).state == "rejected" or "applied" in data:
@@ -301,17 +555,61 @@ class Ledger:
             asked = self._questions.find(read_recommendation(data).question_id or "")
             if asked and not asked.closed:  # The inbox and this call share one first answer.
                 self._questions.answer(asked.id, answer)
-            return recommendations.save(files, recommendations.decided(files, data, answer))
+            return recommendations.decide(files, data, answer)
 
     def approve(self, id: str, message: str | None = None, *, by: str | None = None) -> Recommendation:
-        """Record a person's approval. Raises `AlreadyAnswered` if someone decided first."""
+        """Record a person's approval of a draft, and answer its open question if it has one. Then call `apply`.
+
+        Args:
+            id: The recommendation's id.
+            message: A note to keep with the decision.
+            by: Who approves.
+
+        Returns:
+            The recommendation, in the state `approved`.
+
+        Raises:
+            ValueError: There is no such recommendation, or `message` or `by` is unusable.
+            AlreadyAnswered: Someone decided first, here or in the inbox.
+        """
         return self._decide(id, "approve", message, by)
 
     def reject(self, id: str, message: str | None = None, *, by: str | None = None) -> Recommendation:
-        """The recommendation is kept, and its pattern stays open."""
+        """Record a person's rejection of a draft, and answer its open question if it has one.
+
+        The recommendation is kept, and its pattern stays open.
+
+        Args:
+            id: The recommendation's id.
+            message: Why it is rejected.
+            by: Who rejects.
+
+        Returns:
+            The recommendation, in the state `rejected`.
+
+        Raises:
+            ValueError: There is no such recommendation, or `message` or `by` is unusable.
+            AlreadyAnswered: Someone decided first, here or in the inbox.
+        """
         return self._decide(id, "reject", message, by)
 
     def apply(self, id: str, *, root: Root = None, files: Sequence[str] | None = None) -> Recommendation:
-        """Carry out an approved fix, once. Its entries are resolved, and its pattern is `addressed`."""
+        """Carry out an approved fix, resolve its entries, and mark its pattern as `addressed`.
+
+        By its `fix_action_type`, the fix is added to a file, becomes a follow-up task, or revises the domain's
+        baseline. A second call changes nothing, or finishes a call that was killed.
+
+        Args:
+            id: The recommendation's id.
+            root: The folder that `files` are in, as for `recommend`.
+            files: The allow-list, as for `recommend`.
+
+        Returns:
+            The recommendation, in the state `applied`.
+
+        Raises:
+            ValueError: There is no such recommendation, it is a draft or was rejected, or its file was never chosen,
+                may not be edited, or has changed since the diff. For a changed file, call `redraft`.
+        """
         with self._locked() as stored:
             return applying.apply(stored, recommendations.load(stored, id), self._editable(root, files))

@@ -28,9 +28,11 @@ class Causes:
             self._parents |= dict.fromkeys(others, first)
 
     def root(self, key: str) -> str:
+        """The key that stands for this key and all that were merged with it."""
         while key in self._parents:
             key = self._parents[key]
         return key
 
     def of(self, cause: str) -> str:
+        """The key that stands for this wording and all that were merged with it."""
         return self.root(self._key(cause))

@@ -43,6 +43,7 @@ def pair_fields(
     notes: str | None,
     source: str | None,
 ) -> Document:
+    """Check and redact a new pair, and return its fields. Nothing is written."""
     run_a, run_b = ({"ref": run} if isinstance(run, str) and run.strip() else run for run in runs)
     if not all(isinstance(run, Mapping) and run for run in (run_a, run_b)):
         raise ValueError("run_a and run_b are each a reference, or a mapping such as {'ref': 'runs/41'}.")
@@ -65,7 +66,10 @@ def pair_fields(
 
 
 def corroborate(files: LedgerFiles, entries: Sequence[Entry], key_of: Callable[[str], str]) -> None:
-    """Pairs with one cause and no run in common support each other. A status that a person set is left alone."""
+    """Update which pairs support each other: those with one cause and no run in common.
+
+    A status that a person set is left alone.
+    """
     pairs = [e for e in entries if e.runs and e.state != "archived" and e.injection_status != "rejected"]
     by_cause = defaultdict(list)
     for pair in pairs:

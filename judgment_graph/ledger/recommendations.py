@@ -27,9 +27,31 @@ _NEXT_ACTIONS = ["Approve, edit or reject it.", "Apply it once it is approved.",
 
 @dataclass(frozen=True)
 class Recommendation:
+    """A pattern's fix, from its draft to its being applied.
+
+    Attributes:
+        id: Its file's name, without `.yaml`.
+        state: `draft`, `approved`, `rejected` or `applied`.
+        source_pattern: The id of the pattern that it fixes.
+        domain: The pattern's domain.
+        diagnosed_cause: The pattern's cause.
+        fix: The text of the fix.
+        fix_action_type: `prompt_patch` and `intent_revision` edit a file, `capability_addition` makes a follow-up task,
+            and `domain_reassessment` revises the baseline.
+        capability_subtype: For a `capability_addition`: `build`, `buy`, `hire` or `partner`.
+        members: The ids of the entries that were behind it when it was drafted.
+        blast_radius_estimate: Whose runs it would affect, in words.
+        rollback_plan: How to undo it, in words.
+        draft_recipe_yaml: For a fix that edits a file, the recipe that is saved when it is applied.
+        approval: The decision's `status`, with who made it and when, and any `message`.
+        file: The file to edit, if one was chosen.
+        diff: The edit as a unified diff. It is empty if the file has the fix already.
+        reassessment: For a `domain_reassessment`, `retire` or `rescope` by the id of each other active pattern.
+        question_id: The inbox question that last asked about it.
+    """
+
     id: str
     state: str
-    """`draft`, `approved`, `rejected` or `applied`."""
     source_pattern: str
     domain: str
     diagnosed_cause: str
@@ -119,6 +141,7 @@ def _obvious_file(pattern: Pattern, editable: Editable) -> str | None:
 
 
 def draft(files: LedgerFiles, pattern: Pattern, editable: Editable, fix: str | None, file: str | None) -> Document:
+    """Build a new recommendation's document, without saving it."""
     if pattern.freshness == "expired":
         raise ValueError(f"The pattern {pattern.id} has expired, so its fix is not recommended.")
     with files.view() as view:
@@ -161,6 +184,7 @@ def draft(files: LedgerFiles, pattern: Pattern, editable: Editable, fix: str | N
 
 
 def refuse_second_decision(data: Document) -> None:
+    """Raise `AlreadyAnswered`, with the first decision, unless the recommendation is a draft."""
     known = read_recommendation(data)
     if known.state != "draft":
         said, action = known.approval, "reject" if known.state == "rejected" else "approve"
@@ -168,8 +192,9 @@ def refuse_second_decision(data: Document) -> None:
         raise AlreadyAnswered(known.id, action, said.get("message"), by, str(at))
 
 
-def decided(files: LedgerFiles, data: Document, answer: Answer) -> Document:
+def decide(files: LedgerFiles, data: Document, answer: Answer) -> Recommendation:
+    """Save an approval or a rejection in the recommendation. The caller holds the ledger's lock."""
     state = "approved" if answer.action == "approve" else "rejected"
     said = files.clean({f"{state}_by": answer.by, **({"message": answer.message} if answer.message else {})})
     approval = as_mapping(data.get("approval")) | {"status": state, **said, f"{state}_at": files.now}
-    return data | {"state": state, "approval": approval}
+    return save(files, data | {"state": state, "approval": approval})

@@ -29,7 +29,32 @@ _OPEN_STATUSES = (None, "active", "open", "recommendation_pending", "re_emerged"
 
 @dataclass(frozen=True)
 class Entry:
-    """A correction, or a comparison pair."""
+    """One record in the ledger: a correction, or a comparison pair.
+
+    Attributes:
+        id: Its file's name, without `.yaml`.
+        state: `raw`, `codified`, `paired`, `resolved` or `archived`.
+        kind: `correction` or `comparison_pair`.
+        created: When it was recorded, in UTC and ISO form. Empty if its file has no readable time.
+        domain: The kind of work that it is about.
+        source: Who wrote it, such as `author_intuition` or `runtime`. A pair may have none.
+        agent: The agent that it is about, or `None` for every agent in the domain.
+        model: The model that the agent ran on.
+        scope: The system or component that it is about.
+        depth: How well its author knows the domain, or `None` to use the baseline's.
+        originated_from_tool: The tool that caused the mistake.
+        raw_correction: The correction as it was captured.
+        goal: The goal that was at work, if it came from an answer to a question.
+        codified: The five fields, with `by` and `capability_subtype` if it has them. `None` until it is codified.
+        pattern_id: The pattern that it belongs to.
+        resolution: `outcome`, `held`, `fix_applied`, `fixed_by_tool`, `source` and `resolved_at`, once it is resolved.
+        last_active: When it was last captured or codified, as the file has it. Resolving makes no cause fresher.
+        question_id: The question whose answer it came from.
+        runs: For a pair, what identifies each of its two runs.
+        hypotheses: For a pair, the text of each hypothesis.
+        injection_status: For a pair, `plausible`, `corroborated` or `rejected`.
+        supported_by: For a pair, the ids of up to five pairs that corroborate it.
+    """
 
     id: str
     state: str
@@ -48,7 +73,6 @@ class Entry:
     pattern_id: str | None
     resolution: dict[str, Any] | None
     last_active: str
-    """When it was last captured or codified, as the file has it. Resolving makes no cause fresher."""
     question_id: str | None
     runs: list[str]
     hypotheses: list[str]
@@ -57,21 +81,24 @@ class Entry:
 
     @property
     def cause(self) -> str | None:
+        """The diagnosed cause, or `None` until it is codified."""
         return (self.codified or {}).get("diagnosed_cause")
 
     @property
     def from_a_person(self) -> bool:
+        """Whether a person wrote it, and not an agent, a tool or a judge."""
         return self.source in _FROM_A_PERSON
 
     @property
     def is_lesson(self) -> bool:
-        """What an agent, a tool or a judge wrote is no lesson until it is codified."""
+        """Whether agents may be shown it as a correction. What no person wrote must be codified first."""
         if self.state == "raw":
             return self.from_a_person and bool(self.raw_correction)
         return self.kind == "correction" and self.state != "archived" and bool(self.cause)
 
     @property
     def failed_fix(self) -> str | None:
+        """The fix that was tried and did not hold, or `None`."""
         resolution = self.resolution or {}
         if resolution.get("held") is not False:
             return None
@@ -80,7 +107,7 @@ class Entry:
 
 
 def restored(kind: type[Record], fields: dict[str, Any]) -> Record:
-    """From its own `vars`. A frozen dataclass's constructor is several times slower, and a read restores hundreds."""
+    """Rebuild a record from its own `vars`. A frozen dataclass's constructor is too slow for hundreds in a read."""
     record = object.__new__(kind)
     vars(record).update(fields)
     return record
@@ -105,11 +132,13 @@ def _resolution(given: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def run_identity(run: object) -> str:
+    """What tells one run of a pair from another: its `ref`, its text, or else a hash of its fields."""
     given = as_mapping(run)
     return as_text(given.get("ref")) or as_text(run) or digest(sorted(map(repr, given.items())))
 
 
 def read_entry(data: dict[str, Any], id: str, state: str) -> Entry:
+    """Read an entry's YAML, in our form or IVD's. Raises `ValueError` if it has no classification."""
     pair, kind = is_pair(data), as_mapping(data.get("classification"))
     if not kind and "domain" not in data:
         raise ValueError("it has no classification")
@@ -151,7 +180,32 @@ def read_entry(data: dict[str, Any], id: str, state: str) -> Entry:
 
 @dataclass(frozen=True)
 class Pattern:
-    """A cause that recurs. `freshness` and `weighted_confidence` are worked out when it is read."""
+    """A cause that recurs in one domain, with the entries that share it.
+
+    Attributes:
+        id: Its file's name, without `.yaml`.
+        domain: The kind of work that it is about.
+        agent_class: The agent, if all its members are about the same one.
+        diagnosed_cause: The commonest wording of the cause.
+        recommended_fix: The commonest proposed fix, preferring those that are not ruled out.
+        fix_action_type: The commonest kind of fix among its members.
+        never: What agents must not do, as a person wrote it in the pattern's file.
+        related_files: The files that it concerns, as a person wrote them in the pattern's file.
+        members: The ids of its entries.
+        member_count: How many entries it has.
+        weighted_confidence: From 0 to 1. Each member adds to it, by how well its author knows the domain.
+        half_life_days: How fast it ages, only if a person has set that for this pattern.
+        last_member_added: When a member was last captured or codified, in UTC and ISO form.
+        freshness: `fresh`, `aging`, `stale` or `expired`, worked out when it is read. Agents see only the first two.
+        status: `active`, `addressed`, `archived` or `retired`, or another that a person wrote.
+        lifecycle: `re-emerged` if it gained a member after it was addressed or archived, and otherwise `None`.
+        originated_from_tools: The tool that most of its members blame, if there is one.
+        net_pattern_delta: How many patterns that tool caused, less those that it fixed.
+        cause_key: The cause without letter case, spacing and punctuation, by which entries are matched.
+        detected: Whether detection wrote its file, and not only a person.
+        depth_distribution: Its members by depth. Set only for a file from IVD, whose stored confidence is a mean and
+            not our sum.
+    """
 
     id: str
     domain: str
@@ -165,7 +219,6 @@ class Pattern:
     member_count: int
     weighted_confidence: float
     half_life_days: float | None
-    """Only if a person has set one for this pattern."""
     last_member_added: str
     freshness: str
     status: str
@@ -175,10 +228,10 @@ class Pattern:
     cause_key: str
     detected: bool
     depth_distribution: dict[str, float] | None
-    """Set for a file from IVD, whose stored confidence is a mean and not our sum."""
 
 
 def read_pattern(data: dict[str, Any], id: str) -> Pattern:
+    """Read a pattern's YAML, in our form or IVD's. Raises `ValueError` if it lacks a domain or a cause."""
     domain, cause = as_text(data.get("domain")), as_text(data.get("diagnosed_cause"))
     if not domain or not cause:
         raise ValueError("a pattern needs a domain and a diagnosed_cause")

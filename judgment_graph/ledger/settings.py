@@ -59,6 +59,8 @@ def new_baseline(domain: str, stamp: str, half_life_days: float) -> dict[str, An
 
 @dataclass(frozen=True)
 class Settings:
+    """The config's values, with one domain's baseline laid over them."""
+
     threshold: int
     half_life_days: float
     depth: str
@@ -75,7 +77,10 @@ class Settings:
         return entry.depth or self.depth
 
     def confidence(self, members: Iterable[Entry]) -> float:
-        """A model's review is a structural check and not expertise, so its depth does not count."""
+        """Weigh a pattern's members by their authors' depth, from 0 to 1.
+
+        A model's review is a structural check and not expertise, so its depth does not count.
+        """
         return self._capped(
             sum(self.weights["runtime" if m.source == "runtime" else self.depth_of(m)] for m in members)
         )
@@ -84,10 +89,12 @@ class Settings:
         return round(min(weight / self.confidence_cap, 1.0), 3)
 
     def freshness(self, newest: str, half_life_days: float | None, now: datetime) -> str:
+        """Name a pattern's age, by how many half-lives have passed since its `newest` member."""
         half_lives = days_since(newest, now) / (half_life_days or self.half_life_days)
         return next((name for name, limit in self.ages.items() if half_lives <= limit), "expired")
 
     def as_of(self, pattern: Pattern, now: datetime) -> Pattern:
+        """The pattern with its freshness at `now`, and for a file from IVD, its confidence by our rule."""
         confidence = pattern.weighted_confidence
         if depths := pattern.depth_distribution:
             confidence = self._capped(sum(self.weights.get(depth, 0) * count for depth, count in depths.items()))
@@ -96,7 +103,7 @@ class Settings:
 
 
 def read_settings(config: Mapping[str, Any], baseline: Mapping[str, Any], problems: list[str]) -> Settings:
-    """A bad number in the config is added to `problems`, and its default is used."""
+    """Read a config and a baseline. A bad number in the config is added to `problems`, and its default is used."""
     phase = as_mapping(config.get("judgment_phase"))
     injection, policy = as_mapping(phase.get("injection")), as_mapping(baseline.get("pattern_half_life_policy"))
 

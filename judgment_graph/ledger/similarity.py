@@ -21,6 +21,8 @@ _RARE_FEATURES, _RARE_LIMIT, _PAIRS_SCORED = 20, 30, 5
 
 
 class Embeddings(Protocol):
+    """The part of LangChain's `Embeddings` that we call, so that the ledger need not import LangChain."""
+
     def embed_documents(self, texts: list[str]) -> list[list[float]]: ...
 
     def embed_query(self, text: str) -> list[float]: ...

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from judgment_graph.inbox.store import QuestionStore
+from judgment_graph.ledger.detection import COUNTED_STATES
 from judgment_graph.ledger.entries import due_for_archive
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ledger import Ledger
@@ -27,7 +28,7 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
         damaged = [f"{path}:{line}" for path, line, _ in view.damaged()]
     asked = questions.open(lambda id, error: damaged.append(f"inbox/open/{id}.json"))
     causes, threshold = cache(lambda domain: Causes(files, domain)), files.settings().threshold
-    counted = (e for e in entries if e.state in ("codified", "paired", "resolved") and e.injection_status != "rejected")
+    counted = (e for e in entries if e.state in COUNTED_STATES and e.injection_status != "rejected")
     keys = {e.id: (e.domain, causes(e.domain).of(e.cause), e.pattern_id) for e in counted if e.cause}
     sizes = Counter(key[:2] for key in keys.values())
     handled = {(fix.source_pattern, frozenset(fix.members)) for fix in fixes}

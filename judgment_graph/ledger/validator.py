@@ -36,8 +36,16 @@ _Finding = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that `ledger.validate` found wrong. `str()` gives it as a line in a compiler's style.
+
+    Attributes:
+        severity: `error` or `warning`.
+        path: The file, inside the workspace.
+        line: Its line, from 1. It is 1 if no one line is at fault.
+        message: What is wrong.
+    """
+
     severity: str
-    """`error` or `warning`."""
     path: str
     line: int
     message: str

@@ -40,9 +40,8 @@ def columns_of(path: PurePath, folder: str, read: Callable[[], dict[str, Any] | 
     is_note = entry.state != "archived" and bool(entry.failed_fix or entry.injection_status not in (None, "plausible"))
     resolved_at = (entry.resolution or {}).get("resolved_at", "") if entry.state == "resolved" else ""
     role, rank = "lesson" if entry.is_lesson else "entry", f"{entry.created} {as_text(data.get('serial'))} {entry.id}"
-    cause = (entry.codified or {}).get("diagnosed_cause") if entry.state != "raw" else None
-    texts = json.dumps(cause) if cause else None, json.dumps(vars(entry))
-    return None, 0, role, entry.domain, entry.agent, rank, resolved_at, is_note, *texts
+    cause = json.dumps(entry.cause) if entry.cause and entry.state != "raw" else None
+    return None, 0, role, entry.domain, entry.agent, rank, resolved_at, is_note, cause, json.dumps(vars(entry))
 
 
 def _parsed(rows: Iterable[Sequence[Any]]) -> list[Any]:

@@ -11,7 +11,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
-from judgment_graph._util.text import clip, describe, encodable
+from judgment_graph._util.text import describe
 from judgment_graph.llm import recovery
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.json_objects import MAX_REPLY_CHARS, find_objects
@@ -65,6 +65,5 @@ def ask_for_json(
             return read(_only_object(reply))
         except ValueError as error:
             unusable = NoUsableReply(f"The model's reply could not be used: {error}", unreachable=False)
-            echo = AIMessage(clip(encodable(reply_text(reply)), 600) or "(nothing)")
-            messages = [messages[0], echo, HumanMessage(prompts.render("repair", problem=error))]
+            messages = [messages[0], recovery.echo_of(reply), HumanMessage(prompts.render("repair", problem=error))]
     raise unusable

@@ -9,12 +9,13 @@ from langchain_core.exceptions import ContextOverflowError, ModelRefusalError
 from langchain_core.messages import AIMessage
 
 from judgment_graph._util.effects import DeadlinePassed
-from judgment_graph._util.text import one_line
+from judgment_graph._util.text import clip, encodable, one_line
 from judgment_graph.llm.errors import classify, http_status
-from judgment_graph.llm.models import hit_token_cap, refusal_in
+from judgment_graph.llm.models import hit_token_cap, refusal_in, reply_text
 
 MAX_CALLS = 3
 """For one answer from a model, repairs and retries included."""
+_ECHOED_REPLY_CHARS = 600
 
 Recovery = Literal["repair", "wait", "less_evidence", "plain_text", "none"]
 
@@ -27,6 +28,11 @@ class CallFailure:
     retry_after: float | None = None
     complaint: str = ""
     """For `repair`: what to tell the model."""
+
+
+def echo_of(reply: AIMessage) -> AIMessage:
+    """Shorten an unusable reply to plain text, to show the model what it must repair."""
+    return AIMessage(clip(encodable(reply_text(reply)), _ECHOED_REPLY_CHARS) or "(nothing)")
 
 
 def _token_cap(cause: BaseException | None = None) -> CallFailure:

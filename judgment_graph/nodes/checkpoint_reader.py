@@ -38,7 +38,7 @@ def checked_threads(source: object) -> Saver:
     return saver
 
 
-def _either(blocking: Callable[[], T], awaiting: Callable[[], Awaitable[T]]) -> Steps[T]:
+def _sync_or_async(blocking: Callable[[], T], awaiting: Callable[[], Awaitable[T]]) -> Steps[T]:
     async def awaiting_if_it_can() -> T:
         try:
             return await awaiting()
@@ -48,7 +48,7 @@ def _either(blocking: Callable[[], T], awaiting: Callable[[], Awaitable[T]]) -> 
     return effects.call(blocking, awaiting_if_it_can)
 
 
-class _Mark(NamedTuple):
+class _Checkpoint(NamedTuple):
     """What we keep of a checkpoint."""
 
     config: RunnableConfig
@@ -61,7 +61,7 @@ class _Mark(NamedTuple):
     faults: list[Fault]
 
 
-def _mark(saved: CheckpointTuple) -> _Mark:
+def _summarize(saved: CheckpointTuple) -> _Checkpoint:
     place, checkpoint = saved.config["configurable"], saved.checkpoint
     at, is_root = datetime.fromisoformat(checkpoint["ts"]), not place.get("checkpoint_ns")
     # A subgraph's error is recorded again by each graph above it, and a task is cancelled when another fails.
@@ -71,10 +71,10 @@ def _mark(saved: CheckpointTuple) -> _Mark:
     goal = judgment["run"].get("id") if isinstance(judgment, dict) and isinstance(judgment.get("run"), dict) else None
     has_messages = is_root and "messages" in checkpoint["channel_versions"]
     faults = goal_faults(judgment, at) if goal else []
-    return _Mark(saved.config, str(place["thread_id"]), at, is_root, has_messages, errors, goal, faults)
+    return _Checkpoint(saved.config, str(place["thread_id"]), at, is_root, has_messages, errors, goal, faults)
 
 
-class _Pages:
+class _Pager:
     """Checkpoints, newest first. Each listing is read to its end, since a saver holds its lock until then."""
 
     def __init__(self, saver: Saver, thread: str | None, size: int | None, before: RunnableConfig | None) -> None:
@@ -84,25 +84,27 @@ class _Pages:
         self._size = size if isinstance(saver, SqliteSaver | AsyncSqliteSaver) else None
         self.more = True
 
-    def read(self) -> Steps[list[_Mark]]:
+    def read(self) -> Steps[list[_Checkpoint]]:
         saver, config, before, size = self._saver, self._config, self._before, self._size
 
-        async def awaiting() -> list[_Mark]:
-            return [_mark(saved) async for saved in saver.alist(config, before=before, limit=size)]
+        async def awaiting() -> list[_Checkpoint]:
+            return [_summarize(saved) async for saved in saver.alist(config, before=before, limit=size)]
 
-        marks = yield from _either(lambda: list(map(_mark, saver.list(config, before=before, limit=size))), awaiting)
-        self.more = len(marks) == size
+        points = yield from _sync_or_async(
+            lambda: list(map(_summarize, saver.list(config, before=before, limit=size))), awaiting
+        )
+        self.more = len(points) == size
         if size and self.more:
-            self._before, self._size = marks[-1].config, 2 * size  # Each page costs a scan of the table.
-        return sorted(marks, key=lambda mark: mark.at, reverse=True)
+            self._before, self._size = points[-1].config, 2 * size  # Each page costs a scan of the table.
+        return sorted(points, key=lambda point: point.at, reverse=True)
 
-    def rest_of(self, thread: str, size: int | None) -> "_Pages":
-        rest = _Pages(self._saver, thread, size, self._before)
+    def rest_of(self, thread: str, size: int | None) -> "_Pager":
+        rest = _Pager(self._saver, thread, size, self._before)
         rest.more = self.more
         return rest
 
 
-def _replayed(history: Any, writes: Sequence[Any]) -> Any:
+def _add_writes(history: Any, writes: Sequence[Any]) -> Any:
     batches: list[Any] = [to_messages(write) for write in writes]
     together: Any = [message for batch in batches for message in batch]
     for batch in batches if any(isinstance(message, RemoveMessage) for message in together) else [together]:
@@ -111,7 +113,7 @@ def _replayed(history: Any, writes: Sequence[Any]) -> Any:
 
 
 class _Messages(TypedDict):
-    messages: Annotated[list[Any], DeltaChannel(_replayed)]
+    messages: Annotated[list[Any], DeltaChannel(_add_writes)]
 
 
 def _reader(saver: Saver) -> Pregel[Any, Any, Any, Any]:
@@ -120,10 +122,10 @@ def _reader(saver: Saver) -> Pregel[Any, Any, Any, Any]:
     return graph.compile(checkpointer=saver)
 
 
-def _messages_at(reader: Pregel[Any, Any, Any, Any], mark: _Mark | None) -> Steps[list[BaseMessage]]:
-    if mark is None or not mark.has_messages:
+def _messages_at(reader: Pregel[Any, Any, Any, Any], point: _Checkpoint | None) -> Steps[list[BaseMessage]]:
+    if point is None or not point.has_messages:
         return []
-    state = yield from _either(lambda: reader.get_state(mark.config), lambda: reader.aget_state(mark.config))
+    state = yield from _sync_or_async(lambda: reader.get_state(point.config), lambda: reader.aget_state(point.config))
     return to_messages(state.values.get("messages"))
 
 
@@ -135,30 +137,32 @@ def _count_old(messages: Sequence[BaseMessage], earlier: Sequence[BaseMessage]) 
     return max(by_id, [*same, False].index(False))
 
 
-def _faults(marks: Sequence[_Mark]) -> list[Fault]:
+def _faults(points: Sequence[_Checkpoint]) -> list[Fault]:
     """A goal's faults date from when it stopped: later checkpoints only repeat them, or add a person's answer."""
     goals: dict[str, list[Fault]] = {}
-    for mark in reversed(marks):
-        if mark.goal:
-            goals[mark.goal] = mark.faults and (goals.get(mark.goal) or mark.faults)
-    return [fault for faults in (*goals.values(), *(mark.errors for mark in marks)) for fault in faults]
+    for point in reversed(points):
+        if point.goal:
+            goals[point.goal] = point.faults and (goals.get(point.goal) or point.faults)
+    return [fault for faults in (*goals.values(), *(point.errors for point in points)) for fault in faults]
 
 
 def _session(
-    reader: Pregel[Any, Any, Any, Any], marks: list[_Mark], rest: _Pages, window: Window
+    reader: Pregel[Any, Any, Any, Any], points: list[_Checkpoint], rest: _Pager, window: Window
 ) -> Steps[Session | None]:
-    while rest.more and not any(mark.is_root and window.follows(mark.at) for mark in marks):
-        marks += [mark for mark in (yield from rest.read()) if not window.precedes(mark.at)]
-    roots = [mark for mark in marks if mark.is_root]
+    while rest.more and not any(point.is_root and window.starts_after(point.at) for point in points):
+        points += [point for point in (yield from rest.read()) if not window.ends_by(point.at)]
+    roots = [point for point in points if point.is_root]
     try:
         if not (messages := (yield from _messages_at(reader, next(iter(roots), None)))):
             return None
-        earlier = yield from _messages_at(reader, next((mark for mark in roots if window.follows(mark.at)), None))
+        earlier = yield from _messages_at(
+            reader, next((point for point in roots if window.starts_after(point.at)), None)
+        )
     except ValueError as error:
-        _log.warning("Thread %r is left out, since its messages cannot be read: %s", marks[0].thread, describe(error))
+        _log.warning("Thread %r is left out, since its messages cannot be read: %s", points[0].thread, describe(error))
         return None
-    faults = [fault for fault in _faults(marks) if window.holds(fault.at)]
-    return Session(marks[0].thread, messages, marks[0].at, _count_old(messages, earlier), faults)
+    faults = [fault for fault in _faults(points) if window.holds(fault.at)]
+    return Session(points[0].thread, messages, points[0].at, _count_old(messages, earlier), faults)
 
 
 def read_threads(source: object, window: Window, skip: str | None = None) -> Steps[list[Session]]:
@@ -167,23 +171,23 @@ def read_threads(source: object, window: Window, skip: str | None = None) -> Ste
     Those that the window excludes are among them, for `collect` to count, and do not use it up.
     """
     saver = checked_threads(source)
-    reader, pages = _reader(saver), _Pages(saver, None, _FIRST_PAGE_OF_ALL, None)
+    reader, pages = _reader(saver), _Pager(saver, None, _FIRST_PAGE_OF_ALL, None)
     sessions: list[Session] = []
     seen, counted = {skip}, 0
     while pages.more and counted != window.limit:
         page = yield from pages.read()
-        threads: dict[str, list[_Mark]] = {}
-        for mark in page:
-            if mark.thread not in seen and not window.precedes(mark.at):
-                threads.setdefault(mark.thread, []).append(mark)
+        threads: dict[str, list[_Checkpoint]] = {}
+        for point in page:
+            if point.thread not in seen and not window.ends_by(point.at):
+                threads.setdefault(point.thread, []).append(point)
         seen.update(threads)
-        for thread, marks in threads.items():
-            if counted == window.limit or window.follows(marks[0].at):
+        for thread, points in threads.items():
+            if counted == window.limit or window.starts_after(points[0].at):
                 break
             rest = pages.rest_of(thread, _FIRST_PAGE_OF_ONE if window.since else None)
-            if session := (yield from _session(reader, marks, rest, window)):
+            if session := (yield from _session(reader, points, rest, window)):
                 sessions.append(session)
                 counted += not window.excludes(thread)
-        if page and window.follows(page[-1].at):
+        if page and window.starts_after(page[-1].at):
             break
     return sessions[::-1]

@@ -20,35 +20,32 @@ from judgment_graph.inbox.request import Request, new_request_id
 from judgment_graph.ledger import approvals
 from judgment_graph.ledger.applying import NeedsNewDraft
 from judgment_graph.ledger.entries import checked_fields
-from judgment_graph.ledger.ledger import Root
 from judgment_graph.ledger.recommendations import Recommendation
 from judgment_graph.ledger.values import FIVE_FIELDS, FIX_TYPES, SUBTYPES, digest
 from judgment_graph.llm.json_call import NoUsableReply, ask_for_json
-from judgment_graph.llm.models import Endpoints, endpoints, object_schema
+from judgment_graph.llm.models import endpoints, object_schema
 from judgment_graph.nodes.interrupts import ask_human
 from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.storage.edits import Root
 from judgment_graph.storage.yaml_files import Damaged
 from judgment_graph.workspace import Workspace, ledger_files, questions_if_active
 
 FORMAT = 1
 Learning = dict[str, Any]
 _TEXT = {"type": "string"}
-
-
-def _codify_schema() -> dict[str, Any]:
-    subtype = {"anyOf": [{"type": "string", "enum": list(SUBTYPES)}, {"type": "null"}]}
-    fields = dict.fromkeys(FIVE_FIELDS, _TEXT) | {"fix_action_type": {"type": "string", "enum": list(FIX_TYPES)}}
-    return {"title": "Codified", "description": "The five fields."} | object_schema(
-        **fields, capability_subtype=subtype
-    )
+_CODIFY_SCHEMA = {"title": "Codified", "description": "The five fields."} | object_schema(
+    **dict.fromkeys(FIVE_FIELDS, _TEXT) | {"fix_action_type": {"type": "string", "enum": list(FIX_TYPES)}},
+    capability_subtype={"anyOf": [{"type": "string", "enum": list(SUBTYPES)}, {"type": "null"}]},
+)
+_FIX_SCHEMA = {"title": "Fix", "description": "The new fix."} | object_schema(fix=_TEXT)
 
 
 def _drafted_fields(reply: dict[str, Any]) -> dict[str, Any]:
     return checked_fields({key: reply.get(key) for key in (*FIVE_FIELDS, "capability_subtype")})
 
 
-def _content(fix: Recommendation | None) -> str:
+def _content_hash(fix: Recommendation | None) -> str:
     return digest(fix and [fix.fix, fix.fix_action_type, fix.file, fix.diff, fix.reassessment])
 
 
@@ -90,8 +87,8 @@ class Learner:
         self._domain, self._max_entries = domain, max_entries
         self._where: dict[str, Any] = {"root": root, "files": files}
         self._prompt_source, self._prompts = prompts, Prompts(prompts)
-        schemas = _codify_schema(), {"title": "Fix", "description": "The new fix."} | object_schema(fix=_TEXT)
-        self._models: list[Endpoints] = [] if model is None else [endpoints(model, {}, s, None, ()) for s in schemas]
+        schemas = {} if model is None else {"codify": _CODIFY_SCHEMA, "redraft": _FIX_SCHEMA}
+        self._models = {step: endpoints(model, {}, schema, None, ()) for step, schema in schemas.items()}
 
     def codify(self, learning: Learning) -> Steps[None]:
         domain = learning["domain"] or current_run.context_domain() or self._domain
@@ -109,7 +106,9 @@ class Learner:
         for entry in known[-self._max_entries :]:
             try:
                 prompt = yield from effects.offload(self._ledger.codify_prompt, entry.id, prompts=self._prompt_source)
-                fields = yield from ask_for_json(self._models[0], self._prompts, prompt, _drafted_fields, "codify")
+                fields = yield from ask_for_json(
+                    self._models["codify"], self._prompts, prompt, _drafted_fields, "codify"
+                )
                 yield from effects.offload(self._ledger.codify, entry.id, by="model", **fields)
                 learning["codified"].append(entry.id)
             except (ValueError, Damaged) as error:
@@ -142,7 +141,7 @@ class Learner:
             return (yield from effects.offload(self._ledger.redraft, fix.id, **self._where))
 
     def _link(self, learning: Learning, thread_id: str) -> None:
-        learning["question"], learning["shown"] = new_request_id(thread_id), _content(self._current(learning))
+        learning["question"], learning["shown"] = new_request_id(thread_id), _content_hash(self._current(learning))
         approvals.link(*ledger_files(self._workspace), learning["recommendation"], learning["question"])
 
     def recommend(self, learning: Learning) -> Steps[None]:
@@ -199,7 +198,7 @@ class Learner:
                 parts = {"cause": fix.diagnosed_cause, "fix": fix.fix, "request": answer.message}
                 prompt = self._prompts.render("redraft", **{tag: fence(tag, said) for tag, said in parts.items()})
                 text = yield from ask_for_json(
-                    self._models[1],
+                    self._models["redraft"],
                     self._prompts,
                     prompt,
                     lambda reply: nonblank("fix", reply.get("fix"), 4000),
@@ -218,7 +217,7 @@ class Learner:
             if answer.action == "edit" and fix.state == "draft":
                 yield from self._redraft(fix, answer)
                 return
-            if answer.action == "approve" and fix.state == "draft" and _content(fix) != learning["shown"]:
+            if answer.action == "approve" and fix.state == "draft" and _content_hash(fix) != learning["shown"]:
                 raise NeedsNewDraft("The recommendation was changed after the question was asked.")
             stores = yield from effects.offload(ledger_files, self._workspace)
             fix = yield from effects.offload(approvals.record, *stores, fix.id, answer)

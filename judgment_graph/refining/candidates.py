@@ -74,7 +74,7 @@ class FileSet:
 
 
 @dataclass(frozen=True)
-class Tried:
+class CheckedCandidate:
     candidate: Json
     edited: FileSet
     proposers: list[str]
@@ -181,7 +181,7 @@ def try_edits(
     findings: Collection[str],
     limits: Limits,
     objection: Objection = lambda edits: None,
-) -> Tried:
+) -> CheckedCandidate:
     """Each edit is checked against the text that the ones before it left."""
     kept: list[Json] = []
     current, dropped = files, list(candidate["dropped"])
@@ -209,16 +209,21 @@ def try_edits(
             drop(edit, reason)
         kept, current = [], files
     fields = {"id": candidate["id"] or current.version[:12], "edits": kept, "dropped": dropped}
-    return Tried(candidate | fields, current, [candidate["proposer"]])
+    return CheckedCandidate(candidate | fields, current, [candidate["proposer"]])
 
 
-def merged(tried: Iterable[Tried]) -> list[Tried]:
+def merged(tried: Iterable[CheckedCandidate]) -> list[CheckedCandidate]:
     """Candidates that leave the same files are one, whatever their labels. Those with no edit left are gone."""
-    by_result: dict[str, Tried] = {}
+    by_result: dict[str, CheckedCandidate] = {}
     for one in (one for one in tried if one.candidate["edits"]):
         first = by_result.get(one.edited.version)
         by_result[one.edited.version] = replace(first, proposers=first.proposers + one.proposers) if first else one
     return list(by_result.values())
+
+
+def files_edited(*candidates: Json) -> list[str]:
+    """The names of the files that these candidates edit, sorted."""
+    return sorted({edit["file"] for candidate in candidates for edit in candidate.get("edits", [])})
 
 
 def why_dropped(candidate: Json) -> str:

@@ -33,8 +33,8 @@ class Collected:
 
 def _within(session: Session, window: Window) -> Session | None:
     """The session as it stood when the window ended, if anything in it belongs to the window."""
-    old = max(session.old, sum(map(window.follows, session.times)))
-    end = len(session.messages) - sum(map(window.precedes, session.times))
+    old = max(session.old, sum(map(window.starts_after, session.times)))
+    end = len(session.messages) - sum(map(window.ends_by, session.times))
     if not window.holds(session.at) and not (session.times and old < end):
         return None
     faults = [fault for fault in session.faults if window.holds(fault.at or session.at)]

@@ -13,7 +13,7 @@ from judgment_graph._util.redaction import Redactor
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.refining.findings import excerpt
 from judgment_graph.refining.sessions import Session
-from judgment_graph.refining.tool_errors import SIGNATURE_CHARS, error_in, gist, signature, telling_line
+from judgment_graph.refining.tool_errors import SIGNATURE_CHARS, error_in, error_line, error_message, signature
 
 _EXAMPLE_CHARS = 160
 _LEAST_WORDS, _LEAST_OVERLAP = 3, 0.6
@@ -87,8 +87,8 @@ def _tool_errors(session: Session, redactor: Redactor) -> Iterator[Symptom]:
 def _failures(session: Session, redactor: Redactor) -> Iterator[Symptom]:
     for fault in session.faults:
         cause = fault.cause
-        signed = excerpt(cause, SIGNATURE_CHARS, redactor) if fault.named else signature(gist(cause), redactor)
-        example = excerpt(telling_line(fault.example) or fault.example, _EXAMPLE_CHARS, redactor)
+        signed = excerpt(cause, SIGNATURE_CHARS, redactor) if fault.named else signature(error_message(cause), redactor)
+        example = excerpt(error_line(fault.example) or fault.example, _EXAMPLE_CHARS, redactor)
         title = f"Not completed: {signed}" + (f" ({example})" if example else "")
         yield Symptom("task_failed", f"task_failed:{signed}", title)
 

@@ -10,8 +10,8 @@ from judgment_graph.ledger.applying import NeedsNewDraft
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, read_recommendation
 from judgment_graph.ledger.records import Pattern
-from judgment_graph.refining import run as moves
-from judgment_graph.refining.candidates import FileSet, Tried, read_candidate
+from judgment_graph.refining import run as transitions
+from judgment_graph.refining.candidates import CheckedCandidate, FileSet, read_candidate
 from judgment_graph.refining.findings import checked_findings
 from judgment_graph.refining.run import GATE, Json, RefinementRun
 from judgment_graph.storage.edits import text_hash
@@ -23,7 +23,7 @@ def sources(patterns: Iterable[Pattern], keys: Collection[str]) -> Json:
     return {key: pattern for key, pattern in about.items() if key in keys}
 
 
-def tried(ledger: LedgerFiles, id: str, files: FileSet) -> Tried:
+def candidate_of(ledger: LedgerFiles, id: str, files: FileSet) -> CheckedCandidate:
     """Exactly the edit that the person approved, so the limits on a proposer's edits do not apply."""
     data = recommendations.load(ledger, id)
     fix = read_recommendation(data)
@@ -43,18 +43,16 @@ def tried(ledger: LedgerFiles, id: str, files: FileSet) -> Tried:
         "rationale": fix.diagnosed_cause,
         "edits": [edit | {"addresses": [f"pattern:{fix.source_pattern}"]}],
     }
-    return Tried(read_candidate(given, "ledger"), files.with_text(file.path, after), ["ledger"])
+    return CheckedCandidate(read_candidate(given, "ledger"), files.with_text(file.path, after), ["ledger"])
 
 
 def run_for(run: RefinementRun, ledger: LedgerFiles, id: str, files: FileSet) -> RefinementRun:
-    row, fix = tried(ledger, id, files).row(), read_recommendation(recommendations.load(ledger, id))
-    key, pattern = (
-        f"pattern:{fix.source_pattern}",
-        {"id": fix.source_pattern, "domain": fix.domain, "members": fix.members},
-    )
+    row, fix = candidate_of(ledger, id, files).row(), read_recommendation(recommendations.load(ledger, id))
+    key = f"pattern:{fix.source_pattern}"
+    pattern = {"id": fix.source_pattern, "domain": fix.domain, "members": fix.members}
     finding = {"key": key, "title": fix.diagnosed_cause, "count": len(fix.members) or 1, "sessions": fix.members}
     run = run.changed(recommendation_id=id, patterns={key: pattern}, candidates=[row], window={})
-    return moves.completed(run, checked_findings([finding], str), 0, run.started_at)
+    return transitions.completed(run, checked_findings([finding], str), 0, run.started_at)
 
 
 def approval(ledger: LedgerFiles, id: str) -> Answer:
@@ -66,4 +64,4 @@ def refuse(ledger: LedgerFiles, id: str, reason: str) -> None:
     """The caller holds the ledger's lock."""
     data = recommendations.load(ledger, id)
     if read_recommendation(data).state == "approved":
-        recommendations.save(ledger, recommendations.decided(ledger, data, Answer("reject", reason, by=GATE)))
+        recommendations.decide(ledger, data, Answer("reject", reason, by=GATE))

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from judgment_graph._util.effects import Steps
 from judgment_graph.refining import reports
-from judgment_graph.refining.candidates import FileSet, Tried
+from judgment_graph.refining.candidates import CheckedCandidate, FileSet
 from judgment_graph.refining.memory import NO_COST
 from judgment_graph.refining.replays import Replays, ReplayTask
 from judgment_graph.refining.run import Json
@@ -23,7 +23,7 @@ class Gate:
     def __init__(self, baseline: FileSet, cases: Sequence[str], rule: GateRule, replays: Replays) -> None:
         self._baseline, self._cases, self._rule, self._replays = baseline, list(cases), rule, replays
 
-    def _gap(self, files: FileSet, counts: Counts) -> str | None:
+    def _why_incomplete(self, files: FileSet, counts: Counts) -> str | None:
         """Why these replays are not all there."""
         if all(len(self._replays.outcomes(files, case, count)) == count for case, count in counts.items()):
             return None
@@ -36,13 +36,13 @@ class Gate:
         """Screen the files as they are. Returns why no edit could be gated against them, if none could."""
         screen = self._rule.screen
         yield from self._replays.run(ReplayTask(self._baseline, case, n) for n in range(screen) for case in self._cases)
-        if gap := self._gap(self._baseline, dict.fromkeys(self._cases, screen)):
+        if gap := self._why_incomplete(self._baseline, dict.fromkeys(self._cases, screen)):
             return gap
         outcomes = {case: self._replays.outcomes(self._baseline, case, screen) for case in self._cases}
         self._cases = [case for case in self._cases if any(o.passed is not None for o in outcomes[case])]
         return None if any(o.passed for each in outcomes.values() for o in each) else NOTHING_PASSES
 
-    def _jobs(self, files: FileSet, counts: Counts, cases: Sequence[str]) -> Iterator[ReplayTask]:
+    def _replay_tasks(self, files: FileSet, counts: Counts, cases: Sequence[str]) -> Iterator[ReplayTask]:
         for case in cases:
             yield from (ReplayTask(side, case, n) for n in range(counts[case]) for side in (self._baseline, files))
 
@@ -52,35 +52,37 @@ class Gate:
 
     def _after_round(self, files: FileSet, counts: Counts, candidates: int) -> Json | list[str]:
         """The report, or the cases to replay once more."""
-        if gap := self._gap(self._baseline, counts) or self._gap(files, counts):
-            return reports.refusal(gap)
+        if gap := self._why_incomplete(self._baseline, counts) or self._why_incomplete(files, counts):
+            return reports.undecided(gap)
         trials = {case: self._trial(files, case, count) for case, count in counts.items()}
         if unscored := [case for case, trial in trials.items() if trial.lost_its_score]:
-            return reports.refusal(f"The baseline has scores for {unscored[0]!r}, and this replay gave none.")
-        standing = self._rule.standing(trials, candidates)
-        return standing.replay_next or reports.report(standing, trials)
+            return reports.undecided(f"The baseline has scores for {unscored[0]!r}, and this replay gave none.")
+        assessment = self._rule.assess(trials, candidates)
+        return assessment.replay_next or reports.report(assessment, trials)
 
-    def _signed(self, one: Tried, report: Json) -> Json:
+    def _with_id_and_cost(self, one: CheckedCandidate, report: Json) -> Json:
         version = one.edited.version
         cost, retries = self._replays.costs.get(version, NO_COST), self._replays.retries.get(version, 0)
         spent = {"tokens": cost["spent"], "cached": cost["cached"], "retries": retries}
         return {"candidate_id": one.candidate["id"], **report, **spent}
 
-    def judge(self, contenders: Sequence[Tried]) -> Steps[list[Json]]:
+    def judge(self, contenders: Sequence[CheckedCandidate]) -> Steps[list[Json]]:
         """A report for each candidate."""
         if problem := (yield from self.measure_baseline()):
-            return [self._signed(one, reports.refusal(problem)) for one in contenders]
+            return [self._with_id_and_cost(one, reports.undecided(problem)) for one in contenders]
         counts = [dict.fromkeys(self._cases, self._rule.screen) for _ in contenders]
         unclear, done = dict.fromkeys(range(len(contenders)), self._cases), {}
         while unclear:
-            turns = zip_longest(*(self._jobs(contenders[n].edited, counts[n], cases) for n, cases in unclear.items()))
-            yield from self._replays.run(job for turn in turns for job in turn if job)
+            turns = zip_longest(
+                *(self._replay_tasks(contenders[n].edited, counts[n], cases) for n, cases in unclear.items())
+            )
+            yield from self._replays.run(replay_task for turn in turns for replay_task in turn if replay_task)
             for n in list(unclear):
                 result = self._after_round(contenders[n].edited, counts[n], len(contenders))
                 if isinstance(result, list):
                     unclear[n] = result
                     counts[n] |= {case: counts[n][case] + 1 for case in result}
                 else:
-                    done[n] = self._signed(contenders[n], result)
+                    done[n] = self._with_id_and_cost(contenders[n], result)
                     del unclear[n]
         return [done[n] for n in range(len(contenders))]

@@ -60,13 +60,13 @@ class Memory:
     def __init__(self, run_store: RunStore, run: RefinementRun, lock: Lock | None = None) -> None:
         self._run_store, self._store, self._run, self._lock = run_store, run_store.store, run, lock
 
-    def _has_news(self, edits: Sequence[Json], evidence: Mapping[str, Any]) -> bool:
+    def _has_new_evidence(self, edits: Sequence[Json], evidence: Mapping[str, Any]) -> bool:
         keys = {key for edit in edits for key in edit["addresses"]}
         return any(finding["key"] in keys and _is_new(finding, evidence) for finding in self._run.findings)
 
     def objection(self, edits: list[Json]) -> str | None:
         known = self._run_store.row(REJECTIONS, _rejection_key(self._run.agent_id, edits))
-        if known is None or self._has_news(edits, known["evidence"]):
+        if known is None or self._has_new_evidence(edits, known["evidence"]):
             return None
         return f"it was rejected by {known['by']} in run {known['run']}, and there is no new evidence"
 
@@ -75,7 +75,9 @@ class Memory:
         with self._store.rows() as rows:
             known = rows.scan(REJECTIONS, key_of(self._run.agent_id)).values()
         keys = {finding["key"] for finding in self._run.findings}
-        edits = (e for item in known if not self._has_news(item["edits"], item["evidence"]) for e in item["edits"])
+        edits = (
+            e for item in known if not self._has_new_evidence(item["edits"], item["evidence"]) for e in item["edits"]
+        )
         return [edit for edit in edits if keys & set(edit["addresses"])]
 
     def replays(self, version: str) -> dict[tuple[str, int], Outcome]:

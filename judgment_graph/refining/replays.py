@@ -19,7 +19,7 @@ from judgment_graph.llm.errors import classify
 from judgment_graph.llm.usage import Meter, metering
 from judgment_graph.refining.candidates import FileSet
 from judgment_graph.refining.memory import NO_COST, Cost, Memory, plus
-from judgment_graph.refining.settings import Case, Settings
+from judgment_graph.refining.settings import ReplayCase, Settings
 from judgment_graph.refining.significance import Outcome
 
 TRIES = 3
@@ -30,13 +30,13 @@ class StepwiseReplay(ABC):
     """A replay of ours, which is async in an async run."""
 
     @abstractmethod
-    def check(self, case: Case) -> object:
+    def check(self, case: ReplayCase) -> object:
         """Raise `ValueError` for a case that could not be replayed."""
 
     @abstractmethod
-    def steps(self, files: dict[str, str], case: Case) -> Steps[object]: ...
+    def steps(self, files: dict[str, str], case: ReplayCase) -> Steps[object]: ...
 
-    def __call__(self, files: dict[str, str], case: Case) -> Any:
+    def __call__(self, files: dict[str, str], case: ReplayCase) -> Any:
         return effects.run(self.steps(files, case))
 
 
@@ -82,7 +82,7 @@ class Replays:
     def __init__(self, settings: Settings, memory: Memory, on_progress: Callable[[int, int], None]) -> None:
         self._settings, self._memory, self._on_progress = settings, memory, on_progress
         self._saved: dict[str, dict[tuple[str, int], Outcome]] = {}
-        self._dearest: int | None = None
+        self._highest_cost: int | None = None
         self._spent = self._done = 0
         self.errors: dict[str, tuple[str, str]] = {}
         self.costs: dict[str, Cost] = {}
@@ -93,17 +93,17 @@ class Replays:
         saved, hash = self._saved[files.version], self._settings.case_hashes[case]
         return [saved[hash, number] for number in range(count) if (hash, number) in saved]
 
-    def _replay(self, job: ReplayTask) -> Steps[tuple[Outcome | Exception, Cost]]:
+    def _replay(self, replay_task: ReplayTask) -> Steps[tuple[Outcome | Exception, Cost]]:
         # This task has a context of its own. With the graph's config, a replayed graph would write to our thread.
         var_child_runnable_config.set({"tags": [TAG_NOSTREAM]})
         settings, result = self._settings, None
-        case, replay = settings.cases_by_id[job.case], settings.replay
+        case, replay = settings.cases_by_id[replay_task.case], settings.replay
         assert replay is not None
-        given = dict(job.files.texts), _copy(case)
+        given = dict(replay_task.files.texts), _copy(case)
         steps = replay.steps(*given) if isinstance(replay, StepwiseReplay) else effects.user_call(replay, *given)
         outcome: Outcome | Exception
-        if job.wait:
-            yield from effects.sleep(job.wait)
+        if replay_task.wait:
+            yield from effects.sleep(replay_task.wait)
         with metering() as meter:
             try:
                 result = yield from effects.within(settings.replay_timeout, steps)
@@ -112,7 +112,10 @@ class Replays:
                 outcome = TimeoutError(f"it ran past replay_timeout ({settings.replay_timeout:g} seconds)")
             except Exception as error:
                 outcome = error
-        cost, where = cost_of(meter, result), (job.files.version, settings.case_hashes[job.case], job.number)
+        cost, where = (
+            cost_of(meter, result),
+            (replay_task.files.version, settings.case_hashes[replay_task.case], replay_task.number),
+        )
         yield from effects.offload(
             self._memory.charge, cost, (*where, outcome) if isinstance(outcome, Outcome) else None
         )
@@ -122,46 +125,48 @@ class Replays:
         """Each replay in progress is reckoned at the dearest so far. Until one is priced, it runs alone."""
         if (limit := self._settings.max_tokens) is None:
             return True
-        if self._dearest is None:
+        if self._highest_cost is None:
             return not running and self._spent < limit
-        return self._spent + (running + 1) * max(self._dearest, 1) <= limit
+        return self._spent + (running + 1) * max(self._highest_cost, 1) <= limit
 
-    def _record(self, job: ReplayTask, outcome: Outcome | Exception, cost: Cost, queue: deque[ReplayTask]) -> None:
-        version = job.files.version
-        self._spent, self._dearest = self._spent + cost["spent"], max(self._dearest or 0, cost["spent"])
+    def _record(
+        self, replay_task: ReplayTask, outcome: Outcome | Exception, cost: Cost, queue: deque[ReplayTask]
+    ) -> None:
+        version = replay_task.files.version
+        self._spent, self._highest_cost = self._spent + cost["spent"], max(self._highest_cost or 0, cost["spent"])
         self.costs[version] = plus(self.costs.get(version, NO_COST), cost)
         if isinstance(outcome, Outcome):
-            self._saved[version][self._settings.case_hashes[job.case], job.number] = outcome
+            self._saved[version][self._settings.case_hashes[replay_task.case], replay_task.number] = outcome
             self._done += 1
             return
         failure = classify(outcome)
-        if job.tries + 1 < TRIES and failure["kind"] != "permanent":
-            usual = 5.0 * (job.tries + 1) * (failure["kind"] == "rate_limited")
+        if replay_task.tries + 1 < TRIES and failure["kind"] != "permanent":
+            usual = 5.0 * (replay_task.tries + 1) * (failure["kind"] == "rate_limited")
             wait = usual if failure["retry_after"] is None else min(failure["retry_after"], _LONGEST_WAIT_SECONDS)
-            queue.appendleft(job._replace(tries=job.tries + 1, wait=wait))
+            queue.appendleft(replay_task._replace(tries=replay_task.tries + 1, wait=wait))
             self.retries[version] = self.retries.get(version, 0) + 1
         else:
-            self.errors.setdefault(version, (job.case, failure["text"]))
+            self.errors.setdefault(version, (replay_task.case, failure["text"]))
 
-    def _missing(self, jobs: Iterable[ReplayTask]) -> deque[ReplayTask]:
+    def _missing(self, replay_tasks: Iterable[ReplayTask]) -> deque[ReplayTask]:
         self._spent, missing = self._memory.cost()["spent"], {}
-        for job in jobs:
-            version, key = job.files.version, (self._settings.case_hashes[job.case], job.number)
+        for replay_task in replay_tasks:
+            version, key = replay_task.files.version, (self._settings.case_hashes[replay_task.case], replay_task.number)
             if version not in self._saved:
                 self._saved[version] = self._memory.replays(version)
             if key not in self._saved[version]:
-                missing[version, key] = job
+                missing[version, key] = replay_task
         return deque(missing.values())
 
-    def run(self, jobs: Iterable[ReplayTask]) -> Steps[None]:
+    def run(self, replay_tasks: Iterable[ReplayTask]) -> Steps[None]:
         """Do those that are not saved, in order, until the budget is spent. Files that had an error get no more."""
-        queue = yield from effects.offload(self._missing, jobs)
+        queue = yield from effects.offload(self._missing, replay_tasks)
         running: dict[tasks.Task[tuple[Outcome | Exception, Cost]], ReplayTask] = {}
         try:
             while True:
                 while queue and len(running) < self._settings.max_concurrency and self._affordable(len(running)):
-                    if (job := queue.popleft()).files.version not in self.errors:
-                        running[(yield from tasks.start(self._replay(job)))] = job
+                    if (replay_task := queue.popleft()).files.version not in self.errors:
+                        running[(yield from tasks.start(self._replay(replay_task)))] = replay_task
                 if not running:
                     return
                 yield from tasks.wait_for_any(running, _LONGEST_WAIT_SECONDS)

@@ -8,12 +8,12 @@ from statistics import fmean
 from judgment_graph._util.text import count
 from judgment_graph.inbox.display import side_as_text
 from judgment_graph.refining.run import Json
-from judgment_graph.refining.significance import Outcome, Standing, Trial
+from judgment_graph.refining.significance import Assessment, Outcome, Trial
 
 _EMPTY = {"cases": 0, "passed_cases": 0, "baseline_cases": 0, "regressions": [], "doubts": [], "report": []}
 
 
-def refusal(reason: str) -> Json:
+def undecided(reason: str) -> Json:
     """The gate could not decide. It says nothing against the edit."""
     return {"passed": False, "decided": False, "reason": reason, **_EMPTY}
 
@@ -35,23 +35,23 @@ def _named(ids: Sequence[str]) -> str:
     return ", ".join(ids[:3]) + (", …" if len(ids) > 3 else "")
 
 
-def _reason(standing: Standing, regressions: Sequence[Json]) -> str:
+def _reason(assessment: Assessment, regressions: Sequence[Json]) -> str:
     if regressions:
         return f"{count(len(regressions), 'regression')}: " + _named([f"{r['id']} ({r['kind']})" for r in regressions])
-    if not standing.improved:
+    if not assessment.improved:
         return "No improvement was shown."
-    if standing.worse_overall:
+    if assessment.worse_overall:
         return "Some cases improved, but the suite as a whole did worse."
-    doubts = f" Behind, but perhaps by chance: {_named(standing.doubts)}." if standing.doubts else ""
-    return f"Improved, with no regression. Ahead in {count(len(standing.gains), 'case')}.{doubts}"
+    doubts = f" Behind, but perhaps by chance: {_named(assessment.doubts)}." if assessment.doubts else ""
+    return f"Improved, with no regression. Ahead in {count(len(assessment.gains), 'case')}.{doubts}"
 
 
 def _passing(rows: Sequence[Json], side: str) -> int:
     return sum(2 * row[side]["passed"] > row[side]["replays"] for row in rows)
 
 
-def report(standing: Standing, trials: Mapping[str, Trial]) -> Json:
-    labels = {"regression": standing.regressions, "behind": standing.doubts, "ahead": standing.gains}
+def report(assessment: Assessment, trials: Mapping[str, Trial]) -> Json:
+    labels = {"regression": assessment.regressions, "behind": assessment.doubts, "ahead": assessment.gains}
     outcomes = {id: label for label, ids in labels.items() for id in ids}
     ordered = [*outcomes, *(id for id in trials if id not in outcomes)]
     rows: list[Json] = [
@@ -60,21 +60,21 @@ def report(standing: Standing, trials: Mapping[str, Trial]) -> Json:
     ]
     regressions = [_regression(row, trials[row["id"]]) for row in rows if row["outcome"] == "regression"]
     return {
-        "passed": standing.passed,
+        "passed": assessment.passed,
         "decided": True,
-        "reason": _reason(standing, regressions),
+        "reason": _reason(assessment, regressions),
         "cases": sum(any(outcome.passed is not None for outcome in trial.after) for trial in trials.values()),
         "passed_cases": _passing(rows, "after"),
         "baseline_cases": len(rows),
         "regressions": regressions,
-        "doubts": standing.doubts,
+        "doubts": assessment.doubts,
         "report": rows,
-        "evidence": round(standing.evidence, 2),
-        "evidence_needed": standing.needed,
+        "evidence": round(assessment.evidence, 2),
+        "evidence_needed": assessment.needed,
     }
 
 
-def recorded(rows: Sequence[Json]) -> Json:
+def best_row(rows: Sequence[Json]) -> Json:
     """The winner's row or, with no pass, the first that replayed anything. `max` keeps the first of equals."""
 
     def rank(row: Json) -> tuple[float, ...]:

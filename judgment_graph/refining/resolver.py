@@ -13,12 +13,12 @@ from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import EXPIRY, Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.refining import run as moves
+from judgment_graph.refining import run as transitions
 from judgment_graph.refining.memory import rejection
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.run_store import WRITING, RunStore
-from judgment_graph.refining.writing import Root, Writer
-from judgment_graph.storage.edits import Editable
+from judgment_graph.refining.writing import Writer
+from judgment_graph.storage.edits import Editable, Root
 
 ONE_OFF = "judgment-refine-"
 """Starts the id of a thread of `judgment refine run`, which no program is there to resume."""
@@ -40,7 +40,7 @@ class RunResolver:
         return self.run_store.store.holding("ledger")
 
     def signature(self, answer: Answer) -> Json:
-        return moves.signed(answer.by or "operator", self.run_store.now, self.ledger.clean(answer.message))
+        return transitions.signed(answer.by or "operator", self.run_store.now, self.ledger.clean(answer.message))
 
     def _question(self, run: RefinementRun) -> Request | None:
         asked = self.questions.find(run.question_id or "")
@@ -52,15 +52,17 @@ class RunResolver:
         edits = (run.candidate or {})["edits"] if run.plan and remember and answer.by != EXPIRY else []
 
         def change(run: RefinementRun) -> RefinementRun:
-            return moves.resolved(run, "rejected", said) if _waits_on(run, question_id) and not run.writing else run
+            return (
+                transitions.resolved(run, "rejected", said) if _waits_on(run, question_id) and not run.writing else run
+            )
 
         return self.run_store.change(run_id, change, rejection(run, ([edit] for edit in edits), said["by"]))
 
     def on_answer(self, request: Request) -> None:
         if request.refinement and request.answer and request.answer.action == "reject":
-            self._done_with(self.reject(request.refinement["id"], request.id, request.answer))
+            self._close_one_off_question(self.reject(request.refinement["id"], request.id, request.answer))
 
-    def _done_with(self, run: RefinementRun) -> RefinementRun:
+    def _close_one_off_question(self, run: RefinementRun) -> RefinementRun:
         asked = self.questions.find(run.question_id or "") if run.decision else None
         if asked and asked.thread_id.startswith(ONE_OFF):
             self.questions.claim(asked.id)
@@ -81,8 +83,8 @@ class RunResolver:
             return self.reject(run.id, run.question_id, answer)
         said = self.signature(answer)
         if editable is None:  # The run was gated by the caller's own code, and so has no files.
-            return self.run_store.change(run.id, lambda run: moves.resolved(run, "applied", said))
-        return self._done_with(self.writer.apply(run, said, editable))
+            return self.run_store.change(run.id, lambda run: transitions.resolved(run, "applied", said))
+        return self._close_one_off_question(self.writer.apply(run, said, editable))
 
     def resolve(self, run_id: str, answer: Answer, root: Root) -> RefinementRun:
         """A person who repeats an approval that was cut short finishes it, and is not refused."""

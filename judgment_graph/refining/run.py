@@ -1,4 +1,4 @@
-"""A refinement run, and every move between its eight statuses as a pure function."""
+"""A refinement run, and every transition between its eight statuses as a pure function."""
 
 from __future__ import annotations
 
@@ -23,7 +23,39 @@ Json = dict[str, Any]
 
 
 class RefinementRun(BaseModel):
-    """One look at an agent's failures, and what came of it. Times are UTC, in ISO form."""
+    """One look at an agent's failures, and what came of it. Times are UTC, in ISO form.
+
+    Attributes:
+        format: The version of the stored record.
+        id: The run's id.
+        agent_id: The agent that it is about.
+        status: `collecting`, `completed`, `no_findings`, `failed`, `gating`, `awaiting_approval`, `applied` or
+            `rejected`.
+        window: Which conversations were read: `since` a time, or the `last_sessions`.
+        findings: What went wrong. Each has `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`.
+        excluded: How many turns `exclude_sessions` left out.
+        sessions: How many conversations were read.
+        started_at: When it started.
+        serial: Orders the runs of one second.
+        finished_at: When it was completed, failed or decided. `None` while it is collecting, gating or waiting.
+        error: Why it failed, or why nothing could be gated.
+        candidate: The candidate that the gate's report is about, with its `edits`, `rationale` and `dropped` edits.
+        candidates: A row for each candidate that went to the gate: the `candidate`, its `proposers`, and its report
+            under `gate`.
+        unusable: Why each proposal that was not gated was of no use.
+        gate: The report on `candidate`, with `passed`, `reason`, `regressions`, and a row for each case under `report`.
+        cost: The budget in `tokens`, the tokens `spent` and `cached`, and how many replays and proposals were
+            `unmetered`.
+        decision: Who applied or rejected it (`by`), when (`at`), and any `note`.
+        rollback: The same for its rollback.
+        expires_at: When it is rejected if nobody has decided.
+        plan: What was gated: `root`, the allow-list `files`, their `hashes`, the hash of the `cases`, and the `diff`.
+        question_id: Names the present gating, and the question that follows it.
+        read_until: Where the next run's window starts, once this one's findings have been put to use.
+        recommendation_id: The ledger's recommendation that it gates, if it came from one.
+        patterns: For each finding from the ledger, its pattern's `id`, `domain` and `members`.
+        writing: The decision or rollback whose files are being written. After a kill, it says what to finish.
+    """
 
     model_config = ConfigDict(frozen=True, extra="allow")
 
@@ -35,53 +67,49 @@ class RefinementRun(BaseModel):
     findings: list[Json] = []
     excluded: int = 0
     sessions: int = 0
-    """How many conversations were read."""
     started_at: str
     serial: int = 0
-    """Orders the runs of one second."""
     finished_at: str | None = None
     error: str | None = None
     candidate: Json | None = None
     candidates: list[Json] = []
     unusable: list[str] = []
-    """Why each proposal that was not gated was of no use."""
     gate: Json | None = None
     cost: Json | None = None
     decision: Json | None = None
     rollback: Json | None = None
     expires_at: str | None = None
     plan: Json | None = None
-    """What was gated: `root`, the allow-list `files`, their `hashes`, the hash of the `cases`, and the `diff`."""
     question_id: str | None = None
-    """Names the present gating, and the question that follows it."""
     read_until: str | None = None
-    """Where the next run's window starts, once this one's findings have been put to use."""
     recommendation_id: str | None = None
     patterns: Json = {}
-    """For each finding from the ledger, its pattern's `domain` and `members`."""
     writing: Json | None = None
-    """The decision or rollback whose files are being written. After a kill, it says what to finish."""
 
     def changed(self, **fields: Any) -> RefinementRun:
+        """A copy with these fields replaced. Nothing is stored."""
         return self.model_copy(update=fields)
 
     def require(self, action: str, *statuses: str) -> None:
+        """Raise `WrongStatus`, naming the `action`, unless the run has one of these statuses."""
         if self.status not in statuses:
             raise WrongStatus(f"Cannot {action} run {self.id}: it is {self.status}, and not {' or '.join(statuses)}.")
 
     def require_undecided(self) -> None:
+        """Raise `AlreadyDecided` if the run has a decision, or `WrongStatus` if it is not waiting for one."""
         if said := self.decision:
             action = "approve" if self.status == "applied" else "reject"
             raise AlreadyDecided(self.id, action, said.get("note"), said["by"], said["at"])
         self.require("resolve", "awaiting_approval")
 
     def overdue(self, now: datetime) -> bool:
+        """Whether the run still waits for a decision, and `now` is at or past `expires_at`."""
         waiting = self.status == "awaiting_approval" and not self.writing
         return waiting and self.expires_at is not None and now >= datetime.fromisoformat(self.expires_at)
 
     @property
     def half_applied(self) -> bool:
-        """It is approved, and its files are being written or were when the writer was killed."""
+        """Whether it is approved, and its files are being written or were when the writer was killed."""
         return bool(self.writing) and self.status == "awaiting_approval"
 
     @property
@@ -92,18 +120,18 @@ class RefinementRun(BaseModel):
 
     @property
     def undecided(self) -> bool:
-        """It ended with no word on its edits, through a crash, an error or the budget. It may be gated again."""
+        """Whether a crash, an error or the budget ended its gating with no result. It may then be gated again."""
         return self.error == ABANDONED or (self.status == "rejected" and (self.gate or {}).get("decided") is False)
 
     @property
     def evidence(self) -> Json:
-        """What a person needs in order to decide."""
+        """What a person needs in order to decide: `findings`, `rationale`, `diff` and `gate`."""
         rationale, diff = (self.candidate or {}).get("rationale") or "", (self.plan or {}).get("diff") or ""
         return {"findings": self.addressed, "rationale": rationale, "diff": diff, "gate": self.gate}
 
     @property
     def to_gate_again(self) -> list[Json]:
-        """The winner's row, or with no winner yet, the whole panel."""
+        """The rows of `candidates` that another gating would take: the winner's, or with no winner yet, all."""
         return [row for row in self.candidates if row["candidate"] == self.candidate][:1] or self.candidates
 
 
@@ -114,7 +142,7 @@ def agent_name(value: object) -> str:
 
 
 def plain(name: str, value: object, kind: type = dict) -> Any:
-    """A copy as plain JSON."""
+    """Copy a mapping, or a list of mappings, as plain JSON. Raises `ValueError` for anything else."""
     try:
         copy = json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError, RecursionError) as error:
@@ -125,11 +153,12 @@ def plain(name: str, value: object, kind: type = dict) -> Any:
 
 
 def signed(by: str, at: str, note: str | None = None) -> Json:
+    """The record of who decided and when, as in `decision` and `rollback`."""
     return {"by": by, "at": at} | ({"note": note.strip()} if note and note.strip() else {})
 
 
-def _rows(panel: object) -> list[Json]:
-    items = plain("The candidates", [panel] if isinstance(panel, Mapping) else panel or [], list)
+def _rows(candidates: object) -> list[Json]:
+    items = plain("The candidates", [candidates] if isinstance(candidates, Mapping) else candidates or [], list)
     if not items or not all(items):
         raise ValueError("There is no candidate to gate.")
     rows = (item if isinstance(item.get("candidate"), dict) else {"candidate": item} for item in items)
@@ -148,23 +177,24 @@ def failed(run: RefinementRun, error: str, now: str) -> RefinementRun:
 
 
 def abandoned(run: RefinementRun, now: str) -> RefinementRun:
+    """Fail a run whose process stopped while gating. Any other run is left as it is."""
     return failed(run, ABANDONED, now) if run.status == "gating" else run
 
 
-def gating(run: RefinementRun, panel: object) -> RefinementRun:
+def gating(run: RefinementRun, candidates: object) -> RefinementRun:
     run.require("gate", "completed", "awaiting_approval")
     if run.writing:
         raise ValueError(f"Cannot gate run {run.id}: it is approved, and its files are being written.")
     cleared = dict.fromkeys(("candidate", "gate", "finished_at", "error", "expires_at", "plan", "question_id"))
-    return run.changed(status="gating", candidates=_rows(panel), **cleared)
+    return run.changed(status="gating", candidates=_rows(candidates), **cleared)
 
 
-def gated(run: RefinementRun, report: Json, panel: object, cost: Json | None, now: str) -> RefinementRun:
-    """The store never ranks: the winner is the candidate that the report names."""
+def gated(run: RefinementRun, report: Json, candidates: object, cost: Json | None, now: str) -> RefinementRun:
+    """Record the gate's report. The winner is the candidate that the report names: nothing is ranked here."""
     run.require("record a gate's report on", "gating")
     if not isinstance(report.get("passed"), bool):
         raise ValueError(f"A gate's report needs passed=True or False, got {report.get('passed')!r}.")
-    rows = _rows(panel) if panel else run.candidates
+    rows = _rows(candidates) if candidates else run.candidates
     winner = next((row["candidate"] for row in rows if row["candidate"].get("id") == report.get("candidate_id")), None)
     run = run.changed(status="awaiting_approval", gate=report, candidates=rows, candidate=winner, cost=cost or run.cost)
     return run if report["passed"] else resolved(run, "rejected", signed(GATE, now, str(report.get("reason") or "")))

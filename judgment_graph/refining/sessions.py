@@ -37,14 +37,14 @@ class Window:
     def limit(self) -> int | None:
         return None if self.since else self.last_sessions
 
-    def follows(self, at: datetime | None) -> bool:
+    def starts_after(self, at: datetime | None) -> bool:
         return at is not None and self.since is not None and at < self.since
 
-    def precedes(self, at: datetime | None) -> bool:
+    def ends_by(self, at: datetime | None) -> bool:
         return at is not None and self.until is not None and at >= self.until
 
     def holds(self, at: datetime | None) -> bool:
-        return not self.follows(at) and not self.precedes(at)
+        return not self.starts_after(at) and not self.ends_by(at)
 
     def excludes(self, id: str) -> bool:
         return id.startswith(tuple(self.exclude))
@@ -145,7 +145,7 @@ def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
     return _UNNAMED + hashlib.sha256(ascii([content, rest]).encode()).hexdigest()[:12]
 
 
-def _told_apart(sessions: Sequence[Session]) -> Iterator[Session]:
+def _with_distinct_ids(sessions: Sequence[Session]) -> Iterator[Session]:
     """Two with one id are one conversation only if they open alike. Two with none are always two."""
     openings: dict[str, list[object]] = {}
     for session in sessions:
@@ -192,4 +192,4 @@ def read_transcripts(value: object) -> list[Session]:
             id = _first(item, _ID_KEYS) if isinstance(item, Mapping) else None
             name = f"Transcript {number}" + ("" if id is None else f" ({reprlib.repr(id)})")
             raise ValueError(f"{name} cannot be read. {error}") from error
-    return newest_first(list(_told_apart(sessions)))[::-1]
+    return newest_first(list(_with_distinct_ids(sessions)))[::-1]

@@ -20,15 +20,15 @@ from judgment_graph.refining.run import agent_name
 MODES = ("report", "propose", "auto_apply")
 MAX_CASES = 5000
 Replay = Callable[[dict[str, str], Any], Any]
-Case = Mapping[str, Any]
+ReplayCase = Mapping[str, Any]
 
 
-def _cases(cases: object) -> dict[str, Case]:
+def _cases(cases: object) -> dict[str, ReplayCase]:
     if not isinstance(cases, list | tuple):
         raise ValueError(f"cases must be a list, got {reprlib.repr(cases)}.")
     if len(cases) > MAX_CASES:
         raise ValueError(f"There are {len(cases):,} cases; the limit is {MAX_CASES:,}.")
-    by_id: dict[str, Case] = {}
+    by_id: dict[str, ReplayCase] = {}
     for number, case in enumerate(cases, 1):
         if not isinstance(case, Mapping) or not isinstance(case.get("id"), str | int):
             raise ValueError(f'Case {number} must be a mapping with an "id", got {reprlib.repr(case)}.')
@@ -48,7 +48,7 @@ class Settings:
     mode: str = "report"
     root: str | os.PathLike[str] = "."
     files: Sequence[str] = ()
-    cases: Sequence[Case] = ()
+    cases: Sequence[ReplayCase] = ()
     replay: Replay | None = None
 
     last_sessions: int = 200
@@ -126,7 +126,7 @@ class Settings:
             raise ValueError(f"The mode {self.mode} needs replay, a function of the files and a case.")
 
     @cached_property
-    def cases_by_id(self) -> dict[str, Case]:
+    def cases_by_id(self) -> dict[str, ReplayCase]:
         return _cases(self.cases)
 
     @cached_property

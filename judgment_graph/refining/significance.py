@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 
-def log_evidence(signs: Iterable[int]) -> float:
+def log_e_value(signs: Iterable[int]) -> float:
     """The log of what a gambler makes of one unit by betting that a case's next pair is a win (+1), not a loss (-1).
 
     The stake depends only on earlier pairs. So if wins are no likelier than losses, the product over all
@@ -39,7 +39,7 @@ def _rank_sums(ranks: tuple[int, ...], size: int) -> Counter[int]:
     return ways[size]
 
 
-def chance_of_so_low(before: Sequence[Any], after: Sequence[Any]) -> float:
+def rank_sum_p_value(before: Sequence[Any], after: Sequence[Any]) -> float:
     """The one-sided p-value of the rank-sum test. On passes and failures it is Fisher's exact test."""
     pooled = sorted([*before, *after])
     doubled_rank = {value: 2 * pooled.index(value) + pooled.count(value) for value in pooled}
@@ -102,13 +102,13 @@ class Trial:
         return sum(new.value - old.value for old, new in pairs if old.passed is not None)
 
     @cached_property
-    def chance_of_drop(self) -> float:
+    def drop_p_value(self) -> float:
         before, after = ([(bool(o.passed), o.score or 0.0) for o in side] for side in (self.before, self.after))
-        return chance_of_so_low(before, after)
+        return rank_sum_p_value(before, after)
 
 
 @dataclass(frozen=True)
-class Standing:
+class Assessment:
     """Where one candidate stands after a round."""
 
     evidence: float
@@ -139,16 +139,16 @@ class GateRule:
     def screen(self) -> int:
         return 1 if self.deterministic else SCREEN_PAIRS
 
-    def standing(self, trials: Mapping[str, Trial], candidates: int) -> Standing:
+    def assess(self, trials: Mapping[str, Trial], candidates: int) -> Assessment:
         ahead, behind = ([id for id, trial in trials.items() if trial.lean == lean] for lean in (1, -1))
         if self.deterministic:
-            return Standing(float(bool(ahead)), 1.0, ahead, behind, False, [], [])
+            return Assessment(float(bool(ahead)), 1.0, ahead, behind, False, [], [])
         # Each candidate is another try at being lucky, so each needs that much more evidence.
         needed = candidates / self.false_pass_rate
-        gain = math.exp(min(sum(log_evidence(trial.signs) for trial in trials.values()), 50))
-        regressions = [id for id in behind if trials[id].chance_of_drop <= _FALSE_REGRESSION / len(trials)]
+        gain = math.exp(min(sum(log_e_value(trial.signs) for trial in trials.values()), 50))
+        regressions = [id for id in behind if trials[id].drop_p_value <= _FALSE_REGRESSION / len(trials)]
         worse = sum(trial.screened_change for trial in trials.values()) < -_ROUNDING
         doubts = [id for id in behind if id not in regressions]
         unclear = [] if regressions else [*doubts, *(ahead if gain < needed and not worse else ())]
         again = [id for id in unclear if len(trials[id].signs) < MAX_PAIRS]
-        return Standing(gain, needed, ahead, regressions, worse, doubts, again)
+        return Assessment(gain, needed, ahead, regressions, worse, doubts, again)

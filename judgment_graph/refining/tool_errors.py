@@ -74,16 +74,16 @@ def _without_echoes(text: str) -> str:
     return text
 
 
-def telling_line(output: str) -> str:
+def error_line(output: str) -> str:
     """The last exception in a program's output, or else the last line that reads as an error, or nothing."""
     lines = [printable(line).strip() for line in reversed(_without_echoes(output).splitlines())]
     line = next(filter(_EXCEPTION_LINE.match, lines), None) or next(filter(_ERROR_LINE.search, lines), "")
     return _SHELL_PREFIX.sub("", line)
 
 
-def gist(error: str) -> str:
+def error_message(error: str) -> str:
     """An error's own words, without a traceback or an echo of the call."""
-    text = ("Traceback (most recent call last)" in error and telling_line(error)) or _without_echoes(error)
+    text = ("Traceback (most recent call last)" in error and error_line(error)) or _without_echoes(error)
     return text[max(text.find("Command timed out"), 0) :]  # Each harness has a preamble of its own.
 
 
@@ -91,29 +91,31 @@ def _exited(code: int, said: str) -> str:
     return f"exit code {code}: {said}" if said else f"exit code {code}, with no error message"
 
 
-def _whole(fields: Mapping[str, Any], keys: tuple[str, ...]) -> int | None:
+def _integer_in(fields: Mapping[str, Any], keys: tuple[str, ...]) -> int | None:
     return next((fields[key] for key in keys if type(fields.get(key)) is int), None)
 
 
-def _said(fields: Mapping[str, Any]) -> str:
+def _message_in(fields: Mapping[str, Any]) -> str:
     for value in map(fields.get, _MESSAGE_KEYS):
         said = value.get("message") or value if isinstance(value, dict) else value
         if said and said is not True:
-            return gist(said if isinstance(said, str) else json.dumps(said, ensure_ascii=False))
+            return error_message(said if isinstance(said, str) else json.dumps(said, ensure_ascii=False))
     return ""
 
 
 def _of_fields(fields: Mapping[str, Any], raw: str, flagged: bool) -> str | None:
-    if code := _whole(fields, _EXIT_KEYS):
+    if code := _integer_in(fields, _EXIT_KEYS):
         outputs = (fields[key] for key in _OUTPUT_KEYS if isinstance(fields.get(key), str))
         last_complaint = str(fields.get("stderr") or "").strip().rpartition("\n")[2]
-        return _exited(code, _said(fields) or next(filter(None, map(telling_line, outputs)), last_complaint))
+        return _exited(code, _message_in(fields) or next(filter(None, map(error_line, outputs)), last_complaint))
     error = fields.get("error")
-    status = _whole(fields, _HTTP_KEYS) or (_whole(error, (*_HTTP_KEYS, "code")) if isinstance(error, dict) else None)
+    status = _integer_in(fields, _HTTP_KEYS) or (
+        _integer_in(error, (*_HTTP_KEYS, "code")) if isinstance(error, dict) else None
+    )
     if status and 400 <= status < 600:
-        return f"HTTP {status}: {_said(fields)}".removesuffix(": ")
+        return f"HTTP {status}: {_message_in(fields)}".removesuffix(": ")
     refused = fields.get("ok") is False or fields.get("success") is False or fields.get("status") == "error"
-    return _said(fields) or raw if flagged or error or refused or fields.get("isError") is True else None
+    return _message_in(fields) or raw if flagged or error or refused or fields.get("isError") is True else None
 
 
 def _of_text(text: str, flagged: bool) -> str | None:
@@ -122,9 +124,9 @@ def _of_text(text: str, flagged: bool) -> str | None:
         if found := _EXIT_LINE.fullmatch(lines[at].strip()):
             if code := int(found[1]):
                 del lines[at]
-                return _exited(code, telling_line("\n".join(lines)))
-            return gist(text) if flagged else None
-    return gist(text) if flagged or _OPENS_AS_ERROR.match(text) else None
+                return _exited(code, error_line("\n".join(lines)))
+            return error_message(text) if flagged else None
+    return error_message(text) if flagged or _OPENS_AS_ERROR.match(text) else None
 
 
 def error_in(result: str, flagged: bool) -> str | None:

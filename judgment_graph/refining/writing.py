@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,18 +9,17 @@ from judgment_graph._util.text import clip
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger import applying, entries, recommendations
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.refining import run as moves
+from judgment_graph.refining import run as transitions
 from judgment_graph.refining.candidates import FileSet
 from judgment_graph.refining.memory import rejection
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.run_store import RunStore, key_of
 from judgment_graph.storage import changes
 from judgment_graph.storage.changes import Changes, FileChanged
-from judgment_graph.storage.edits import Editable
+from judgment_graph.storage.edits import Editable, Root
 
 TEXTS, VERSIONS = "run-texts", "file-versions"
 KEPT_VERSIONS = 20
-Root = str | os.PathLike[str] | None
 
 
 class Writer:
@@ -90,7 +88,7 @@ class Writer:
             refused = rejection(run, ([edit] for edit in (run.candidate or {})["edits"]), signature["by"])
             return self._run_store.change(run.id, lambda run: run.changed(rollback=signature, writing=None), refused)
         self._close_patterns(run)
-        return self._run_store.change(run.id, lambda run: moves.resolved(run, "applied", signature))
+        return self._run_store.change(run.id, lambda run: transitions.resolved(run, "applied", signature))
 
     def _keep_versions(self, run: RefinementRun, texts: Changes, backwards: bool) -> None:
         about = {"run": run.id, "rollback": backwards}

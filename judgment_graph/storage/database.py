@@ -48,7 +48,7 @@ def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
             pool.close(timeout=0.2)
 
 
-class _InThread(threading.local):
+class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.connection: Connection | None = None
         self.locks: list[Lock] = []
@@ -56,8 +56,8 @@ class _InThread(threading.local):
 
 class Database:
     def __init__(self, address: Address) -> None:
-        self._address, self._mine = address, _InThread()
-        self._unwaited: dict[int, threading.Semaphore] = {}
+        self._address, self._thread = address, _ThreadState()
+        self._lock_slots: dict[int, threading.Semaphore] = {}
         self._options: dict[str, Any] = address.settings | {"autocommit": True, "prepare_threshold": None}
         self._pools: dict[tuple[int, int], ConnectionPool[Connection]] = {}
         weakref.finalize(self, _close, self._pools)
@@ -108,25 +108,25 @@ class Database:
     @contextmanager
     def transaction(self, changing: str | None = None, *, write: bool = False) -> Iterator[Connection]:
         """One inside another, in the same thread, joins it. A write commits only while this thread has its locks."""
-        mine = self._mine
+        thread = self._thread
         try:
-            if mine.connection is not None:
+            if thread.connection is not None:
                 if changing:
-                    mine.connection.execute(f"SELECT pg_advisory_xact_lock({_lock_key(changing)})")
-                yield mine.connection
+                    thread.connection.execute(f"SELECT pg_advisory_xact_lock({_lock_key(changing)})")
+                yield thread.connection
                 return
             lock = f"; SET LOCAL lock_timeout = '30s'; SELECT pg_advisory_xact_lock({_lock_key(changing or '')})"
-            pool, mine.connection, _ = self._begin(WORK_CONNECTIONS, _BEGIN + (lock if changing else ""))
+            pool, thread.connection, _ = self._begin(WORK_CONNECTIONS, _BEGIN + (lock if changing else ""))
             try:
-                yield mine.connection
-                for held in mine.locks if changing or write else ():
+                yield thread.connection
+                for held in thread.locks if changing or write else ():
                     if held.check:
                         held.check()
-                if mine.connection.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS:
+                if thread.connection.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS:
                     raise psycopg.OperationalError("a statement failed, so its transaction was not committed")
-                mine.connection.commit()
+                thread.connection.commit()
             finally:
-                connection, mine.connection = mine.connection, None
+                connection, thread.connection = thread.connection, None
                 _give_back(pool, connection)
         except psycopg.Error as error:
             raise self._failure(error) from None
@@ -136,7 +136,7 @@ class Database:
         statement, reads = statement.replace("?", "%s"), statement.startswith("SELECT")
         # A text column holds neither a NUL nor a lone surrogate.
         values = [encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values]
-        if reads and self._mine.connection is None:
+        if reads and self._thread.connection is None:
             return self._read(statement, values)
         with self.transaction(write=not reads) as connection:
             cursor = connection.execute(statement, values or None)
@@ -179,7 +179,7 @@ class Database:
 
     def try_lock(self, name: str) -> Lock | None:
         """With too many held here, every lock counts as taken. To wait would tie up the threads that holders need."""
-        room = self._unwaited.setdefault(os.getpid(), threading.Semaphore(LONG_LIVED_LOCKS))
+        room = self._lock_slots.setdefault(os.getpid(), threading.Semaphore(LONG_LIVED_LOCKS))
         with ExitStack() as held:
             if not room.acquire(blocking=False):
                 return None
@@ -193,11 +193,11 @@ class Database:
     def holding(self, name: str, wait: float) -> Iterator[None]:
         lock = self.lock(name, wait)
         assert lock is not None
-        self._mine.locks.append(lock)
+        self._thread.locks.append(lock)
         try:
             yield
         finally:
-            self._mine.locks.remove(lock)
+            self._thread.locks.remove(lock)
             lock.release()
 
 

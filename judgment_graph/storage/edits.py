@@ -19,6 +19,8 @@ from judgment_graph.storage.yaml_files import Damaged, dump_yaml, parse_yaml
 MAX_FILE_BYTES = 200_000
 _YAML = (".yaml", ".yml")
 LINE_END = re.compile(r"\r\n?|\n")
+Root = str | os.PathLike[str] | None
+"""The folder that an allow-list is under, or `None` for the default."""
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

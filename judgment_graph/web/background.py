@@ -58,17 +58,17 @@ def _finished(request: Request, state: object) -> ResumeStatus:
 class BackgroundResumer:
     def __init__(self, workspace: Workspace, resumers: Sequence[Resumer]) -> None:
         self._workspace, self._resumers = workspace, resumers
-        self._progress: dict[str, ResumeStatus] = {}
+        self._statuses: dict[str, ResumeStatus] = {}
         self._running: set[str] = set()
         self._recent: dict[str, Request] = {}
         self._lock, self._awake, self._stopped = threading.Lock(), threading.Event(), False
 
     def can_resume(self, request: Request) -> bool:
-        known = self._progress.get(request.id)
-        return not (known and known.state == "passed_over") and any(c.can_resume(request) for c in self._resumers)
+        known = self._statuses.get(request.id)
+        return not (known and known.state == "passed_over") and any(r.can_resume(request) for r in self._resumers)
 
-    def progress(self, request: Request) -> ResumeStatus | None:
-        return self._progress.get(request.id)
+    def status_of(self, request: Request) -> ResumeStatus | None:
+        return self._statuses.get(request.id)
 
     def recent(self) -> list[Request]:
         """The questions that were closed by a try of ours, latest first."""
@@ -80,8 +80,8 @@ class BackgroundResumer:
 
     def try_again(self, request: Request) -> None:
         with self._lock:
-            if (known := self._progress.get(request.id)) and known.state == "failed" and not request.closed:
-                self._progress[request.id] = ResumeStatus("queued", failures=known.failures)
+            if (known := self._statuses.get(request.id)) and known.state == "failed" and not request.closed:
+                self._statuses[request.id] = ResumeStatus("queued", failures=known.failures)
         self.wake()
 
     def start(self) -> None:
@@ -99,21 +99,21 @@ class BackgroundResumer:
             self._awake.clear()
             began, before, trouble = time.monotonic(), trouble, None
             try:
-                self._look()
+                self._poll()
             except Exception as error:
                 if (trouble := describe(error)) != before and not self._stopped:
                     _log.warning("Cannot look for answers, and will keep trying. %s", trouble)
             # A very full inbox is read less often, so that reading it never takes over the process.
             self._awake.wait(max(LOOK_SECONDS, 0 if trouble else 4 * (time.monotonic() - began)))
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         questions = questions_of(self._workspace)
         due = [r for r in questions.open(lambda *_: None) if r.answer or r.overdue(questions.clock())]
         with self._lock:
             wanted = {request.id for request in due} | set(self._recent)
-            self._progress = {id: p for id, p in self._progress.items() if id in wanted or p.state == "running"}
+            self._statuses = {id: s for id, s in self._statuses.items() if id in wanted or s.state == "running"}
         for request in due:
-            known = self._progress.get(request.id, ResumeStatus("queued"))
+            known = self._statuses.get(request.id, ResumeStatus("queued"))
             if self._stopped or known.state == "running" or time.monotonic() < known.not_before:
                 continue
             if resumers := [resumer for resumer in self._resumers if resumer.can_resume(request)]:
@@ -128,14 +128,14 @@ class BackgroundResumer:
             lock.release()
             state = ResumeStatus("running", failures=known.failures)
         with self._lock:
-            if self._progress.get(request.id, known) is not known:  # A try has ended since the inbox was read.
+            if self._statuses.get(request.id, known) is not known:  # A try has ended since the inbox was read.
                 return
-            self._progress[request.id] = state
+            self._statuses[request.id] = state
             if state.state == "running":
                 self._running.add(request.thread_id)
                 effects.spawn(lambda: self._continue(request, resumers, known.failures))
 
-    def _said(self, error: BaseException) -> str:
+    def _error_text(self, error: BaseException) -> str:
         text = str(error) if isinstance(error, JudgmentError) else describe(error, 4000)
         try:
             return one_line(redactor_of(self._workspace)(text), 1000)
@@ -148,26 +148,26 @@ class BackgroundResumer:
                 if (state := resumer.resume(request)) is not None:
                     return _finished(request, state)
         except BaseException as error:  # An agent may call `sys.exit`, and that must not cost us a worker.
-            said, wait = self._said(error), RETRY_SECONDS[failures] if failures < len(RETRY_SECONDS) else math.inf
+            said, wait = self._error_text(error), RETRY_SECONDS[failures] if failures < len(RETRY_SECONDS) else math.inf
             if not self._stopped:
                 _log.warning("Thread %r could not go on. %s", request.thread_id, said)
             return ResumeStatus("failed", said, failures=failures + 1, not_before=time.monotonic() + wait)
         return ResumeStatus("passed_over", failures=failures)
 
     def _continue(self, request: Request, resumers: Sequence[Resumer], failures: int) -> None:
-        progress = self._try(request, resumers, failures)
+        status = self._try(request, resumers, failures)
         try:
             request = self._workspace.inbox.get(request.id)
         except JudgmentError as error:
             _log.warning("Cannot read question %s again. %s", request.id, error)
         if request.closed:  # It may still be in a listing that was read before it ended.
-            progress = replace(progress, not_before=math.inf)
-        elif progress.state != "failed":
+            status = replace(status, not_before=math.inf)
+        elif status.state != "failed":
             later = time.monotonic() + _PASSED_OVER_SECONDS
             claimed = request.status == "claimed"
-            progress = ResumeStatus("elsewhere" if claimed else "passed_over", failures=failures, not_before=later)
+            status = ResumeStatus("elsewhere" if claimed else "passed_over", failures=failures, not_before=later)
         with self._lock:
-            self._progress[request.id] = progress
+            self._statuses[request.id] = status
             self._running.discard(request.thread_id)
             if request.closed:
                 self._recent = dict([*self._recent.items(), (request.id, request)][-_REMEMBERED:])

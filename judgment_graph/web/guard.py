@@ -11,7 +11,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from judgment_graph.web.rendering import problem, see
+from judgment_graph.web.rendering import problem, redirect
 from judgment_graph.web.site import read_form
 
 MAX_BODY_BYTES = 2_000_000
@@ -31,7 +31,7 @@ def _same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode("utf-8", "replace"), secret.encode())
 
 
-def _from_elsewhere(request: Request) -> bool:
+def _is_cross_origin(request: Request) -> bool:
     """Another port on localhost is the same site, so the cookie comes with its posts: the origin must match."""
     origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
     if origin is None and site is None:
@@ -61,7 +61,7 @@ class Guard:
         # A browser sends a cookie to every port of a host, so the token itself is not put in it.
         self._session = hmac.new(token.encode(), self._cookie.encode(), "sha256").hexdigest()
 
-    def _known(self, request: Request) -> bool:
+    def _is_authenticated(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return _same(given.strip(), self._token)
@@ -70,11 +70,11 @@ class Guard:
     def _signed_in(self, request: Request) -> Response:
         rest = request.scope["query_string"].decode()
         # A path that starts with two slashes would name another host.
-        response = see(f"/{quote(request.scope['path'].lstrip('/'))}{'?' if rest else ''}{rest}")
+        response = redirect(f"/{quote(request.scope['path'].lstrip('/'))}{'?' if rest else ''}{rest}")
         response.set_cookie(self._cookie, self._session, httponly=True, samesite="strict")
         return response
 
-    def _stranger(self, request: Request, body: bytes) -> Response:
+    def _unauthorized(self, request: Request, body: bytes) -> Response:
         typed, path = None, request.scope["path"]
         with suppress(ValueError):
             typed = read_form(body)
@@ -94,16 +94,16 @@ class Guard:
             request.scope["query_string"] = urlencode(rest).encode()
         if request.headers.get("host", "").lower() not in self._hosts:
             return problem(path, 421, "Wrong address", f"This server answers only at 127.0.0.1:{self._port}.")
-        if not reads and _from_elsewhere(request):
+        if not reads and _is_cross_origin(request):
             return problem(path, 403, "Refused", "This was not sent from the review page, so nothing was changed.")
         if (body := await _body(request)) is None:
             advice = f"The limit is {MAX_BODY_BYTES:,} bytes. Nothing was changed: go back, and send less."
             return problem(path, 413, "That is too much text", advice)
         if reads and "token" in request.query_params:
             right = _same(request.query_params["token"].strip(), self._token)
-            return self._signed_in(request) if right else self._stranger(request, b"")
-        if not (self._known(request) or (reads and path.startswith("/static/"))):
-            return self._stranger(request, b"" if reads else body)
+            return self._signed_in(request) if right else self._unauthorized(request, b"")
+        if not (self._is_authenticated(request) or (reads and path.startswith("/static/"))):
+            return self._unauthorized(request, b"" if reads else body)
         request.state.body = body
         return self._app
 

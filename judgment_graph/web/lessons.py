@@ -10,7 +10,7 @@ from fastapi import Response
 
 from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.values import FIVE_FIELDS, SUBTYPES, as_texts, cause_key, first_line
-from judgment_graph.web.rendering import page, see
+from judgment_graph.web.rendering import page, redirect
 from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import ledger_files
 
@@ -95,4 +95,4 @@ def change(site: Site, form: Form) -> Response:
         _STEPS[step](site, domain, form)
     except ValueError as error:
         return lessons(site, Form(domain=domain, codify=form.text("id") if step == "codify" else ""), form, str(error))
-    return see(f"/lessons?{urlencode({'domain': domain, 'done': step})}")
+    return redirect(f"/lessons?{urlencode({'domain': domain, 'done': step})}")

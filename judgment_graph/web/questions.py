@@ -13,7 +13,7 @@ from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
 from judgment_graph.runner.job import LOOP
 from judgment_graph.web.background import ResumeStatus
-from judgment_graph.web.rendering import page, see
+from judgment_graph.web.rendering import page, redirect
 from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import now_in, questions_of
 
@@ -26,8 +26,8 @@ class QuestionView:
 
     request: Request
     overdue: bool
-    carried: bool
-    progress: ResumeStatus | None
+    resumable: bool
+    resume_status: ResumeStatus | None
 
     @property
     def waiting(self) -> bool:
@@ -40,16 +40,16 @@ class QuestionView:
     @property
     def stage(self) -> str:
         """Once it no longer waits: one of the states of a `ResumeStatus`, `withdrawn` or `stranded`."""
-        state = self.progress.state if self.progress else None
+        state = self.resume_status.state if self.resume_status else None
         if self.request.closed:
             return "running" if state == "running" else self.request.status
-        return (state or "queued") if self.carried else "stranded"
+        return (state or "queued") if self.resumable else "stranded"
 
 
-def _standing(site: Site, request: Request) -> QuestionView:
+def _view_of(site: Site, request: Request) -> QuestionView:
     overdue, background = request.overdue(now_in(site.workspace)), site.background
     return QuestionView(
-        request, overdue, not request.closed and background.can_resume(request), background.progress(request)
+        request, overdue, not request.closed and background.can_resume(request), background.status_of(request)
     )
 
 
@@ -63,9 +63,9 @@ def inbox(site: Site, query: Form) -> Response:
     now, listed = now_in(site.workspace), questions_of(site.workspace).open(damaged.__setitem__)
     waiting = [request for request in listed if request.status == "pending" and not request.overdue(now)]
     found = sorted((r for r in waiting if _matches(r, query.text("q"))), key=lambda r: URGENCIES.index(r.urgency))
-    answered = [_standing(site, request) for request in listed if request.answer or request.overdue(now)]
-    answered.sort(key=lambda standing: standing.stage != "failed")
-    recent = [_standing(site, request) for request in site.background.recent()[:_RECENT]]
+    answered = [_view_of(site, request) for request in listed if request.answer or request.overdue(now)]
+    answered.sort(key=lambda view: view.stage != "failed")
+    recent = [_view_of(site, request) for request in site.background.recent()[:_RECENT]]
     shown = {"questions": found[:LISTED], "answered": answered[:LISTED], "recent": recent}
     totals = {"waiting": len(waiting), "found": len(found), "unfinished": len(answered)}
     return page(site, "inbox", 200, query=query, damaged=list(map(str, damaged.values())), **shown, **totals)
@@ -78,9 +78,9 @@ def _next(site: Site, request: Request) -> Request | None:
 
 
 def question(site: Site, id: str, typed: Form | None = None, error: str | None = None, status: int = 200) -> Response:
-    standing = _standing(site, request := site.workspace.inbox.get(id))
-    following = None if standing.waiting else _next(site, request)
-    values = {"q": request, "standing": standing, "following": following, "typed": typed or Form(), "error": error}
+    view = _view_of(site, request := site.workspace.inbox.get(id))
+    following = None if view.waiting else _next(site, request)
+    values = {"q": request, "view": view, "following": following, "typed": typed or Form(), "error": error}
     return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values)
 
 
@@ -137,4 +137,4 @@ def answer(site: Site, id: str, form: Form) -> Response:
     except ValueError as error:
         return question(site, id, form, str(error), 400)
     site.background.wake()
-    return see(f"/questions/{quote(id)}")
+    return redirect(f"/questions/{quote(id)}")

@@ -49,7 +49,7 @@ def page(site: Site, template: str, status: int = 200, **values: Any) -> Respons
     return _html(template, status, **shared, **values)
 
 
-def see(address: str) -> Response:
+def redirect(address: str) -> Response:
     return RedirectResponse(address, 303)
 
 

@@ -13,15 +13,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any, Protocol
 
+from judgment_graph._util.exit_codes import BAD_INPUT, UNSETTLED
 from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.request import Request
 from judgment_graph.runner.job import LOOP, Jobs
 from judgment_graph.workspace import Workspace
 
 _GRACE_SECONDS, _TAIL_BYTES = 10, 4000
-_NO_SUCH_RUN = 2
-_WAITS = 3
-"""With no result, this exit code says that another process has the run."""
 
 
 class Resumer(Protocol):
@@ -38,11 +36,11 @@ def _last_line(output: IO[bytes]) -> str:
     return output.read().decode("utf-8", "replace").strip().rpartition("\n")[2].removeprefix("judgment: ")
 
 
-def _stop_in(output: IO[bytes]) -> Mapping[str, Any] | None:
+def _outcome_in(output: IO[bytes]) -> Mapping[str, Any] | None:
     output.seek(0)
     with suppress(ValueError):
-        if isinstance(stops := json.load(output), list) and stops:
-            return dict(stops[0])
+        if isinstance(outcomes := json.load(output), list) and outcomes:
+            return dict(outcomes[0])
     return None
 
 
@@ -59,15 +57,15 @@ class JobResumer:
 
     def resume(self, request: Request) -> object:
         # Files and not pipes, which a process that the agent left behind would keep open.
-        with tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as warned:
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             with self._starting:
                 if self._stopped:
                     return None
                 child = subprocess.Popen(
                     [sys.executable, "-P", "-m", "judgment_graph.cli", "resume", request.thread_id, "--json"],
                     stdin=subprocess.DEVNULL,
-                    stdout=said,
-                    stderr=warned,
+                    stdout=stdout,
+                    stderr=stderr,
                     env=os.environ | {"JUDGMENT_WORKSPACE": self._location},
                     start_new_session=True,
                 )
@@ -75,10 +73,12 @@ class JobResumer:
             code = child.wait()
             with self._starting:
                 self._children.discard(child)
-            overtaken = code == _NO_SUCH_RUN and not self.can_resume(request)  # Its own terminal may have finished it.
-            if (stop := _stop_in(said)) is None and code not in (0, _WAITS) and not overtaken:
-                raise JudgmentError(f"`judgment resume` exited with {code}. {_last_line(warned)}".strip())
-            return stop
+            # An unknown thread is bad input, and its own terminal may have finished it.
+            overtaken = code == BAD_INPUT and not self.can_resume(request)
+            # With no outcome, UNSETTLED says that another process has the thread.
+            if (outcome := _outcome_in(stdout)) is None and code not in (0, UNSETTLED) and not overtaken:
+                raise JudgmentError(f"`judgment resume` exited with {code}. {_last_line(stderr)}".strip())
+            return outcome
 
     def stop(self) -> None:
         with self._starting:

@@ -17,7 +17,7 @@ from scipy import stats
 
 from benchmarks import gate as simulation
 from judgment_graph import Check, LLMJudge, Verdict, agent_replay, goal_loop, refinement_graph
-from judgment_graph.refining.significance import GateRule, Outcome, Trial, chance_of_so_low, log_evidence
+from judgment_graph.refining.significance import GateRule, Outcome, Trial, log_e_value, rank_sum_p_value
 from judgment_graph.testing import ScriptedModel, tool_call
 from tests.refinery import CASES, FINDINGS, PROMPT, Shop, by_rule, edit, request
 from tests.ways import call, costing, done, shared_rows, thread
@@ -33,16 +33,16 @@ def edited(files):
 
 
 def test_a_fair_coin_earns_nothing_on_average():
-    assert sum(math.exp(log_evidence(signs)) for signs in product((1, 0, -1), repeat=7)) == pytest.approx(3**7)
+    assert sum(math.exp(log_e_value(signs)) for signs in product((1, 0, -1), repeat=7)) == pytest.approx(3**7)
 
 
 def test_the_rank_test_agrees_with_scipy():
     coins = random.Random(0)
     for old, new in [(6, 0), (9, 4), (3, 8), (10, 10)]:
         exact = stats.fisher_exact([[new, 10 - new], [old, 10 - old]], "less").pvalue
-        assert chance_of_so_low(*([n < passes for n in range(10)] for passes in (old, new))) == pytest.approx(exact)
+        assert rank_sum_p_value(*([n < passes for n in range(10)] for passes in (old, new))) == pytest.approx(exact)
     before, after = ([coins.random() for _ in range(9)] for _ in range(2))
-    assert chance_of_so_low(before, after) == pytest.approx(
+    assert rank_sum_p_value(before, after) == pytest.approx(
         stats.mannwhitneyu(after, before, alternative="less", method="exact").pvalue
     )
 
@@ -54,7 +54,7 @@ def share_passing(before, after, candidates=1, trials=200):
         while wanted:
             for (side, rates), n in product(zip(sides, (before, after), strict=True), wanted):
                 side[n].append(Outcome(coins.random() < rates[n]))
-            standing = rule.standing({n: Trial(sides[0][n], sides[1][n], 0.05) for n in sides[0]}, candidates)
+            standing = rule.assess({n: Trial(sides[0][n], sides[1][n], 0.05) for n in sides[0]}, candidates)
             wanted = standing.replay_next
         passes += standing.passed
     return passes / trials
@@ -72,7 +72,7 @@ def test_the_rule_meets_its_targets_at_the_recorded_pass_rates():
 
 def test_each_of_several_candidates_needs_more_evidence():
     trials = {"a": Trial([Outcome(False)] * 8, [Outcome(True)] * 8, 0.05)}
-    alone, among_eight = (GateRule(0.025, 0.05, False).standing(trials, candidates) for candidates in (1, 8))
+    alone, among_eight = (GateRule(0.025, 0.05, False).assess(trials, candidates) for candidates in (1, 8))
     assert (alone.passed, among_eight.passed, among_eight.replay_next) == (True, False, ["a"])
     assert share_passing([0.5] * 8, [0.5] * 8, trials=400) <= 0.025
 

@@ -14,7 +14,22 @@ from judgment_graph.deciding.judgment import Action, Urgency
 
 @dataclass
 class JudgmentQuery:
-    """One attempt at one step of a job. Bad values raise `ValueError`."""
+    """What an advisor is asked about: one attempt at one step of a job.
+
+    Attributes:
+        job_id: The job's name. A loop sends its thread's id.
+        sheet_num: The step's number. A loop sends how many goals the thread has had.
+        validation_results: Each required check and criterion, with `passed`, `rule_type` and `description`,
+            and `failure_reason` if it failed.
+        execution_history: Recent attempts, each with `success`, `exit_code`, `duration_seconds`, `has_stdout`
+            and `has_stderr`.
+        error_patterns: The distinct reasons why recent attempts failed.
+        retry_count: The retries so far within the present budget.
+        confidence: How good the attempt looks, from 0 to 1. A loop sends the share of results that passed.
+
+    Raises:
+        ValueError: A value is of the wrong type, a count is negative, or the confidence is not from 0 to 1.
+    """
 
     job_id: str
     sheet_num: int
@@ -38,6 +53,20 @@ class JudgmentQuery:
 
 @dataclass
 class JudgmentResponse:
+    """An advisor's advice. A loop lets it stop the goal sooner or steer the next attempt, and never pass work.
+
+    Attributes:
+        recommended_action: `proceed`, `retry`, `completion` (finish what is missing), `escalate` or `abort`.
+        confidence: How sure the advisor is, from 0 to 1.
+        reasoning: Why it advises this.
+        prompt_modifications: Hints for the agent's next attempt.
+        escalation_urgency: With `escalate`: `low`, `medium` or `high`.
+        human_question: With `escalate`: what to ask the person.
+        patterns_learned: Names for what the advisor noticed. A loop keeps them in `judgment["patterns_learned"]`.
+        fallback: The service gave no usable reply, and this stands in for one.
+        problem: Names an unknown action, or an error that asking again will not cure.
+    """
+
     recommended_action: Action
     confidence: float
     reasoning: str
@@ -46,12 +75,12 @@ class JudgmentResponse:
     human_question: str | None = None
     patterns_learned: list[str] = field(default_factory=list)
     fallback: bool = False
-    """The service gave no usable reply, and this stands in for one."""
     problem: str | None = None
-    """Names an unknown action, or an error that asking again will not cure."""
 
 
 class Advisor(Protocol):
+    """What `Policy(advisor=...)` takes: any object with this method."""
+
     async def get_judgment(self, query: JudgmentQuery) -> JudgmentResponse: ...
 
 

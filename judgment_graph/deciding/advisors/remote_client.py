@@ -12,7 +12,7 @@ from typing import Self
 import httpx
 
 from judgment_graph._util.text import describe
-from judgment_graph._util.validation import duration, http_headers, whole_number
+from judgment_graph._util.validation import duration, http_headers, http_url, whole_number
 from judgment_graph.deciding.advisors.protocol import Advisor, JudgmentQuery, JudgmentResponse, read_response
 
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -27,11 +27,7 @@ class _NoAdvice(Exception):
 
 
 def _checked_url(endpoint: str) -> str:
-    try:
-        url = httpx.URL(endpoint)
-    except (httpx.InvalidURL, TypeError):
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+    if (url := http_url(endpoint)) is None or url.query or url.fragment:
         raise ValueError("endpoint must be an http:// or https:// URL with no query.")  # It may hold a password.
     return endpoint.rstrip("/") + ROUTE
 

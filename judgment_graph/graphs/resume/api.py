@@ -34,8 +34,10 @@ def _open(
     return Continuations(LocalThreads(graph, config, context), questions)
 
 
-def _the_question(runner: Continuations, thread_id: str, state: StateSnapshot, request_id: str | None) -> Request:
-    questions = runner.questions
+def _the_question(
+    continuations: Continuations, thread_id: str, state: StateSnapshot, request_id: str | None
+) -> Request:
+    questions = continuations.questions
     if state.created_at is None:
         raise NoSuchQuestion(f"The graph's checkpointer has no thread {thread_id!r}.")
     shown = [question for item in state.interrupts if (question := question_in(item.value))]
@@ -62,19 +64,19 @@ def _resume(
     opening: Steps[Continuations], thread: object, given: object, request_id: str | None, name: str | None
 ) -> Steps[Any]:
     thread_id = thread_name(thread)
-    runner = yield from opening
+    continuations = yield from opening
     # The question is fixed before any waiting, or a slow second answer would settle the next question.
-    state = yield from runner.threads.state(thread_id)
-    request = yield from effects.offload(_the_question, runner, thread_id, state, request_id)
+    state = yield from continuations.threads.state(thread_id)
+    request = yield from effects.offload(_the_question, continuations, thread_id, state, request_id)
     answer = read_answer(given, request.form)
-    if not runner.threads.asked(request, name):
+    if not continuations.threads.asked(request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
-    while (lock := (yield from runner.try_lock(thread_id))) is None:
-        (yield from effects.offload(runner.questions.get, request.id)).refuse_second_answer()
-        yield from effects.sleep(runner.threads.poll_seconds)
+    while (lock := (yield from continuations.try_lock(thread_id))) is None:
+        (yield from effects.offload(continuations.questions.get, request.id)).refuse_second_answer()
+        yield from effects.sleep(continuations.threads.poll_seconds)
     try:
-        request = yield from effects.offload(runner.questions.answer, request.id, answer)
-        if (result := (yield from runner.finish(request, lock))) is None:
+        request = yield from effects.offload(continuations.questions.answer, request.id, answer)
+        if (result := (yield from continuations.finish(request, lock))) is None:
             raise NoSuchQuestion(f"Thread {thread_id!r} has moved on from question {request.id}.")
         return result
     finally:
@@ -82,30 +84,30 @@ def _resume(
 
 
 def _resume_answered(opening: Steps[Continuations], name: str | None, only: str = "") -> Steps[dict[str, Any]]:
-    runner = yield from opening
+    continuations = yield from opening
     results: dict[str, Any] = {}
     failures: dict[str, Exception] = {}
     passed_over = False
-    for listed in (yield from effects.offload(runner.questions.open, failures.__setitem__, only)):
-        waits = listed.answer is None and not listed.overdue(runner.questions.clock())
+    for listed in (yield from effects.offload(continuations.questions.open, failures.__setitem__, only)):
+        waits = listed.answer is None and not listed.overdue(continuations.questions.clock())
         if waits or listed.thread_id in failures:
             continue
-        if not runner.threads.asked(listed, name):
+        if not continuations.threads.asked(listed, name):
             passed_over = True
             continue
         lock = None
         try:
-            if not (yield from effects.offload(runner.questions.open_ids, listed.id)):
+            if not (yield from effects.offload(continuations.questions.open_ids, listed.id)):
                 continue  # Another worker has finished it.
-            if (lock := (yield from runner.try_lock(listed.thread_id))) is None:
+            if (lock := (yield from continuations.try_lock(listed.thread_id))) is None:
                 continue  # Another worker has it.
-            request = yield from effects.offload(runner.questions.get, listed.id)
-            request = yield from effects.offload(runner.questions.expire_if_due, request)
-            if not request.closed and (result := (yield from runner.finish(request, lock))) is not None:
+            request = yield from effects.offload(continuations.questions.get, listed.id)
+            request = yield from effects.offload(continuations.questions.expire_if_due, request)
+            if not request.closed and (result := (yield from continuations.finish(request, lock))) is not None:
                 results[request.thread_id] = result
         except Exception as error:
             gone = isinstance(error, NoSuchQuestion)
-            if gone and (yield from effects.offload(drop_if_cancelled, runner.questions, listed)):
+            if gone and (yield from effects.offload(drop_if_cancelled, continuations.questions, listed)):
                 continue
             error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
             failures[listed.thread_id] = error
@@ -115,7 +117,7 @@ def _resume_answered(opening: Steps[Continuations], name: str | None, only: str 
     if failures:
         raise ResumeFailed.of(failures, results)
     if passed_over and not results:  # With a misspelt name, every answer would be passed over for ever.
-        yield from runner.threads.require_graph()
+        yield from continuations.threads.require_graph()
     return results
 
 

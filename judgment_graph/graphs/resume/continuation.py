@@ -61,7 +61,7 @@ class Continuations:
     def _go_on(self, request: Request, state: StateSnapshot, lock: Lock) -> Steps[Any]:
         """A killed worker got past the gate, or the asker was killed before its interrupt was stored."""
         if not state.tasks and _holds(state, request):
-            # `update_state` drops the jump that leads to the middleware's gate, and so ends the thread unanswered.
+            # `update_state` drops the jump to the middleware's approval node, and so ends the thread unanswered.
             yield from self.threads.update(request.thread_id, {"jump_to": "end"}, request.path[0])
         elif (result := (yield from self.threads.outcome(request, state))) is not None:
             return result

@@ -39,9 +39,9 @@ def asked_by(graph: Graph, request: Request, name: str | None = None) -> bool:
             # A function or a tool may call any graph. The checkpointer has the last word.
             return not isinstance(current.nodes[step].bound, Pregel)
         current = inner
-    gate = current.nodes[request.path[-1]].bound
-    if isinstance(gate, AskingNode):
-        return request.loop == gate.loop
-    if isinstance(gate, ApprovalNode):
+    asker = current.nodes[request.path[-1]].bound
+    if isinstance(asker, AskingNode):
+        return request.loop == asker.loop
+    if isinstance(asker, ApprovalNode):
         return request.loop in (_loop_names(graph) or {request.loop})
     return True

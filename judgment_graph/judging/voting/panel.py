@@ -26,7 +26,18 @@ Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 @dataclass(frozen=True)
 class Voter:
-    """A judge, a function or a panel, with a weight. `timeout` replaces the panel's, in seconds."""
+    """A judge with a weight and a name, for a `Panel`.
+
+    Attributes:
+        judge: A judge, a function of a `Case`, or another panel.
+        weight: How much its vote counts: 0 or more.
+        name: What it is called in votes and labels. By default its position, as in `voter_1`.
+        timeout: Seconds for its vote, in place of the panel's `timeout`.
+
+    Raises:
+        ValueError: The weight, name or timeout is not valid.
+        TypeError: `judge` is not a judge.
+    """
 
     judge: JudgeLike
     weight: float = 1.0
@@ -56,16 +67,22 @@ def _named(voters: Iterable[Voter | JudgeLike]) -> dict[str, Voter]:
 
 
 class Panel(Judge):
-    """A weighted vote. It is met when at least `threshold` of all the weight says so.
+    """A judge that takes a weighted vote of other judges.
 
     A voter that fails, times out or cannot tell abstains. If the missing weight could change the
     outcome, the verdict is `undecided`.
 
     Args:
+        voters: `Voter` objects, or bare judges, which weigh 1.
+        threshold: The goal is met when at least this share of all the weight says so.
         strategy: `fewest_calls` asks the heaviest first, and no one who may not be needed.
             `lowest_latency` asks all at once, and stops when the outcome is certain. `all` hears everyone.
-        max_concurrency: Calls at one time, over a whole batch. By default 8, or the number of voters.
+        max_concurrency: Calls at one time, over a whole batch. By default 8, or the number of voters if greater.
         timeout: Seconds for one voter.
+
+    Raises:
+        ValueError: There is no voter, every weight is zero, two voters share a name, or an option is not valid.
+        TypeError: `voters` is a mapping, or holds something that is not a judge.
     """
 
     def __init__(
@@ -94,11 +111,16 @@ class Panel(Judge):
 
     @property
     def weights(self) -> dict[str, float]:
+        """Each voter's weight, by name. A fitted panel's may be negative."""
         return {name: float(weight) for name, weight in self._rule.weights.items()}
 
     @property
     def calibration(self) -> dict[str, Any] | None:
-        """For a fitted panel: the out-of-fold `decided`, `error` and `error_bound`, and what was asked for."""
+        """How well a fitted panel did out of fold, or `None` for a panel that was not fitted.
+
+        It has the share `decided`, the `error` among those and its `error_bound`, and what the fit was given:
+        the number of `examples`, `max_error` and `confidence`.
+        """
         return dict(self._fitted.calibration) if self._fitted else None
 
     @classmethod
@@ -121,17 +143,27 @@ class Panel(Judge):
         confidence: float = CONFIDENCE,
         **options: Any,
     ) -> Self:
-        """Learn a panel from `[(votes_by_name, gold), ...]`. No judge is called. Needs the extra `calibrate`.
+        """Learn from labelled votes which judges to keep, and their weights. No judge is called.
 
         Args:
+            judges: The judges to choose from, by name.
+            examples: `(votes_by_name, gold)` pairs: at least 20, with at least 5 of each label, counting a group
+                once. A vote is a bool, a `Verdict` or `None`, and a judge that is left out has abstained.
             max_error: Unsure cases are `undecided`, so that the error among the others, as estimated
                 out of fold, is at most this with the given `confidence`.
             groups: One value for each example. Those that share one stay together in cross-validation.
             max_judges: The most judges that the panel may keep.
-            options: `strategy`, `max_concurrency` and `timeout`, as for `Panel`.
+            confidence: How sure the bound on the error must be, between 0 and 1.
+            **options: `strategy`, `max_concurrency` and `timeout`, as for `Panel`.
+
+        Returns:
+            The fitted panel. Its `calibration` says how well it did.
 
         Raises:
-            ValueError: There are too few examples or only one class, or no band meets `max_error`.
+            ValueError: An example or option is not valid, there are too few examples or only one class, a judge
+                has no vote, no vote says anything about the labels, or `max_error` cannot be met.
+            TypeError: `judges` is not a mapping from names to judges.
+            ImportError: The extra `calibrate` is not installed.
         """
         from judgment_graph.judging.voting.fitting import study
 
@@ -144,14 +176,36 @@ class Panel(Judge):
         return cls._of(study(labelled, max_judges, confidence).fitted(max_error), judges, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a fitted panel's weights and band as JSON. The judges are not in it."""
+        """Write a fitted panel's weights and calibration as JSON. The judges are not in it.
+
+        Args:
+            path: The file to write or replace.
+
+        Raises:
+            ValueError: The panel was not fitted.
+            SAVEERR: The file cannot be written.
+        """
         if self._fitted is None:
             raise ValueError("Only a fitted panel can be saved. This one's weights are in your code.")
         self._fitted.save(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], judges: Mapping[str, JudgeLike], **options: Any) -> Self:
-        """Read a saved panel, and seat `judges` in it by name. It needs no extra."""
+        """Read a panel that `save` or `judgment calibrate` wrote. It needs no extra.
+
+        Args:
+            path: The file.
+            judges: The judges, by the names that they were fitted under. Others are ignored.
+            **options: `strategy`, `max_concurrency` and `timeout`, as for `Panel`.
+
+        Returns:
+            The fitted panel.
+
+        Raises:
+            ValueError: The file is unreadable, damaged or from a later release, a judge is missing, or an option
+                is not valid.
+            TypeError: One of the judges that it needs is not a judge.
+        """
         return cls._of(FittedPanel.load(path), judges, options)
 
     def _rule_for(self, threshold: float | None) -> VoteRule:
@@ -178,19 +232,50 @@ class Panel(Judge):
     def invoke(
         self, input: JudgeInput, config: RunnableConfig | None = None, *, threshold: float | None = None, **kwargs: Any
     ) -> Verdict:
+        """Take a vote on one case.
+
+        Args:
+            input: A `Case`, a question as text, or a mapping with `goal` and optionally `criteria` and `messages`.
+            config: LangChain's settings, passed on to each voter. Its `max_concurrency` can lower the panel's.
+            threshold: Replaces the panel's for this call. For a fitted panel it is the probability from which
+                a case is met.
+            **kwargs: Ignored.
+
+        Returns:
+            The verdict, with `votes`, `tally`, `margin` and `dissent`. Unusable input gives an `error` verdict.
+
+        Raises:
+            ValueError: `threshold` is not from 0 to 1, or the panel has a `max_error` that it would void.
+        """
         return effects.run(self._vote([input], config, threshold))[0]
 
     async def ainvoke(
         self, input: JudgeInput, config: RunnableConfig | None = None, *, threshold: float | None = None, **kwargs: Any
     ) -> Verdict:
+        """Take a vote on one case. The async form of `invoke`, with the same arguments, result and errors."""
         return (await effects.arun(self._vote([input], config, threshold)))[0]
 
     def batch(
         self, inputs: Sequence[JudgeInput], config: Configs = None, *, threshold: float | None = None, **kwargs: Any
     ) -> list[Verdict]:
+        """Take a vote on each of several cases, under one limit on calls at a time.
+
+        Args:
+            inputs: The cases, each as for `invoke`.
+            config: One config, or one for each case.
+            threshold: As for `invoke`.
+            **kwargs: Ignored.
+
+        Returns:
+            A verdict for each case, in order.
+
+        Raises:
+            ValueError: As for `invoke`, or a list of configs is not as long as `inputs`.
+        """
         return effects.run(self._vote(inputs, config, threshold))
 
     async def abatch(
         self, inputs: Sequence[JudgeInput], config: Configs = None, *, threshold: float | None = None, **kwargs: Any
     ) -> list[Verdict]:
+        """Take a vote on each case. The async form of `batch`, with the same arguments, result and errors."""
         return await effects.arun(self._vote(inputs, config, threshold))

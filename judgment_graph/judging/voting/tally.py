@@ -17,7 +17,7 @@ _NO: tuple[Status, ...] = ("unmet", "blocked", "waiting")
 
 
 def exact(name: str, value: object) -> Fraction:
-    """The number that was meant: 0.1 is one tenth, and 5/6 is five sixths, whichever way the float rounded."""
+    """Convert to the fraction that was meant: 0.1 is a tenth and 5/6 is five sixths, however the float rounded."""
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, got {value!r}.")
     if isinstance(value, int | Fraction):
@@ -39,10 +39,12 @@ def checked_threshold(value: object) -> Fraction:
 
 
 def as_vote(status: Status) -> bool | None:
+    """Return `True` for met, `False` for unmet, blocked or waiting, and `None` for an abstention."""
     return True if status == "met" else False if status in _NO else None
 
 
 def read_vote(vote: object) -> bool | None:
+    """Read a user's vote: a bool, `None` or a `Verdict`."""
     if isinstance(vote, Verdict):
         return as_vote(vote.status)
     if vote is None or isinstance(vote, bool):
@@ -52,8 +54,9 @@ def read_vote(vote: object) -> bool | None:
 
 @dataclass(frozen=True)
 class VoteRule:
-    """The score is the weight of those who say met. From `high` up it is met, and below `low` it is not.
+    """How a ballot becomes an outcome.
 
+    The score is the weight of those who say met. From `high` up it is met, and below `low` it is not.
     A voter who abstains could have said either, so a ballot gives a range of scores. It has an outcome
     only if the whole range has the same one.
     """
@@ -64,6 +67,7 @@ class VoteRule:
 
     @staticmethod
     def share(weights: Mapping[str, Fraction], threshold: object) -> VoteRule:
+        """Make the rule that is met when `threshold` of all the weight says so."""
         if not weights:
             raise ValueError("The panel is empty: it needs at least one voter.")
         if not any(weights.values()):
@@ -87,6 +91,7 @@ class VoteRule:
         return least, most
 
     def outcome(self, ballot: Ballot) -> bool | None:
+        """Whether the ballot passes, or `None` if the missing votes could change that."""
         if not any(self.weights[name] and as_vote(status) is not None for name, status in ballot.items()):
             return None  # Not even a threshold of 0 passes on no vote at all.
         least, most = self._range(ballot)
@@ -116,7 +121,10 @@ class VoteRule:
         return self._range({})[1] - against < self.low
 
     def status(self, ballot: Ballot) -> Status:
-        """A "no" is of the first kind that is enough alone, or else of the heaviest, with ties to `blocked`."""
+        """The panel's status. A "no" takes the first kind that is enough alone, or else the heaviest.
+
+        A tie for heaviest goes to `blocked`.
+        """
         if (outcome := self.outcome(ballot)) is not False:
             return "met" if outcome else "undecided"
         against = self._against(ballot)
@@ -146,10 +154,19 @@ class VoteRule:
 def resolve_pass(
     weights: Sequence[float], votes: Sequence[bool | Verdict | None], threshold: float = 0.5
 ) -> bool | None:
-    """Whether the weight of the true votes is at least `threshold` of all weight. A tie passes.
+    """Count weighted votes that you have already, by the rule that a `Panel` uses.
 
-    A vote of `None` abstains. The result is `None` if the missing weight could change it, or if
-    nobody voted.
+    Args:
+        weights: Each voter's weight: 0 or more.
+        votes: Each voter's vote, in the same order: a bool, a `Verdict`, or `None` to abstain.
+        threshold: The share of all weight that must vote true, from 0 to 1. A tie passes.
+
+    Returns:
+        Whether the vote passes, or `None` if the abstainers' weight could change that, or nobody voted.
+
+    Raises:
+        ValueError: The lists are empty or differ in length, every weight is zero, or a weight, a vote or
+            the threshold is not valid.
     """
     if len(weights) != len(votes):
         raise ValueError(f"There are {len(weights)} weights and {len(votes)} votes.")

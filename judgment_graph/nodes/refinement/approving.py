@@ -12,18 +12,18 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.values import moment_of
 from judgment_graph.nodes.interrupts import ask_human
 from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit
-from judgment_graph.refining.candidates import as_edited
+from judgment_graph.refining.candidates import as_edited, files_edited
 from judgment_graph.refining.run import GATE, RefinementRun
 from judgment_graph.storage.changes import FileChanged
 
 
-class Approving:
+class ApprovalSteps:
     def __init__(self, context: RefinementContext) -> None:
         self._context, self._resolver = context, context.resolver
 
     def _request(self, run: RefinementRun, flow: Flow, position: current_run.ThreadPosition) -> Request:
         candidate = run.candidate or {"edits": [], "rationale": ""}
-        names = ", ".join(sorted({edit["file"] for edit in candidate["edits"]}))
+        names = ", ".join(files_edited(candidate))
         return Request(
             id=flow.question or "",
             kind="approval",
@@ -81,6 +81,5 @@ class Approving:
             refusal = Answer("reject", str(error), by=GATE)
             run = yield from effects.offload(self._resolver.reject, run.id, flow.question, refusal, remember=False)
         if run.decision:
-            files = sorted({edit["file"] for edit in (run.candidate or {}).get("edits", [])})
-            emit(run.status, run, by=run.decision["by"], files=files)
+            emit(run.status, run, by=run.decision["by"], files=files_edited(run.candidate or {}))
         return run

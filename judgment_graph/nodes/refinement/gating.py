@@ -13,8 +13,8 @@ from judgment_graph.ledger.values import stamp
 from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit
 from judgment_graph.prompts import Prompts
 from judgment_graph.refining import from_ledger, reports
-from judgment_graph.refining import run as moves
-from judgment_graph.refining.candidates import FileSet, Tried, merged, try_edits, why_dropped
+from judgment_graph.refining import run as transitions
+from judgment_graph.refining.candidates import CheckedCandidate, FileSet, files_edited, merged, try_edits, why_dropped
 from judgment_graph.refining.gate import NOTHING_PASSES, Gate
 from judgment_graph.refining.memory import Memory, read_up_to, rejection
 from judgment_graph.refining.proposing import Proposers, prompt_for
@@ -28,7 +28,7 @@ from judgment_graph.storage.store import Lock
 _CHARS_PER_TOKEN = 4
 
 
-class Gating:
+class GateSteps:
     def __init__(self, context: RefinementContext, proposers: Proposers, prompts: Prompts) -> None:
         self._context, self._settings, self._run_store = context, context.settings, context.run_store
         self._proposers, self._prompts = proposers, prompts
@@ -48,12 +48,12 @@ class Gating:
 
     def _try(
         self, run: RefinementRun, candidates: list[Json], files: FileSet, *, remembering: bool = False
-    ) -> list[Tried]:
+    ) -> list[CheckedCandidate]:
         keys, settings = [finding["key"] for finding in run.findings], self._settings
         objection = Memory(self._run_store, run).objection if remembering else lambda edits: None
         return [try_edits(one, files, settings.files, keys, settings.limits, objection) for one in candidates]
 
-    def _noted(self, run: RefinementRun, **fields: object) -> RefinementRun:
+    def _save_progress(self, run: RefinementRun, **fields: object) -> RefinementRun:
         """On a run that was gated before, the record of that gating stays until the next one begins."""
         cost = self._cost(run)
         return self._run_store.change(
@@ -66,7 +66,7 @@ class Gating:
             yield from effects.offload(memory.charge, cost)
         return [r for r, _ in replies if not isinstance(r, str)], [r for r, _ in replies if isinstance(r, str)]
 
-    def _refusal(self, run: RefinementRun, flow: Flow, files: FileSet, prompt: str) -> Steps[str | None]:
+    def _why_not_propose(self, run: RefinementRun, flow: Flow, files: FileSet, prompt: str) -> Steps[str | None]:
         """Why no proposal could be gated, found out before one is paid for."""
         problem = yield from self._gate(run, flow, files).measure_baseline()
         if problem == NOTHING_PASSES:  # Likely a broken replay, whose results should not outlive its mending.
@@ -85,26 +85,31 @@ class Gating:
                 raise ValueError(f"Run {run.id} has no candidate, and there is no proposer to write one.")
             old = yield from effects.offload(Memory(self._run_store, run).rejected_edits)
             prompt = prompt_for(self._prompts, self._settings, files, run.findings, old)
-            if problem := (yield from self._refusal(run, flow, files, prompt)):
+            if problem := (yield from self._why_not_propose(run, flow, files, prompt)):
                 problem = self._context.resolver.ledger.clean(problem)
-                return (yield from effects.offload(self._noted, run, error=problem, gate=reports.refusal(problem)))
+                return (
+                    yield from effects.offload(self._save_progress, run, error=problem, gate=reports.undecided(problem))
+                )
             candidates, failures = yield from self._ask_proposers(run, prompt)
         tried = yield from effects.offload(self._try, run, candidates, files, remembering=not (own and flow.fresh))
         failures += [f"{t.proposers[0]}: {why_dropped(t.candidate)}" for t in tried if not t.candidate["edits"]]
         failures, contenders = self._context.resolver.ledger.clean(failures), merged(tried)
         error = None if contenders else f"Run {run.id} has no edit to gate. {' '.join(f'{f}.' for f in failures)}"
-        run = yield from effects.offload(self._noted, run, unusable=failures, error=error)
+        run = yield from effects.offload(self._save_progress, run, unusable=failures, error=error)
         if error:
             raise ValueError(error)
-        dropped, names = sum(len(t.candidate["dropped"]) for t in tried), _files_of(contenders)
+        dropped, names = (
+            sum(len(t.candidate["dropped"]) for t in tried),
+            files_edited(*(c.candidate for c in contenders)),
+        )
         emit("proposed", run, candidates=len(contenders), dropped=dropped, unusable=len(failures), files=names)
         flow.go_to_gate(run, [one.row() for one in contenders])
         return run
 
-    def _contenders(self, run: RefinementRun, rows: list[Json], files: FileSet) -> tuple[list[Tried], str]:
+    def _contenders(self, run: RefinementRun, rows: list[Json], files: FileSet) -> tuple[list[CheckedCandidate], str]:
         """The candidates that fit the files as they are now, whole, and why the others do not."""
         if run.recommendation_id:
-            return [from_ledger.tried(self._context.resolver.ledger, run.recommendation_id, files)], ""
+            return [from_ledger.candidate_of(self._context.resolver.ledger, run.recommendation_id, files)], ""
         contenders, reasons = [], []
         for row, one in zip(rows, self._try(run, [row["candidate"] for row in rows], files), strict=True):
             if lost := one.candidate["dropped"][len(row["candidate"]["dropped"]) :]:
@@ -113,7 +118,7 @@ class Gating:
                 contenders.append(replace(one, proposers=row["proposers"]))
         return merged(contenders), "; ".join(reasons)
 
-    def _begin(self, run: RefinementRun, flow: Flow, contenders: list[Tried]) -> RefinementRun:
+    def _begin(self, run: RefinementRun, flow: Flow, contenders: list[CheckedCandidate]) -> RefinementRun:
         def change(run: RefinementRun) -> RefinementRun:
             if run.question_id not in (flow.previous, flow.question):
                 return run
@@ -122,7 +127,7 @@ class Gating:
                 run = run.changed(status="completed", decision=None)
             elif run.question_id == flow.question or run.status not in ("completed", "awaiting_approval"):
                 return run
-            return moves.gating(run, [one.row() for one in contenders]).changed(question_id=flow.question)
+            return transitions.gating(run, [one.row() for one in contenders]).changed(question_id=flow.question)
 
         run = self._run_store.change(run.id, change)
         self._context.resolver.questions.withdraw(flow.previous)
@@ -134,12 +139,12 @@ class Gating:
         )
 
     def _conclude(
-        self, run: RefinementRun, files: FileSet, contenders: list[Tried], results: list[Json]
+        self, run: RefinementRun, files: FileSet, contenders: list[CheckedCandidate], results: list[Json]
     ) -> RefinementRun:
         resolver, settings = self._context.resolver, self._settings
         said = [result | {"reason": resolver.ledger.clean(result["reason"])} for result in results]
         rows = [one.row(result) for one, result in zip(contenders, said, strict=True)]
-        best, cost = reports.recorded(rows), self._cost(run)
+        best, cost = reports.best_row(rows), self._cost(run)
         winner = contenders[rows.index(best)]
         lost = [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]]
         plan: Json = {"root": resolver.writer.portable(self._context.editable.root), "files": list(settings.files)}
@@ -151,7 +156,7 @@ class Gating:
         extras |= {(TEXTS, key_of(run.id)): files.changes(winner.edited)} if best["gate"]["passed"] else {}
 
         def change(run: RefinementRun) -> RefinementRun:
-            run = moves.gated(run, best["gate"], rows, cost, self._run_store.now)
+            run = transitions.gated(run, best["gate"], rows, cost, self._run_store.now)
             return run.changed(plan=plan, expires_at=expires if best["gate"]["passed"] else None)
 
         run = self._run_store.change(run.id, change, extras)
@@ -181,17 +186,17 @@ class Gating:
             emit("rejected", run, by=GATE)
         return run
 
-    def _why_a_person(self, run: RefinementRun, flow: Flow) -> str | None:
+    def _why_not_auto_apply(self, run: RefinementRun, flow: Flow) -> str | None:
         if len((run.candidate or {})["edits"]) > self._settings.auto_apply_max_edits:
             return "too_many_edits"
         return "doubts" if (run.gate or {})["doubts"] else "was_waiting" if flow.asked or flow.waited else None
 
-    def _answer_at_hand(self, run: RefinementRun, flow: Flow) -> Answer | None:
+    def _automatic_approval(self, run: RefinementRun, flow: Flow) -> Answer | None:
         if run.recommendation_id:
             return from_ledger.approval(self._context.resolver.ledger, run.recommendation_id)
         if self._settings.mode != "auto_apply":
             return None
-        if reason := self._why_a_person(run, flow):
+        if reason := self._why_not_auto_apply(run, flow):
             edits = len((run.candidate or {})["edits"])
             emit("auto_apply_skipped", run, reason=reason, edits=edits, limit=self._settings.auto_apply_max_edits)
             return None
@@ -212,12 +217,8 @@ class Gating:
         flow.proposed = []
         yield from effects.offload(self._tell_ledger, run)
         if run.status == "awaiting_approval" and run.question_id == flow.question:
-            if answer := (yield from effects.offload(self._answer_at_hand, run, flow)):
+            if answer := (yield from effects.offload(self._automatic_approval, run, flow)):
                 flow.next, flow.answer = "settle", answer.to_json()
             elif self._settings.ask_human and current_run.position():
                 flow.next = "ask"
         return run
-
-
-def _files_of(contenders: list[Tried]) -> list[str]:
-    return sorted({edit["file"] for one in contenders for edit in one.candidate["edits"]})

@@ -18,7 +18,7 @@ from judgment_graph.nodes.checkpoint_reader import read_threads
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit, stored
 from judgment_graph.refining import from_ledger
-from judgment_graph.refining import run as moves
+from judgment_graph.refining import run as transitions
 from judgment_graph.refining.candidates import as_edited, read_candidate
 from judgment_graph.refining.collecting import collect
 from judgment_graph.refining.findings import checked_findings
@@ -27,20 +27,20 @@ from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.sessions import Window, read_transcripts, read_window
 from judgment_graph.workspace import redactor_of
 
-_ALONE = {
+_CONFLICTING_INPUTS = {
     "run": ("transcripts", "findings", "recommendation"),
     "recommendation": ("transcripts", "findings", "candidate"),
 }
 
 
-class OpeningNode(Node):
+class CollectNode(Node):
     def __init__(self, context: RefinementContext, inputs: tuple[str, ...], threads: object, can_propose: bool) -> None:
         super().__init__("collect")
         self._context, self._settings, self._run_store = context, context.settings, context.run_store
         self._inputs, self._threads, self._can_propose = inputs, threads, can_propose
 
     def _refuse_bad_input(self, given: Mapping[str, Any]) -> None:
-        for key, others in _ALONE.items():
+        for key, others in _CONFLICTING_INPUTS.items():
             if key in given and (extra := [other for other in others if other in given]):
                 raise ValueError(f"The input has both {key} and {extra[0]}. Give one of them.")
         gates = [key for key in ("candidate", "run", "recommendation") if key in given]
@@ -54,7 +54,7 @@ class OpeningNode(Node):
         for run in self._run_store.newest(None, agent_id=self._settings.agent_id, status="gating"):
             if run.question_id and (lock := self._run_store.store.try_lock(f"gating {run.id}")):
                 try:
-                    self._run_store.change(run.id, lambda run: moves.abandoned(run, self._run_store.now))
+                    self._run_store.change(run.id, lambda run: transitions.abandoned(run, self._run_store.now))
                 finally:
                     lock.release()
 
@@ -103,7 +103,7 @@ class OpeningNode(Node):
         found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
         findings = {finding["key"]: finding for finding in (*supplied, *found.findings)}
         run = run.changed(sessions=found.sessions, patterns=from_ledger.sources(patterns, findings))
-        return moves.completed(run, list(findings.values()), found.excluded, self._run_store.now)
+        return transitions.completed(run, list(findings.values()), found.excluded, self._run_store.now)
 
     def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[RefinementRun]:
         """It is stored only once it is complete, so no crash leaves one `collecting`."""
@@ -125,7 +125,7 @@ class OpeningNode(Node):
         except Exception as error:
             if active and "recommendation" not in given:
                 text = redactor_of(self._context.workspace)(describe(error))
-                failed = moves.failed(run.changed(id=str(uuid.uuid4())), text, self._run_store.now)
+                failed = transitions.failed(run.changed(id=str(uuid.uuid4())), text, self._run_store.now)
                 yield from effects.offload(self._run_store.add, failed)
             raise
         if "candidate" in given and not run.findings:
@@ -146,10 +146,8 @@ class OpeningNode(Node):
         return next((run for run in runs if run.recommendation_id == recommendation and not run.rollback), None)
 
     def _of_recommendation(self, run: RefinementRun, id: object) -> RefinementRun:
-        context = self._context
-        return from_ledger.run_for(
-            run, context.resolver.ledger, nonblank("recommendation", id, 500), context.snapshot()
-        )
+        ledger = self._context.resolver.ledger
+        return from_ledger.run_for(run, ledger, nonblank("recommendation", id, 500), self._context.snapshot())
 
     def _earlier_run(self, id: object) -> RefinementRun:
         run = self._context.resolver.current(self._run_store.get(nonblank("run", id)))
@@ -168,7 +166,9 @@ class OpeningNode(Node):
         self._refuse_bad_input(given)
         tolerance = fraction("tolerance", given.get("tolerance", self._settings.tolerance), ends=True)
         flow = Flow(tolerance=tolerance, fresh=flag("fresh", given.get("fresh", False)))
-        own: list[Json] = [moves.plain("candidate", read_candidate(given["candidate"]))] if "candidate" in given else []
+        own: list[Json] = (
+            [transitions.plain("candidate", read_candidate(given["candidate"]))] if "candidate" in given else []
+        )
         active = yield from effects.offload(self._prepare, current_run.position())
         if "run" in given:
             run = yield from effects.offload(self._earlier_run, given["run"])

@@ -12,10 +12,10 @@ from typing_extensions import TypedDict
 
 from judgment_graph._util.validation import loop_name
 from judgment_graph.nodes.checkpoint_reader import checked_threads
-from judgment_graph.nodes.refinement.approving import Approving
+from judgment_graph.nodes.refinement.approving import ApprovalSteps
 from judgment_graph.nodes.refinement.flow import RefinementContext, RefinementNode, next_step
-from judgment_graph.nodes.refinement.gating import Gating
-from judgment_graph.nodes.refinement.opening import OpeningNode
+from judgment_graph.nodes.refinement.gating import GateSteps
+from judgment_graph.nodes.refinement.opening import CollectNode
 from judgment_graph.nodes.state import OneStep
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.refining.proposing import Proposers
@@ -25,7 +25,7 @@ from judgment_graph.workspace import Workspace, checked_workspace
 
 
 def _about(text: str, **schema: Any) -> Any:
-    """For a form. The first step is what checks the input."""
+    """Describe a field for an input form. This checks nothing: the first step does that."""
     return Field(description=text, json_schema_extra=schema)
 
 
@@ -85,7 +85,7 @@ def wire(
     threads: object = None,
     prompts: PromptSource = None,
 ) -> tuple[StateGraph[Any, Any, Any, Any], str]:
-    """The graph, and its name."""
+    """Check the options, and return the uncompiled graph with its name. `schemas` is the state and the input."""
     if unknown := options.keys() - {field.name for field in fields(Settings)}:
         raise TypeError(f"There is no option named {min(unknown)!r}. docs/refining.md lists them.")
     settings, texts = Settings(**options), Prompts(prompts)
@@ -93,14 +93,12 @@ def wire(
         for case in settings.cases_by_id.values():
             settings.replay.check(case)
     loop = loop_name(f"refine-{settings.agent_id.replace('|', '-')}"[:200] if name is None else name)
-    context, panel = (
-        RefinementContext(settings, checked_workspace(workspace), loop),
-        Proposers(proposers, settings, texts),
-    )
-    gating, approving = Gating(context, panel, texts), Approving(context)
+    context = RefinementContext(settings, checked_workspace(workspace), loop)
+    proposing = Proposers(proposers, settings, texts)
+    gating, approving = GateSteps(context, proposing, texts), ApprovalSteps(context)
     source = None if threads is None else checked_threads(threads)
     graph: StateGraph[Any, Any, Any, Any] = StateGraph(schemas[0], input_schema=schemas[1])
-    graph.add_node("collect", OpeningNode(context, tuple(schemas[1].__annotations__), source, bool(panel.models)))
+    graph.add_node("collect", CollectNode(context, tuple(schemas[1].__annotations__), source, bool(proposing.models)))
     for step in (gating.propose, gating.gate, approving.ask, approving.settle):
         graph.add_node(step.__name__, RefinementNode(context, step))
     graph.add_edge(START, "collect")
@@ -121,10 +119,29 @@ def refinement_gate_node(
     name: str | None = None,
     **options: Any,
 ) -> Runnable[Any, Any]:
-    """Gates the state's `candidate` against its `findings`, asks a person, and applies. It writes `refinement`.
+    """Build a node that puts the state's `candidate` through the replay gate, asks a person, and applies.
 
-    It is a subgraph, which uses its parent's checkpointer. With none, or with `ask_human=False`, a run that
-    passes is left `awaiting_approval`. The options are those of `refinement_graph`.
+    It is a subgraph, which uses its parent's checkpointer. With none, or with `ask_human=False`, a run that needs
+    approval is left `awaiting_approval`.
+
+    Args:
+        agent_id: The agent's name, without `:`. Its runs, saved replays and rejected edits are kept under it.
+        workspace: Records the runs. It must not be dormant when the node runs.
+        files: The names or globs that may be read and edited.
+        cases: What the gate replays: mappings, each with an `id`.
+        replay: A function of `{name: text}` and a case, as for `refinement_graph`. It runs the agent for real.
+        root: The folder that `files` are in.
+        mode: `propose` asks about every pass. `auto_apply` applies a small one unasked.
+        name: The subgraph's name, which its questions carry. By default, `refine-<agent_id>`.
+        **options: The same keywords as the `**options` of `refinement_graph`.
+
+    Returns:
+        A node that reads `findings` and `candidate`, or the id of a `run` or a `recommendation`. It clears them, and
+        writes `refinement`: the run's record, with its `diff`.
+
+    Raises:
+        TypeError: An option is unknown, or `workspace` is not a `Workspace`.
+        ValueError: The mode is neither of the two, `files` or `cases` is empty, or another value is unusable.
     """
     if mode == "report":
         raise ValueError('The mode of a gate is "propose" or "auto_apply".')
