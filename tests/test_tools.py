@@ -7,7 +7,6 @@ import sys
 
 import pytest
 from langchain.agents import create_agent
-from mcp import Client, StdioServerParameters
 from typer.testing import CliRunner
 
 from judgment_graph import Workspace
@@ -61,9 +60,11 @@ def test_as_langchain_tools(tmp_path):
 
 
 def test_over_mcp_with_the_same_names_and_arguments(tmp_path):
+    mcp = pytest.importorskip("mcp", reason="needs the extra `mcp`")
+
     async def main():
         command = ["-m", "judgment_graph.cli", "mcp", "--root", str(project)]
-        async with Client(StdioServerParameters(command=sys.executable, args=command)) as client:
+        async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=command)) as client:
 
             async def use(name, **args):
                 return json.loads((await client.call_tool(PREFIX + name, args)).content[0].text)

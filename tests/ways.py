@@ -60,6 +60,11 @@ def as_subgraph(loop, checkpointer):
     return StateGraph(JudgmentState).add_node("loop", loop).add_edge(START, "loop").compile(checkpointer=checkpointer)
 
 
+def create_deep_agent(*args, **options):
+    deepagents = pytest.importorskip("deepagents", reason="needs deepagents, from the extra `dev`")
+    return deepagents.create_deep_agent(*args, **options)
+
+
 def build(way, model, tools=(), middleware=(), checkpointer=None, **options):
     if way == "middleware":
         stack = [JudgmentMiddleware(**options), *middleware]

@@ -6,14 +6,14 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.agents import history
 from judgment_graph.agents.adapters import AgentLike
-from judgment_graph.agents.base import read_output
+from judgment_graph.agents.base import Agent, Attempt, read_output
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
@@ -21,6 +21,17 @@ from judgment_graph.judging.verifier import Verifier
 from judgment_graph.llm.messages import to_messages
 from judgment_graph.refining.replays import StepwiseReplay
 from judgment_graph.refining.settings import Replay
+
+
+def _run(agent: AgentLike, messages: list[BaseMessage]) -> Steps[object]:
+    if isinstance(agent, Runnable):
+        return (yield from effects.invoke(agent, {"messages": messages}))
+    if not isinstance(agent, Agent):
+        return (yield from effects.user_call(agent, {"messages": messages}))
+    result = yield from agent.run(Attempt(brief=None, messages=messages))
+    if result.error:
+        raise result.cause or RuntimeError(result.error["text"])
+    return {**result.state, "messages": result.messages}
 
 
 class _AgentReplay(StepwiseReplay):
@@ -38,9 +49,7 @@ class _AgentReplay(StepwiseReplay):
         start = self.check(case)
         agent = yield from effects.user_call(self._build, files)
         snapshots = yield from take_snapshots(self._verifier.checks, start)
-        given = {"messages": [message.model_copy() for message in start.messages]}
-        running = effects.invoke(agent, given) if isinstance(agent, Runnable) else effects.user_call(agent, given)
-        returned, values = read_output((yield from running))
+        returned, values = read_output((yield from _run(agent, [message.model_copy() for message in start.messages])))
         if values.get("__interrupt__"):
             raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
         messages = [*start.messages, *history.new_messages(start.messages, returned)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from langchain_core.exceptions import ContextOverflowError, ModelRefusalError
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage
 
 from judgment_graph._util.effects import DeadlinePassed
@@ -55,7 +55,8 @@ def failure_from(error: Exception, *, native: bool, timeout: float | None) -> Ca
     name = type(error).__name__
     if name == "LengthFinishReasonError":
         return _token_cap(error)
-    if name == "ContentFilterFinishReasonError" or isinstance(error, ModelRefusalError):
+    refused = any(kind.__name__ == "ModelRefusalError" for kind in type(error).__mro__)  # New in langchain-core 1.7.5.
+    if name == "ContentFilterFinishReasonError" or refused:
         return _refusal(str(error), error)
     if isinstance(error, DeadlinePassed):
         return CallFailure(f"The judge timed out after {timeout:g} s. Raise the timeout of LLMJudge.", "wait", error)

@@ -22,6 +22,7 @@ _CHANGING_FIELDS = {"created", "status", "answer", "answered_at", "checkpoint_id
 
 def _schema(form: str) -> type[BaseModel]:
     def model(title: str, /, **fields: Any) -> Any:
+        fields = {name: field if isinstance(field, tuple) else (field, ...) for name, field in fields.items()}
         return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
 
     text, one_of = (str | None, None), cast(Any, Literal).__getitem__

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
-from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, after_agent, before_agent
 from langchain_core.exceptions import ContextOverflowError
@@ -30,7 +29,20 @@ from judgment_graph._util import current_run
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.nodes import JudgmentState, agent_node, decide_node, goal_node, judge_node, route
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
-from tests.ways import build, call, chain, costing, done, question, quick, scripted_check, status, thread, wire
+from tests.ways import (
+    build,
+    call,
+    chain,
+    costing,
+    create_deep_agent,
+    done,
+    question,
+    quick,
+    scripted_check,
+    status,
+    thread,
+    wire,
+)
 
 
 async def done_later(state):
@@ -334,6 +346,7 @@ def test_a_thread_reads_back_whole_under_strict_serialization():
 
 
 def test_checkpoints_grow_linearly():
+    pytest.importorskip("deepagents", reason="the benchmarks need deepagents, from the extra `dev`")
     from benchmarks.cost import our_loop, stored_bytes
 
     assert stored_bytes(our_loop, 100) < 11 * stored_bytes(our_loop, 10)

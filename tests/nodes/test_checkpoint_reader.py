@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 import pytest
-from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
@@ -22,7 +21,7 @@ from judgment_graph.nodes.checkpoint_reader import checked_threads, read_threads
 from judgment_graph.refining.collecting import collect
 from judgment_graph.refining.sessions import Window
 from judgment_graph.testing import ScriptedModel, tool_call
-from tests.ways import WAYS, Driver, done, quick, scripted_check, thread
+from tests.ways import WAYS, Driver, create_deep_agent, done, quick, scripted_check, thread
 
 DECLINED, CHECK = "tool_error:pay:Error: declined", "task_failed:check failed: tests"
 
