@@ -42,15 +42,30 @@ def _play(script: Sequence[Any], calls: list[Any], given: object) -> Any:
 
 
 def tool_call(name: str, /, **args: Any) -> AIMessage:
-    """A step for `ScriptedModel` that calls one tool."""
+    """A step for `ScriptedModel` that calls one tool.
+
+    Args:
+        name: The tool's name.
+        **args: Its arguments.
+
+    Returns:
+        A model's message with that call. `ScriptedModel` gives the call a new id each time it is played.
+    """
     return AIMessage("", tool_calls=[{"name": name, "args": args, "id": None}])
 
 
 class ScriptedModel(BaseChatModel):
     """A chat model that plays a script, and repeats its last step once the script is used up.
 
-    A step is text, an `AIMessage`, a mapping (sent as JSON), an exception to raise, or a function from
-    the messages to one of those. `calls` holds the messages of each call.
+    `calls` holds the messages of each call.
+
+    Args:
+        script: The steps. Each is text, an `AIMessage`, a mapping (sent as JSON), an exception to raise, or a
+            function from the messages to one of those.
+        **kwargs: Fields of `BaseChatModel`, such as `profile`.
+
+    Raises:
+        ValueError: The script is empty, or is not a list.
     """
 
     script: list[Any]
@@ -81,8 +96,14 @@ class ScriptedModel(BaseChatModel):
 class ScriptedJudge(Judge):
     """A judge that plays a script, and repeats its last step once the script is used up.
 
-    A step is a `Verdict`, a status such as `"blocked"`, a bool, `None`, an exception to raise, or a
-    function from the `Case` to one of those. `calls` holds each `Case`.
+    `calls` holds each `Case`.
+
+    Args:
+        script: The steps. Each is a `Verdict`, a status such as `"blocked"`, a bool, `None`, an exception to
+            raise, or a function from the `Case` to one of those.
+
+    Raises:
+        ValueError: The script is empty, or is not a list.
     """
 
     def __init__(self, script: Sequence[Verdict | str | bool | BaseException | Callable[[Case], Any] | None]) -> None:

@@ -28,6 +28,9 @@ def test_a_public_name_says_what_it_takes_and_returns(name):
     assert text
     if inspect.isclass(value) and issubclass(value, BaseException | dict):
         return
+    if twin := re.match(r"The async form of `(\w+)`", text):
+        assert inspect.signature(value) == inspect.signature(PUBLIC[twin[1]])
+        return
     signature = inspect.signature(value.__init__ if inspect.isclass(value) else value)
     unexplained = [p for p in signature.parameters if p != "self" and not re.search(rf"(?m)^ +\**{p}:", text)]
     assert unexplained == []

@@ -11,13 +11,22 @@ from judgment_graph.inbox.store import OnDamaged, QuestionStore
 
 
 class Inbox:
+    """A workspace's questions, as `workspace.inbox`."""
+
     def __init__(self, questions: QuestionStore) -> None:
         self._questions = questions
 
     def pending(self, *, on_damaged: OnDamaged | None = None) -> list[Request]:
-        """Unanswered questions: the most urgent first, and then the oldest.
+        """List the unanswered questions.
 
-        A damaged file raises `StorageError`, unless `on_damaged(id, error)` is given to be told instead.
+        Args:
+            on_damaged: Called as `on_damaged(id, error)` for each record that cannot be read, instead of raising.
+
+        Returns:
+            The most urgent first, and then the oldest.
+
+        Raises:
+            StorageError: A record is damaged, and there is no `on_damaged`.
         """
         self._questions.store.require()
         now = self._questions.clock()
@@ -25,7 +34,17 @@ class Inbox:
         return sorted(waiting, key=lambda request: URGENCIES.index(request.urgency))
 
     def get(self, id: str) -> Request:
-        """One question, open or settled. Raises `NoSuchQuestion`."""
+        """Read one question, open or settled.
+
+        Args:
+            id: The question's id.
+
+        Returns:
+            The question, with its answer if it has one.
+
+        Raises:
+            NoSuchQuestion: No question has that id.
+        """
         self._questions.store.require()
         return self._questions.get(id)
 
@@ -45,9 +64,25 @@ class Inbox:
     ) -> Request:
         """Store the answer durably. `resume_answered` then continues the thread.
 
-        The message of a `retry` becomes a lesson, unless `remember` is false. `fix` and `file` edit an approval,
-        and `edits` replaces those of a refinement. Raises `AlreadyAnswered` if someone was first.
-        A refused answer leaves the question open.
+        Args:
+            id: The question's id.
+            action: One of the question's `actions`.
+            message: What the person says. With `retry`, the agent is told it.
+            goal: With `edit`, the new goal.
+            criteria: With `edit`, the new criteria.
+            by: Who answers.
+            remember: Keep the message of a `retry` as a lesson.
+            fix: With `edit` of an approval, the new wording of the fix.
+            file: With `edit` of an approval, the file that it goes in.
+            edits: With `edit` of a refinement, the edits that replace those proposed.
+
+        Returns:
+            The question, with its answer.
+
+        Raises:
+            AlreadyAnswered: Someone was first.
+            NoSuchQuestion: No question has that id.
+            ValueError: The answer is not valid. The question stays open.
         """
         given = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix, "file": file}
         more = {"edits": edits, "by": by, "remember": remember}

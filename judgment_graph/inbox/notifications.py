@@ -32,7 +32,19 @@ def notify(callback: OnQuestion, request: Request) -> None:
 
 
 def webhook(url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 5.0) -> OnQuestion:
-    """An `on_question` that posts JSON to `url`, once, following no redirect. Its `text` suits chat webhooks."""
+    """Make an `on_question` that posts each question as JSON, once, following no redirect.
+
+    Args:
+        url: Where to post. The body's `text` suits chat webhooks.
+        headers: Sent with each request, such as `Authorization`.
+        timeout: The seconds to wait for the server.
+
+    Returns:
+        A function of a `Request`. It raises `ConnectionError` if the post fails.
+
+    Raises:
+        ValueError: The URL, a header or the timeout is not valid.
+    """
     import httpx
 
     if (address := http_url(url)) is None:

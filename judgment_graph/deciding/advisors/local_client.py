@@ -10,6 +10,17 @@ from judgment_graph.deciding.advisors.protocol import JudgmentQuery, JudgmentRes
 
 @dataclass(frozen=True)
 class LocalJudgmentClient:
+    """An advisor that decides by fixed thresholds on the query's confidence, with no network.
+
+    Args:
+        proceed_threshold: From this confidence up, it says `proceed`.
+        retry_threshold: From this confidence up, it says `retry`. Below it, `escalate`.
+        max_retries: After so many it says `completion` if half of the checks pass, and otherwise `escalate`.
+
+    Raises:
+        ValueError: A value is not valid, or `retry_threshold` is above `proceed_threshold`.
+    """
+
     proceed_threshold: float = 0.7
     retry_threshold: float = 0.4
     max_retries: int = 3

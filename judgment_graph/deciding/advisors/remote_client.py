@@ -39,8 +39,15 @@ class JudgmentClient:
     confidence 0.3, or the answer of the `fallback` client.
 
     Args:
+        endpoint: The server's URL.
         timeout: Seconds for the whole exchange.
         headers: Sent with each request, such as `Authorization`.
+        fallback: The advisor to ask when the server gives no usable reply.
+        max_reply_bytes: A longer reply is not usable.
+
+    Raises:
+        ValueError: The URL, a header or a limit is not valid.
+        TypeError: `fallback` has no `get_judgment` method.
     """
 
     def __init__(

@@ -158,12 +158,20 @@ def resume(
     request_id: str | None = None,
     name: str | None = None,
 ) -> Any:
-    """Answer the thread's question and continue it, under the thread's lock. Returns its state.
+    """Answer the thread's question and continue it, under the thread's lock.
 
     Args:
+        graph: The compiled graph that asked, or a `RemoteGraph`, whose threads continue on its server.
+        workspace: Where its questions are kept.
+        thread_id: The thread that waits.
         answer: `{"action": ..., "message": ...}`, or `{"decisions": [...]}`.
+        config: Added to the config of each run, such as callbacks.
+        context: The runtime context of each run.
         request_id: The question that the person saw. Without it, the one that is open now.
         name: As for `resume_answered`.
+
+    Returns:
+        The thread's state, as `invoke` gives it.
 
     Raises:
         AlreadyAnswered: Someone was first.
@@ -184,7 +192,7 @@ async def aresume(
     request_id: str | None = None,
     name: str | None = None,
 ) -> Any:
-    """The async form of `resume`."""
+    """The async form of `resume`, with the same arguments, result and errors."""
     return await effects.arun(_resume(_open(graph, workspace, config, context), thread_id, answer, request_id, name))
 
 
@@ -196,14 +204,20 @@ def resume_answered(
     *,
     name: str | None = None,
 ) -> dict[str, Any]:
-    """Continue every answered thread that this graph asked about. Returns `{thread_id: state}`.
+    """Continue every answered thread that this graph asked about.
 
     Any number of processes may call it. It also finishes what a killed one had begun.
-    With a `RemoteGraph`, the threads continue on its server.
 
     Args:
+        graph: The compiled graph that asked, or a `RemoteGraph`, whose threads continue on its server.
+        workspace: Where its questions are kept.
+        config: Added to the config of each run, such as callbacks.
+        context: The runtime context of each run.
         name: The loop whose questions to take. It is read from the graph, unless a function or a tool
             calls the loop out of sight.
+
+    Returns:
+        The state of each thread that was continued, by its id.
 
     Raises:
         ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
@@ -219,5 +233,5 @@ async def aresume_answered(
     *,
     name: str | None = None,
 ) -> dict[str, Any]:
-    """The async form of `resume_answered`."""
+    """The async form of `resume_answered`, with the same arguments, result and errors."""
     return await effects.arun(_resume_answered(_open(graph, workspace, config, context), name))
