@@ -119,3 +119,9 @@ def thread_name(value: object) -> str:
     if value is None or not str(value).strip():
         raise ValueError(f"thread_id is empty: got {value!r}.")
     return str(value)
+
+
+def dollars(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a number of US dollars above zero, got {value!r}.")
+    return value

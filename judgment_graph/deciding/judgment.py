@@ -84,7 +84,7 @@ class Bookkeeping(TypedDict):
     error: ClassifiedError | None
     snapshots: dict[str, Any]
     start: list[float]
-    """Attempts, tokens and seconds when the present budget was granted."""
+    """Attempts, tokens, seconds and, if it is known, the cost when the present budget was granted."""
     failures: list[str]
     """The signatures of recent failures."""
     errors: int
@@ -94,6 +94,8 @@ class Bookkeeping(TypedDict):
     """With `waits`: the pauses since the last attempt that counted."""
     cancellation: NotRequired[str]
     """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
+    after: NotRequired[str | None]
+    """The id of the last message that came before this goal's work."""
     handle: NotRequired[Any]
     """What the agent keeps from one attempt for the next."""
     reviews: NotRequired[list[int]]
@@ -123,7 +125,8 @@ class Judgment(TypedDict):
         verdict: The last attempt's verdict, as `Verdict.to_json` gives it. `None` before the first, after an
             agent's error, and after an edit of the goal.
         usage: `input_tokens`, `output_tokens`, `total_tokens` and `seconds` for the whole goal, and
-            `estimated_calls`, the number of calls that reported no usage and were estimated.
+            `estimated_calls`, the number of calls that reported no usage and were estimated. `cost` is in
+            US dollars, or `None` if a model's price is unknown.
         history: The last five turns, each with `attempt`, `status`, `reason` and `action`.
         best: The attempt that passed the most checks and criteria, the latest among equals: `attempt`, `passed`,
             `total`, `accepted`, `message_id`, and `reply` once the loop stops. `None` if there is none yet.
@@ -131,6 +134,7 @@ class Judgment(TypedDict):
         answer: The last answer, with its question's `id`, `action`, `by` and `message`, or `None`.
         patterns_learned: The patterns that an advisor has named.
         context: The lessons' `injection_hash` and `omitted`, and their `text` while the goal is open, or `None`.
+        caveats: Plain sentences on what the last verdict did not verify. Empty when there is nothing to say.
         run: The loop's own bookkeeping. Do not rely on it.
     """
 
@@ -150,6 +154,7 @@ class Judgment(TypedDict):
     answer: dict[str, Any] | None
     patterns_learned: list[str]
     context: dict[str, Any] | None
+    caveats: list[str]
     run: Bookkeeping
 
 
@@ -161,6 +166,9 @@ def read_judgment(value: object) -> Judgment:
             "keys of JudgmentState."
         )
     refuse_newer("This thread", value["format"], FORMAT)
+    if "caveats" not in value:  # Stored by 0.1.0, which knew no prices either.
+        usage = value["usage"]
+        value = value | {"caveats": [], "usage": usage | {"cost": None if usage["total_tokens"] else 0.0}}
     return cast(Judgment, value)
 
 
@@ -171,7 +179,7 @@ def changed(judgment: Judgment, run: dict[str, Any] | None = None, **fields: Any
 
 def spent(judgment: Judgment) -> tuple[int, int, float]:
     """The attempts, tokens and seconds used of the present budget."""
-    attempts, tokens, seconds = judgment["run"]["start"]
+    attempts, tokens, seconds = judgment["run"]["start"][:3]
     usage = judgment["usage"]
     return judgment["attempts"] - int(attempts), usage["total_tokens"] - int(tokens), usage["seconds"] - seconds
 

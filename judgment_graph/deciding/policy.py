@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from judgment_graph._util.text import count
-from judgment_graph._util.validation import duration, flag, fraction, whole_number
+from judgment_graph._util.validation import dollars, duration, flag, fraction, whole_number
 from judgment_graph.deciding.advisors.protocol import Advisor
 from judgment_graph.deciding.judgment import Action, Cause, Judgment, Urgency, passing, spent
+from judgment_graph.deciding.stall import is_stalled
 from judgment_graph.llm.errors import backoff
 
 
@@ -50,9 +51,13 @@ class Policy:
         max_waits: How many of those pauses may come in a row.
         answer_within: The seconds that a person has to answer. It needs a workspace.
         on_deadline: What the next `resume_answered` then does with the goal: `abort` or `skip`.
+        ask_on_caveat: Have a person confirm a verified result that has caveats.
+        attempt_timeout: The seconds for one attempt. An agent that takes longer is stopped, and the attempt is spent.
+        hard_limits: Let `max_tokens` and `max_seconds` also stop an attempt, at its next model or tool call.
+        max_cost: The US dollars for the agent and the judge together. It is always checked within an attempt.
 
     Raises:
-        ValueError: A value is not valid, or `confirm_done` or `audit_rate` is set with `ask_human=False`.
+        ValueError: A value is not valid, or an option that needs a person is set with `ask_human=False`.
         TypeError: `advisor` has no `get_judgment` method.
     """
 
@@ -72,6 +77,10 @@ class Policy:
     max_waits: int = 20
     answer_within: float | None = None
     on_deadline: Literal["abort", "skip"] = "abort"
+    ask_on_caveat: bool = False
+    attempt_timeout: float | None = None
+    hard_limits: bool = False
+    max_cost: float | None = None
 
     def __post_init__(self) -> None:
         whole_number("max_attempts", self.max_attempts)
@@ -82,6 +91,8 @@ class Policy:
             ("max_tokens", whole_number),
             ("max_seconds", duration),
             ("answer_within", duration),
+            ("attempt_timeout", duration),
+            ("max_cost", dollars),
         ):
             if (limit := getattr(self, name)) is not None:
                 check(name, limit)
@@ -94,9 +105,13 @@ class Policy:
         duration("advisor_timeout", self.advisor_timeout)
         if self.advisor is not None and not callable(getattr(self.advisor, "get_judgment", None)):
             raise TypeError(f"advisor must have a get_judgment method, got {self.advisor!r}.")
-        confirms, audits = flag("confirm_done", self.confirm_done), fraction("audit_rate", self.audit_rate, ends=True)
-        if not flag("ask_human", self.ask_human) and (confirms or audits):
-            needs = "confirm_done" if confirms else "audit_rate"
+        flag("hard_limits", self.hard_limits)
+        needs_person = {
+            "confirm_done": flag("confirm_done", self.confirm_done),
+            "ask_on_caveat": flag("ask_on_caveat", self.ask_on_caveat),
+            "audit_rate": fraction("audit_rate", self.audit_rate, ends=True),
+        }
+        if not flag("ask_human", self.ask_human) and (needs := next(filter(needs_person.get, needs_person), None)):
             raise ValueError(f"{needs} needs a person, and ask_human=False says that there is none.")
 
     @property
@@ -139,6 +154,8 @@ class Policy:
 
         if status == "met" and self.confirm_done:
             return escalate("confirm", "The result is verified, and needs a person's confirmation.", "low")
+        if status == "met" and self.ask_on_caveat and judgment.get("caveats"):
+            return escalate("confirm", "The result is verified with caveats, and needs a person's confirmation.", "low")
         if status == "met":
             return Decision("proceed", reason)
         if error and error["kind"] == "permanent":
@@ -154,8 +171,7 @@ class Policy:
                 return escalate("exhausted", limit, "medium")
             return Decision("retry", reason, wait)
 
-        recent = run["failures"][-self.stall_window :]
-        if self.stall_after and recent and recent.count(recent[-1]) >= self.stall_after:
+        if self.stall_after and is_stalled(run["failures"][-self.stall_window :], self.stall_after):
             return escalate("stalled", f"Stalled: the same failure came {count(self.stall_after, 'time')}.")
         if spent(judgment)[0] >= self.max_attempts:
             return escalate("exhausted", f"The budget of {count(self.max_attempts, 'attempt')} is spent.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 from judgment_graph._util.text import GAP, clip
 from judgment_graph.judging.verdict import Verdict
@@ -48,3 +49,8 @@ def signature_of(verdict: Verdict) -> str:
         # A model words the same complaint anew each time, so only the figures in it can show progress.
         return signature(*unmet, *re.findall(r"\d+", _without_noise(verdict.reason)))
     return signature(verdict.reason)
+
+
+def is_stalled(recent: Sequence[str], times: int) -> bool:
+    """Whether the last of these failures has come so many times."""
+    return bool(recent) and recent.count(recent[-1]) >= times

@@ -58,6 +58,7 @@ def started(*, id: str, number: int, name: str, domain: str, goal: str, criteria
         answer=None,
         patterns_learned=[],
         context=None,
+        caveats=[],
         run=Bookkeeping(
             id=id,
             number=number,
@@ -110,6 +111,8 @@ def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
     judgment = changed(judgment, verdict=None)
     if error["kind"] == "rate_limited":
         return _logged(judgment, "rate_limited", error["text"], None)
+    if error["kind"] in ("blocked", "limit"):
+        return _logged(judgment, "blocked" if error["kind"] == "blocked" else "stopped", error["text"], None)
     return _logged(judgment, "agent_error", error["text"], signature(error["text"]))
 
 
@@ -210,5 +213,6 @@ def answered(judgment: Judgment, question: Question, answer: Answer, now: float)
             judgment, goal=answer.goal or judgment["goal"], criteria=criteria, verdict=None, best=None, history=[]
         )
     start = [judgment["attempts"], judgment["usage"]["total_tokens"], judgment["usage"]["seconds"]]
+    start += [] if judgment["usage"]["cost"] is None else [judgment["usage"]["cost"]]
     fresh = {"start": start, "clock": now, "error": None, "failures": [], "errors": 0, "waits": 0, "waited": 0}
     return changed(judgment, status="active", reason=reason, question=None, run=fresh)

@@ -17,6 +17,7 @@ from judgment_graph.agents.base import Agent
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.verifier import Evidence
 from judgment_graph.llm.messages import to_messages
 from judgment_graph.nodes.agent import AgentNode
 from judgment_graph.nodes.decide import route
@@ -146,6 +147,7 @@ def goal_loop(
     spot_blockers: bool = False,
     agent_durability: Durability = "exit",
     prompts: PromptSource = None,
+    evidence: Evidence | None = None,
 ) -> GoalLoop:
     """Build a graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
 
@@ -159,6 +161,7 @@ def goal_loop(
         name: Tells this loop's questions from those of other loops in the same workspace.
         spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
         prompts: Replacements for the texts that the agent is sent.
+        evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
         checkpointer: Needed to ask a person. Invoke with `durability="sync"`.
         agent_durability: How a compiled agent checkpoints within an attempt.
 

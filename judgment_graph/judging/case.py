@@ -27,6 +27,7 @@ class Case:
         checks: For a judge: the results of the checks that ran before it.
         snapshot: For a check: what its `snapshot` function returned when the goal started.
         evidence: For a judge: the work itself, such as a diff, as text by name.
+        background: How many of the first messages are from before this goal. They prove nothing about it.
 
     Raises:
         ValueError: The goal or a criterion is blank, too long or not text, there are too many criteria,
@@ -40,6 +41,7 @@ class Case:
     checks: Sequence[CheckResult] = ()
     snapshot: Any = None
     evidence: Mapping[str, str] = field(default_factory=dict)
+    background: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "goal", goal_text(self.goal))

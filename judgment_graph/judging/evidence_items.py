@@ -37,6 +37,8 @@ class EvidenceItem:
     """The position of its message in the transcript."""
     tool: str = ""
     failed: bool = False
+    background: bool = False
+    """It is from before this goal, and so proves nothing about it."""
 
     def size(self, allowance: int) -> int:
         return len(self.opening) + min(len(self.text), allowance) + len(self.tag) + len("</>\n")
@@ -145,4 +147,7 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[EvidenceItem
 
 def of_case(case: Case, goal: str) -> list[EvidenceItem]:
     """List a case's transcript, its work and then its check results. `goal` is as for `of_messages`."""
-    return [*of_messages(case.messages, goal), *starmap(of_work, case.evidence.items()), *map(of_check, case.checks)]
+    transcript = of_messages(case.messages, goal)
+    for item in transcript:
+        item.background = item.message < case.background
+    return [*transcript, *starmap(of_work, case.evidence.items()), *map(of_check, case.checks)]

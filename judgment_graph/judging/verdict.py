@@ -97,6 +97,7 @@ class Verdict:
         tally: From a panel: the weight `for`, `against`, `abstained` and `unasked`.
         margin: From a panel: the share of all weight by which the outcome is clear.
         dissent: From a panel: the names of the voters who said the opposite of the outcome.
+        caveats: Plain sentences on what a `met` leaves open.
 
     Raises:
         ValueError: The status is unknown.
@@ -116,6 +117,7 @@ class Verdict:
     tally: dict[str, float] = field(default_factory=dict)
     margin: float | None = None
     dissent: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.status not in _STATUSES:

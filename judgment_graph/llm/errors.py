@@ -15,7 +15,8 @@ from typing_extensions import TypedDict
 from judgment_graph._util.text import describe
 from judgment_graph.errors import LockLost
 
-Kind = Literal["rate_limited", "transient", "permanent"]
+Kind = Literal["rate_limited", "transient", "permanent", "blocked", "limit"]
+"""The last two are the loop's own: only a person can help, or one of the policy's budgets stopped the attempt."""
 
 _CODE = r"\b(?:status|code|http|error)\W{1,4}"
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.I)

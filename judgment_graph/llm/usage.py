@@ -24,21 +24,30 @@ class Usage(TypedDict):
     total_tokens: int
     estimated_calls: int
     """Calls that reported no usage. The totals hold an estimate for each."""
+    cost: float | None
+    """In US dollars. `None` if the price of any call is unknown."""
 
 
-def tokens(sent: int = 0, received: int = 0, estimated_calls: int = 0) -> Usage:
+def tokens(sent: int = 0, received: int = 0, estimated_calls: int = 0, cost: float | None = None) -> Usage:
     return Usage(
-        input_tokens=sent, output_tokens=received, total_tokens=sent + received, estimated_calls=estimated_calls
+        input_tokens=sent,
+        output_tokens=received,
+        total_tokens=sent + received,
+        estimated_calls=estimated_calls,
+        cost=cost if sent or received else cost or 0.0,
     )
 
 
 def total(parts: Iterable[Usage]) -> Usage:
     sent = received = estimated = 0
+    cost: float | None = 0.0
     for part in parts:
         sent += part["input_tokens"]
         received += part["output_tokens"]
         estimated += part["estimated_calls"]
-    return tokens(sent, received, estimated)
+        price = part.get("cost", None if part["total_tokens"] else 0.0)  # A stored or a user's usage may lack it.
+        cost = None if cost is None or price is None else cost + price
+    return tokens(sent, received, estimated, cost)
 
 
 def _chars(message: BaseMessage) -> int:
@@ -90,6 +99,8 @@ class Meter(BaseCallbackHandler):
         self._prompts: dict[UUID, Sequence[BaseMessage]] = {}
         self._calls: dict[UUID, Usage] = {}
         self.reply_ids: set[str] = set()
+        self.unpriced: set[str] = set()
+        """The models whose calls have no known price."""
         self.cached = 0
         """Input tokens that a provider read from its cache. The totals hold them too."""
 

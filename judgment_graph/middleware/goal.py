@@ -31,6 +31,7 @@ from judgment_graph.deciding.policy import Policy
 from judgment_graph.journal.events import AttemptStarted
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.verifier import Evidence
 from judgment_graph.llm import usage
 from judgment_graph.llm.errors import classify, is_control_flow
 from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
@@ -110,6 +111,7 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         name: Tells this loop's questions from those of other loops in the same workspace.
         spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
         prompts: Replacements for the texts that the agent is sent.
+        evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
 
     Raises:
         ValueError: Nothing could verify a goal, or an option is not valid. A run raises it for a blank goal.
@@ -130,6 +132,7 @@ class JudgmentMiddleware(AgentMiddleware[_State, Any, Any]):
         name: str | None = None,
         spot_blockers: bool = False,
         prompts: PromptSource = None,
+        evidence: Evidence | None = None,
     ) -> None:
         super().__init__()
         self._options = LoopOptions.among(locals())

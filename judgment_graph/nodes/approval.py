@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.errors import GraphInterrupt
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
-from judgment_graph._util.text import clip, encodable
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
 from judgment_graph.errors import StorageError
@@ -23,45 +21,14 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import AnswerReceived, GoalEnded
 from judgment_graph.judging.labels import keep_label
-from judgment_graph.llm.messages import last_reply
-from judgment_graph.nodes.decide import REPLY_CHARS
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
-from judgment_graph.nodes.state import messages_of
+from judgment_graph.nodes.question import request_for
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace, now_in, questions_of
 
 _log = logging.getLogger("judgment_graph")
-
-
-def _request(
-    judgment: Judgment, question: Question, messages: Sequence[BaseMessage], position: current_run.ThreadPosition
-) -> Request:
-    reply, verdict = last_reply(messages), judgment["verdict"]
-    return Request(
-        id=question["id"],
-        kind="escalation",
-        created=datetime.now(UTC),
-        thread_id=position.thread_id,
-        loop=judgment["name"],
-        domain=judgment["domain"],
-        cause=question["cause"],
-        urgency=question["urgency"],
-        reason=judgment["reason"],
-        goal=judgment["goal"],
-        criteria=judgment["criteria"],
-        actions=list(GOAL_ACTIONS),
-        attempts=judgment["attempts"],
-        failed_checks=[check for check in (verdict or {}).get("checks", []) if check["status"] != "passed"],
-        history=[dict(entry) for entry in judgment["history"]],
-        verdict=verdict,
-        best=dict(judgment["best"]) if judgment["best"] else None,
-        last_reply=clip(encodable(reply.text), REPLY_CHARS) if reply else "",
-        path=current_run.node_path(),
-        checkpoint_id=position.checkpoint_id,
-        served_by=position.served_by,
-    )
 
 
 def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer: Answer) -> None:
@@ -112,7 +79,7 @@ class ApprovalNode(Node):
             return {}
         if position is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
-        request = self._with_deadline(_request(before, question, messages_of(state), position), question)
+        request = self._with_deadline(request_for(before, question, state, position), question)
         reply = yield from self._ask(before, request, position)
         answer = reply.answer
         if reply.questions:

@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
-from judgment_graph._util import current_run, effects
+from judgment_graph._util import current_run
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import criteria_list, goal_text, nonblank
 from judgment_graph.deciding import feedback, transitions
@@ -18,11 +18,13 @@ from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.journal.events import GoalStarted
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.llm.messages import origin_of
+from judgment_graph.nodes.case import boundary, case_of
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import Domain, LoopOptions
-from judgment_graph.nodes.state import LOOP_KEYS, case_of, last_id, messages_of
+from judgment_graph.nodes.state import LOOP_KEYS, last_id, messages_of
+from judgment_graph.nodes.takeover import take_over
 from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace, questions_if_active
+from judgment_graph.workspace import Workspace
 
 
 def consumed() -> Update:
@@ -54,12 +56,6 @@ class GoalNode(Node):
         super().__init__("goal")
         self._options, self.loop = options, options.name
 
-    def _leave_old_questions(self, workspace: Workspace, position: current_run.ThreadPosition) -> None:
-        if questions := questions_if_active(workspace):
-            if self._options.policy.ask_human:
-                questions.require_writable()  # Better now than when the question comes, hours from now.
-            questions.close_passed(position.thread_id, self.loop, position.checkpoint_id, position.claim)
-
     def _domain_of_run(self) -> str:
         if callable(self._options.domain):
             return nonblank("The run's domain", self._options.domain(current_run.run_context()))
@@ -80,14 +76,14 @@ class GoalNode(Node):
         return changed(judgment, run={"cursor": last_id(messages_of(state))})
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        position, stored = current_run.position(), state.get("judgment")
+        stored = state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
         goal, criteria = _read_input(state, earlier)
         snapshots = (yield from take_snapshots(self._options.checks, case_of(state, goal, criteria))) if goal else {}
         # Only now that the input is good: after a refused one, the old question can still be answered.
-        if position and self._options.workspace:
-            yield from effects.offload(self._leave_old_questions, self._options.workspace, position)
-        judgment = changed(self.fresh(state, earlier, goal, criteria), run={"snapshots": snapshots})
+        yield from take_over(self._options, earlier)
+        judgment = self.fresh(state, earlier, goal, criteria)
+        judgment = changed(judgment, run={"snapshots": snapshots} | (boundary(state, earlier) if goal else {}))
         if goal and (old := (yield from self._options.cancellation.latest())):
             judgment = changed(judgment, run={"cancellation": old["id"]})
         if not goal:

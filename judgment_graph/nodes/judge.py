@@ -18,12 +18,13 @@ from judgment_graph.journal.events import AttemptEnded, VerdictReached
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verdict import CheckResult
-from judgment_graph.judging.verifier import Verifier
+from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.usage import of_replies
+from judgment_graph.nodes.case import case_of
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
-from judgment_graph.nodes.state import case_of, last_id, messages_of, start_of_new
+from judgment_graph.nodes.state import last_id, messages_of, start_of_new
 
 
 class JudgeNode(Node):
@@ -70,7 +71,11 @@ class JudgeNode(Node):
 
 
 def judge_node(
-    judge: JudgeLike | None = None, *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
+    judge: JudgeLike | None = None,
+    *,
+    checks: Sequence[Check] | None = None,
+    spot_blockers: bool = False,
+    evidence: Evidence | None = None,
 ) -> Runnable[Any, Update]:
     """Make the node that verifies and counts an attempt: the checks, and then, if the required ones pass, the judge.
 
@@ -80,6 +85,7 @@ def judge_node(
         judge: An `LLMJudge`, a `Panel`, or a function of a `Case`.
         checks: Run first. A failed required check settles the attempt with no model call.
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
+        evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
 
     Returns:
         A node for `add_node`.
@@ -92,7 +98,11 @@ def judge_node(
 
 
 def vote_node(
-    panel: Panel | Sequence[Voter | JudgeLike], *, checks: Sequence[Check] | None = None, spot_blockers: bool = False
+    panel: Panel | Sequence[Voter | JudgeLike],
+    *,
+    checks: Sequence[Check] | None = None,
+    spot_blockers: bool = False,
+    evidence: Evidence | None = None,
 ) -> Runnable[Any, Update]:
     """Make a `judge_node` whose judge is a panel. It may follow another `judge_node`.
 
@@ -100,6 +110,7 @@ def vote_node(
         panel: A `Panel`, or a list of voters at the default threshold.
         checks: Run first. A failed required check settles the attempt with no model call.
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
+        evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
 
     Returns:
         A node for `add_node`.

@@ -10,8 +10,6 @@ from langgraph.graph import add_messages
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from judgment_graph.judging.case import Case
-
 LOOP_KEYS = ("goal", "criteria", "judgment")
 # For the forms that clients draw from a graph's JSON schemas.
 GOAL = Field(description="What must be true when the agent is done. It is consumed when the work starts.")
@@ -74,9 +72,3 @@ def start_of_new(messages: Sequence[BaseMessage], cursor: str | None) -> int:
     if at_cursor is None:
         return next((n + 1 for n in backwards if isinstance(messages[n], HumanMessage)), 0)
     return at_cursor + 1
-
-
-def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
-    """The state as checks and judges see it."""
-    others = {key: value for key, value in state.items() if key not in ("messages", "goal", "criteria")}
-    return Case(goal, criteria=criteria, messages=messages_of(state), state=others)
