@@ -76,16 +76,16 @@ class Conversation:
     def _ask(self) -> Steps[tuple[Verdict | CallFailure | None, AIMessage]]:
         """One model call. The outcome is `None` when the model wants to use a tool first."""
         endpoint, prompt = self._prompt()
-        try:
-            reply = as_reply((yield from effects.within(self.model.timeout, endpoint.call(prompt, self.config))))
-        except Exception as error:
-            if is_control_flow(error):
-                raise
-            failed = recovery.failure_from(error, native=endpoint is self._native, timeout=self.model.timeout)
-            if failed.recovery == "repair":  # The model did write, though its client kept the reply from us.
-                self._spent.append(usage.of_reply(prompt, AIMessage("")))
-            return failed, AIMessage("")
-        self._spent.append(usage.of_reply(prompt, reply))
+        with usage.metering() as meter:
+            try:
+                reply = as_reply((yield from effects.within(self.model.timeout, endpoint.call(prompt, self.config))))
+            except Exception as error:
+                if is_control_flow(error):
+                    raise
+                self._spent.append(meter.usage)
+                failed = recovery.failure_from(error, native=endpoint is self._native, timeout=self.model.timeout)
+                return failed, AIMessage("")
+        self._spent.append(meter.usage if meter.usage["total_tokens"] else usage.of_reply(prompt, reply))
         if failure := recovery.failure_in(reply):
             return failure, reply
         if endpoint is self.model.with_tools and (reply.tool_calls or reply.invalid_tool_calls):

@@ -1,10 +1,13 @@
-"""Counting tokens. A call that reports no usage is estimated, never taken as free."""
+"""Counting tokens and dollars. A call that reports no usage is estimated, never taken as free."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +17,10 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.tracers.context import register_configure_hook
 from typing_extensions import TypedDict
 
+from judgment_graph.llm import prices
+from judgment_graph.llm.prices import Asked
+
+_UNNAMED = Asked()
 _CHARS_PER_TOKEN = 4
 _CHARS_PER_MEDIA_BLOCK = 4_000
 
@@ -50,6 +57,13 @@ def total(parts: Iterable[Usage]) -> Usage:
     return tokens(sent, received, estimated, cost)
 
 
+def typical(parts: Sequence[Usage]) -> Usage:
+    """An estimate for one more call like these."""
+    spent, calls = total(parts), len(parts)
+    cost = None if spent["cost"] is None else spent["cost"] / calls
+    return tokens(spent["input_tokens"] // calls, spent["output_tokens"] // calls, 1, cost)
+
+
 def _chars(message: BaseMessage) -> int:
     content = message.content
     size = len(content if isinstance(content, str) else message.text)
@@ -60,77 +74,130 @@ def _chars(message: BaseMessage) -> int:
     return size + (len(str(calls)) if calls else 0)
 
 
-def _estimate(sent_chars: int, reply: BaseMessage) -> Usage:
-    return tokens(sent_chars // _CHARS_PER_TOKEN + 1, _chars(reply) // _CHARS_PER_TOKEN + 1, estimated_calls=1)
-
-
-def _reported(reply: BaseMessage) -> Usage | None:
-    usage = reply.usage_metadata if isinstance(reply, AIMessage) else None
+def _reported(reply: BaseMessage) -> tuple[int, int] | None:
+    usage = vars(reply).get("usage_metadata") or {}
+    sent, received, both = (max(usage.get(f"{key}_tokens") or 0, 0) for key in ("input", "output", "total"))
     # Some gateways fill in zeros, and no real call is free.
-    if not usage or not (usage["total_tokens"] or usage["input_tokens"] or usage["output_tokens"]):
-        return None
-    sent = max(usage["input_tokens"], 0)
-    return tokens(sent, max(usage["output_tokens"], usage["total_tokens"] - sent, 0))
+    return (sent, max(received, both - sent)) if sent or received or both else None
 
 
-def of_reply(prompt: Sequence[BaseMessage], reply: BaseMessage) -> Usage:
-    return _reported(reply) or _estimate(sum(map(_chars, prompt)), reply)
+def from_cache(reply: BaseMessage) -> bool:
+    """Whether LangChain's own cache gave this reply, so that no provider was called."""
+    return (vars(reply).get("usage_metadata") or {}).get("total_cost") == 0
+
+
+def _of_call(sent_chars: int, reply: BaseMessage, asked: Asked = _UNNAMED) -> Usage:
+    reported = _reported(reply)
+    sent, received = reported or (sent_chars // _CHARS_PER_TOKEN + 1, _chars(reply) // _CHARS_PER_TOKEN + 1)
+    cost = 0.0 if from_cache(reply) else prices.price_of(reply, sent, received, asked)
+    return tokens(sent, received, int(reported is None), cost)
+
+
+def of_reply(prompt: Sequence[BaseMessage], reply: BaseMessage, asked: Asked = _UNNAMED) -> Usage:
+    return _of_call(0 if _reported(reply) else sum(map(_chars, prompt)), reply, asked)
 
 
 def of_replies(earlier: Sequence[BaseMessage], new: Sequence[BaseMessage], meter: Meter | None = None) -> Usage:
     """The cost of the model replies among `new`, apart from those that `meter` has counted."""
-    counted = meter.reply_ids if meter else set()
+    counted = set(meter.reply_ids) if meter else set()
     replies = [(n, m) for n, m in enumerate(new) if isinstance(m, AIMessage) and m.id not in counted]
     # An agent may reword what its model said. Such a message reports nothing, and is counted already.
     reworded = len(counted - {message.id for message in new})
     unreported = [(n, m) for n, m in replies if _reported(m) is None][reworded:]
+    before = list(accumulate(map(_chars, new), initial=sum(map(_chars, earlier)))) if unreported else []
     return total(
-        [*filter(None, (_reported(m) for _, m in replies)), *(of_reply([*earlier, *new[:n]], m) for n, m in unreported)]
+        [*(_of_call(0, m) for _, m in replies if _reported(m)), *(_of_call(before[n], m) for n, m in unreported)]
     )
 
 
-class Meter(BaseCallbackHandler):
-    """Adds up every LangChain model call in its scope, those of tools and subagents included."""
+def _withheld(error: BaseException) -> AIMessage | None:
+    """The reply that OpenAI's client raises over, when it is cut by the cap or filtered. It is billed all the same."""
+    completion: Any = getattr(error, "completion", None)
+    if not hasattr(completion, "choices"):
+        return None
+    said = completion.model_dump(warnings=False)
+    used, text = said["usage"] or {}, "".join(choice["message"]["content"] or "" for choice in said["choices"])
+    return AIMessage(
+        text,
+        response_metadata={"model_name": said["model"], "service_tier": said.get("service_tier")},
+        usage_metadata={
+            "input_tokens": used.get("prompt_tokens") or 0,
+            "output_tokens": used.get("completion_tokens") or 0,
+            "total_tokens": used.get("total_tokens") or 0,
+            "input_token_details": {"cache_read": (used.get("prompt_tokens_details") or {}).get("cached_tokens") or 0},
+        },
+    )
 
-    run_inline = True
+
+@dataclass(frozen=True)
+class _Call:
+    prompt: Sequence[BaseMessage] = ()
+    asked: Asked = _UNNAMED
+    client: str = "a model"
+
+
+class Meter(BaseCallbackHandler):
+    """Adds up every LangChain model call in its scope, those of tools and subagents included.
+
+    Any thread may read its attributes at any time, at no cost.
+    """
 
     def __init__(self, outer: Meter | None) -> None:
         self._outer = outer
-        self._prompts: dict[UUID, Sequence[BaseMessage]] = {}
-        self._calls: dict[UUID, Usage] = {}
+        self.run_inline = True
+        self._lock = threading.Lock()
+        self._started: dict[UUID, _Call] = {}
+        self._counted: set[UUID] = set()
+        self.usage = tokens()
         self.reply_ids: set[str] = set()
-        self.unpriced: set[str] = set()
+        self.unpriced: frozenset[str] = frozenset()
         """The models whose calls have no known price."""
         self.cached = 0
         """Input tokens that a provider read from its cache. The totals hold them too."""
 
-    @property
-    def usage(self) -> Usage:
-        return total(list(self._calls.values()))
-
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        self._prompts[run_id] = messages[0]
+        said, client = kwargs.get("metadata") or {}, serialized or {}
+        url = (client.get("kwargs") or {}).get("openai_api_base")
+        asked = Asked(said.get("ls_model_name"), said.get("ls_provider") if said.get("ls_model_name") else None, url)
+        self._started[run_id] = _Call(messages[0], asked, client.get("name") or _Call.client)
+        if asked.model:  # Until the prices are read, LangChain calls us in a thread, so that no event loop waits.
+            self.run_inline = prices.loaded()
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
-        self._prompts[run_id] = [HumanMessage(prompts[0])]
+        self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], run_id=run_id, **kwargs)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        prompt = self._prompts.pop(run_id, ())
+        call = self._started.pop(run_id, _Call())
         if response.generations and response.generations[0]:
             first = response.generations[0][0]
-            reply = first.message if isinstance(first, ChatGeneration) else AIMessage(first.text)
-            self._add(run_id, of_reply(prompt, reply), reply.id)
-            details = (vars(reply).get("usage_metadata") or {}).get("input_token_details") or {}
-            self.cached += details.get("cache_read") or 0
+            self._count(run_id, call, first.message if isinstance(first, ChatGeneration) else AIMessage(first.text))
 
-    def _add(self, run_id: UUID, usage: Usage, reply_id: str | None) -> None:
-        self._calls[run_id] = usage
-        if reply_id:
-            self.reply_ids.add(reply_id)
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        call = self._started.pop(run_id, _Call())
+        if (reply := _withheld(error)) is not None:
+            self._count(run_id, call, reply)
+
+    def _count(self, run_id: UUID, call: _Call, reply: BaseMessage) -> None:
+        if run_id not in self._counted:
+            name = next(iter(prices.model_names(reply, call.asked)), call.client)
+            self._add(run_id, of_reply(call.prompt, reply, call.asked), reply, name)
+        self.run_inline = self.run_inline or prices.loaded()
+
+    def _add(self, run_id: UUID, usage: Usage, reply: BaseMessage, name: str) -> None:
+        with self._lock:
+            if run_id in self._counted:  # An outer meter hears of a call from LangChain, and from the inner one.
+                return
+            self._counted.add(run_id)
+            if usage["cost"] is None:  # First, so that whoever reads an unknown cost finds the name.
+                self.unpriced |= {name}
+            self.usage = total([self.usage, usage])
+            self.cached += prices.input_detail(reply, "cache_read")
+            if reply.id:
+                self.reply_ids.add(reply.id)
         if self._outer is not None:
-            self._outer._add(run_id, usage, reply_id)
+            self._outer._add(run_id, usage, reply, name)
 
 
 # LangChain's get_usage_metadata_callback skips replies that have no usage, and adds a hook at every use.
