@@ -40,10 +40,11 @@ class PydanticState(BaseModel):
 
 def wire(schema, agent, checkpointer=None, *, checks=None, judge=None, policy=None, workspace=None, **options):
     prompts, spot_blockers = options.get("prompts"), options.pop("spot_blockers", False)
+    evidence = options.pop("evidence", None)
     graph = StateGraph(schema)
     graph.add_node("start", goal_node(checks=checks, workspace=workspace, **options))
     graph.add_node("work", agent)
-    graph.add_node("verify", judge_node(judge, checks=checks, spot_blockers=spot_blockers))
+    graph.add_node("verify", judge_node(judge, checks=checks, spot_blockers=spot_blockers, evidence=evidence))
     graph.add_node("choose", decide_node(policy, workspace=workspace, prompts=prompts))
     graph.add_node("gate", approval_node(workspace, prompts=prompts))
     if workspace:

@@ -53,7 +53,7 @@ class Best(TypedDict):
     message_id: str | None
     accepted: bool
     reply: NotRequired[str]
-    """The text of that message, added when the loop stops."""
+    """The text of that message, added when the loop stops, or a structured response as JSON."""
 
 
 class Question(TypedDict):
@@ -96,6 +96,8 @@ class Bookkeeping(TypedDict):
     """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
     after: NotRequired[str | None]
     """The id of the last message that came before this goal's work."""
+    work: NotRequired[dict[str, str]]
+    """Excerpts of the last attempt's work, from its verdict until no question needs them."""
     handle: NotRequired[Any]
     """What the agent keeps from one attempt for the next."""
     reviews: NotRequired[list[int]]

@@ -128,7 +128,7 @@ def judged_again(judgment: Judgment, verdict: Verdict) -> Judgment:
     return judged(changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1]), verdict)
 
 
-def _with_best(judgment: Judgment, reply_id: str | None) -> Judgment:
+def _with_best(judgment: Judgment, reply_id: str | None, response: str) -> Judgment:
     """The most checks and criteria passed. Of equals the latest, as it is nearest the present state."""
     best, last = judgment["best"], judgment["history"][-1]
     names, all_of_them = passing(judgment)
@@ -136,7 +136,7 @@ def _with_best(judgment: Judgment, reply_id: str | None) -> Judgment:
     if judgment["verdict"] is None or last["status"] == "waiting" or (best and best["passed"] > passed):
         return judgment
     best = Best(attempt=last["attempt"], passed=passed, total=all_of_them, message_id=reply_id, accepted=False)
-    return changed(judgment, best=best)
+    return changed(judgment, best=best | {"reply": response} if response else best)
 
 
 def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
@@ -149,13 +149,30 @@ def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
     )
 
 
+def _without_work(judgment: Judgment) -> Judgment:
+    """Only a question needs the work's excerpts, and every step would store them."""
+    run = judgment["run"].copy()
+    run.pop("work", None)
+    return {**judgment, "run": run}
+
+
 def decided(
-    judgment: Judgment, decision: Decision, policy: Policy, *, reply_id: str | None, question_id: str | None, now: float
+    judgment: Judgment,
+    decision: Decision,
+    policy: Policy,
+    *,
+    reply_id: str | None,
+    question_id: str | None,
+    now: float,
+    response: str = "",
 ) -> Judgment:
-    """Carry out a decision. With no `question_id` there is nobody to ask, and an escalation ends the run."""
+    """Carry out a decision. With no `question_id` there is nobody to ask, and an escalation ends the run.
+
+    `response` is the attempt's reply if no message holds it.
+    """
     run, last = judgment["run"], judgment["history"][-1]
     judgment = changed(
-        _with_best(judgment, reply_id),
+        _with_best(judgment if question_id else _without_work(judgment), reply_id, response),
         history=[*judgment["history"][:-1], {**last, "action": decision.action}],
         run={"failures": run["failures"][-policy.stall_window :] if policy.stall_after else [], "judged_by": []},
     )
@@ -183,7 +200,7 @@ def decided(
 
 def cancelled(judgment: Judgment, said: Answer) -> Judgment:
     why = f": {one_line(said.message, 500)}" if said.message else "."
-    return _ended(judgment, "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
+    return _ended(_without_work(judgment), "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
 
 
 def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
@@ -198,7 +215,7 @@ def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
 def answered(judgment: Judgment, question: Question, answer: Answer, now: float) -> Judgment:
     message, action = answer.message and one_line(answer.message, 500), GOAL_ACTIONS[answer.action]
     judgment = changed(
-        _reviewed(judgment, answer),
+        _reviewed(_without_work(judgment), answer),
         answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message},
     )
     reason = f"{answer.by or 'A person'} answered {answer.action}" + (f": {message}" if message else ".")

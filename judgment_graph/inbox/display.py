@@ -15,6 +15,10 @@ def _quoted(text: str) -> str:
     return indent(printable(text).strip(), "  | ", lambda _: True)
 
 
+def caveat_as_text(caveat: str) -> str:
+    return f"Caveat: {one_line(caveat, 500)}"
+
+
 def fix_as_text(fix: Mapping[str, Any]) -> str:
     kind = " ".join(filter(None, (fix.get("fix_action_type"), fix.get("capability_subtype"))))
     facts = {"Cause": "diagnosed_cause", "Reach": "blast_radius_estimate", "To undo": "rollback_plan"}
@@ -60,6 +64,7 @@ def _lines(request: Request) -> Iterator[str]:
         yield fix_as_text(request.recommendation)
         return
     yield f"Goal:\n{_quoted(request.goal)}"
+    yield from map(caveat_as_text, request.caveats)
     verdict = request.verdict or {}
     answers = {item.get("criterion"): item.get("met") for item in verdict.get("criteria", [])}
     for criterion in request.criteria:
@@ -81,7 +86,9 @@ def _lines(request: Request) -> Iterator[str]:
         yield f"  {entry.get('attempt')}. {entry.get('status')}: {one_line(str(entry.get('reason')), 200)}"
     if (best := request.best) and best.get("passed"):
         yield f"Best attempt: {best.get('attempt')}, which passed {best['passed']} of {best.get('total')}"
-    if request.last_reply:
+    for name, text in request.evidence.items():
+        yield f"The work, {one_line(name, 200)}:\n{_quoted(text)}"
+    if request.last_reply and request.last_reply not in request.evidence.values():
         yield f"The agent's last words:\n{_quoted(request.last_reply)}"
 
 

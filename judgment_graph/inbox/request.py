@@ -56,6 +56,10 @@ class Request(BaseModel):
     verdict: dict[str, Any] | None = None
     best: dict[str, Any] | None = None
     last_reply: str = ""
+    evidence: dict[str, str] = {}
+    """The last attempt's work by name, as it was judged. Long texts keep both ends."""
+    caveats: list[str] = []
+    """What the verdict did not verify."""
     recommendation: dict[str, Any] | None = None
     """For an approval: the fix, with its diff. `goal` then holds the fix's text."""
     refinement: dict[str, Any] | None = None

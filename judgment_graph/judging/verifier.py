@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -11,8 +12,10 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import one_line
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, checked_checks, run_check
-from judgment_graph.judging.judge import JudgeLike, as_judge
-from judgment_graph.judging.verdict import CheckResult, CheckStatus, Status, Verdict
+from judgment_graph.judging.judge import JudgeLike, as_judge, unstreamed
+from judgment_graph.judging.verdict import CheckResult, CheckStatus, Status, Verdict, failure
+from judgment_graph.judging.work import Work, read_work
+from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.usage import metering, total
 
 # A check that says why others fail comes before them. A real failure comes before a crash, which the
@@ -82,27 +85,53 @@ class Verifier:
         self.judge = None if judge is None else as_judge(judge)
         if self.judge is None and not any(check.required for check in self.checks):
             raise ValueError("There is no required check and no judge, so nothing could verify a goal.")
+        if evidence is not None and not callable(evidence):
+            raise TypeError(f"evidence must be a function of a Case, got {reprlib.repr(evidence)}.")
 
-    def verify(
-        self, case: Case, snapshots: Mapping[str, Any], emit: Callable[[VerifierEvent], Steps[None]] = _ignore_event
-    ) -> Steps[Verdict]:
-        """Run every check, and then the judge if it is needed. `emit` is told as each starts and ends."""
+    def _work(self, case: Case) -> Steps[Work]:
+        """What the user's function gives, and then what the case has already."""
+        work = Work()
+        if self._evidence:
+            with unstreamed():
+                given = yield from effects.user_call(self._evidence, case)
+            work = yield from effects.offload(read_work, given)
+        own = set(work.texts.values())
+        work.texts |= {name: text for name, text in case.evidence.items() if name not in work.texts and text not in own}
+        return work
+
+    def verify(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
+        """`examine`, for the verdict alone."""
+        return (yield from self.examine(case, snapshots, _ignore_event))[0]
+
+    def examine(
+        self, case: Case, snapshots: Mapping[str, Any], emit: Callable[[VerifierEvent], Steps[None]]
+    ) -> Steps[tuple[Verdict, Mapping[str, str]]]:
+        """Run every check, read the work, and ask the judge if it is needed. Return the verdict and that work.
+
+        `emit` is told as each check and the judge starts and ends.
+        """
         results = list(case.checks)
         with metering() as meter:
             for check in self.checks:
                 yield from emit(CheckStarted(check.name))
                 results.append((yield from run_check(check, case, snapshots)))
                 yield from emit(CheckEnded(results[-1]))
-        verdict, spent = verdict_of_checks(results), [meter.usage]
+            verdict, case = verdict_of_checks(results), replace(case, checks=tuple(results))
+            try:
+                work = yield from self._work(case)
+            except Exception as error:
+                if is_control_flow(error):
+                    raise
+                # As with a check that crashes, a real failure comes first: the next attempt may cure both.
+                unread = failure("The evidence could not be read", error)
+                verdict = replace(unread if verdict else verdict, checks=results, usage=meter.usage)
+                return verdict, {**case.evidence, "evidence": f"[{unread.reason}]"}
+        spent = [meter.usage]
         if self.judge and (verdict or (self._spot_blockers and verdict.status == "unmet")):
-            evidence = (yield from effects.user_call(self._evidence, case)) if self._evidence else {}
             yield from emit(JudgeStarted())
-            shown = replace(case, checks=tuple(results), evidence=evidence) if results or evidence else case
-            opinion = yield from self.judge.steps(shown)
+            opinion = yield from self.judge.steps(replace(case, evidence=work.texts))
             yield from emit(JudgeEnded(opinion))
             spent.append(opinion.usage)
-            if not results:
-                return opinion
             if verdict or opinion.status in ("blocked", "waiting"):
-                verdict = opinion
-        return replace(verdict, checks=results, usage=total(spent))
+                verdict = replace(opinion, caveats=[*opinion.caveats, *work.caveats])
+        return replace(verdict, checks=results or verdict.checks, usage=total(spent)), work.texts

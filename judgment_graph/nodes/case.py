@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from judgment_graph._util.text import clip, encodable
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.judging.case import Case
+from judgment_graph.llm.messages import last_reply
 from judgment_graph.nodes.state import messages_of
+from judgment_graph.nodes.work import RESPONSE, work_in
+
+REPLY_CHARS = 2000
 
 
 def boundary(state: Mapping[str, Any], earlier: Judgment | None) -> dict[str, Any]:
@@ -19,3 +25,17 @@ def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
     """The state as checks and judges see it."""
     others = {key: value for key, value in state.items() if key not in ("messages", "goal", "criteria")}
     return Case(goal, criteria=criteria, messages=messages_of(state), state=others)
+
+
+def attempt_case(state: Mapping[str, Any], judgment: Judgment) -> Case:
+    """The case of the attempt that has just ended, with the work that a judge sees with no set-up."""
+    return replace(case_of(state, judgment["goal"], judgment["criteria"]), evidence=work_in(state, judgment))
+
+
+def reply_of(state: Mapping[str, Any], judgment: Judgment) -> tuple[str | None, str]:
+    """This goal's latest reply: its message's id and its shortened text. A structured response has no id."""
+    messages = messages_of(state)
+    reply = last_reply(messages)
+    if (reply is None or reply is not messages[-1]) and (response := work_in(state, judgment).get(RESPONSE)):
+        return None, clip(encodable(response), REPLY_CHARS)
+    return (reply.id, clip(encodable(reply.text), REPLY_CHARS)) if reply else (None, "")

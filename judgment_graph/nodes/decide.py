@@ -21,15 +21,14 @@ from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
 from judgment_graph.journal.events import AdviceReceived, DecisionMade, GoalEnded
 from judgment_graph.llm.errors import is_control_flow
-from judgment_graph.llm.messages import last_reply
 from judgment_graph.llm.usage import metering
+from judgment_graph.nodes.case import REPLY_CHARS, reply_of
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.state import as_mapping, messages_of
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
-REPLY_CHARS = 2000
 _log = logging.getLogger("judgment_graph")
 
 
@@ -78,7 +77,8 @@ class DecideNode(Node):
             return (yield from self._cancelled(before, said))
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
-        position, reply = current_run.position() if self._policy.ask_human else None, last_reply(messages)
+        position = current_run.position() if self._policy.ask_human else None
+        reply_id, reply = reply_of(state, before)
         decision = self._policy.decide(before, can_ask=position is not None)
         if self._policy.advisor is not None and advice.wants_advice(before, decision):
             replied = bool(messages) and isinstance(messages[-1], AIMessage)
@@ -89,7 +89,8 @@ class DecideNode(Node):
             before,
             decision,
             self._policy,
-            reply_id=reply.id if reply else None,
+            reply_id=reply_id,
+            response="" if reply_id else reply,
             question_id=new_request_id(position.thread_id) if position and decision.action == "escalate" else None,
             now=time.time(),
         )
@@ -98,7 +99,7 @@ class DecideNode(Node):
 
         if status != "active":
             best = judgment["best"]
-            if best and (draft := next((m for m in messages if m.id == best["message_id"]), None)):
+            if best and (draft := next((m for m in messages if m.id and m.id == best["message_id"]), None)):
                 judgment = changed(judgment, best={**best, "reply": clip(encodable(draft.text), REPLY_CHARS)})
             if status != "awaiting_human":
                 yield from self._events.emit(judgment, GoalEnded())

@@ -21,9 +21,10 @@ from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.usage import of_replies
-from judgment_graph.nodes.case import case_of
+from judgment_graph.nodes.case import attempt_case
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.question import excerpts
 from judgment_graph.nodes.state import last_id, messages_of, start_of_new
 
 
@@ -59,15 +60,16 @@ class JudgeNode(Node):
         if run["error"]:
             return {"judgment": transitions.failed(judgment, run["error"])}
 
-        case = case_of(state, judgment["goal"], judgment["criteria"])
+        case = attempt_case(state, judgment)
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
-        verdict = yield from self._verifier.verify(case, run["snapshots"], partial(self._events.emit, judgment))
+        verdict, work = yield from self._verifier.examine(case, run["snapshots"], partial(self._events.emit, judgment))
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
         judgment = (transitions.judged_again if again else transitions.judged)(judgment, verdict)
         yield from self._events.emit(judgment, VerdictReached())
-        return {"judgment": changed(judgment, run={"clock": time.time()})}
+        shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
+        return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}
 
 
 def judge_node(

@@ -7,20 +7,32 @@ from datetime import UTC, datetime
 from typing import Any
 
 from judgment_graph._util import current_run
-from judgment_graph._util.text import clip, encodable
+from judgment_graph._util.text import clip, one_line, printable
 from judgment_graph.deciding.judgment import Judgment, Question
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.request import Request
-from judgment_graph.llm.messages import last_reply
-from judgment_graph.nodes.decide import REPLY_CHARS
-from judgment_graph.nodes.state import messages_of
+from judgment_graph.nodes.case import reply_of
+
+WORK_CHARS, WORK_ITEMS = 8000, 20
+
+
+def excerpts(work: Mapping[str, str]) -> dict[str, str]:
+    """As much of the work as a question holds. Short pieces come whole, and long ones share the rest."""
+    names, left, kept = list(work)[:WORK_ITEMS], WORK_CHARS, {}
+    for done, name in enumerate(sorted(names, key=lambda name: len(work[name]))):
+        kept[name] = printable(clip(work[name], left // (len(names) - done)))
+        left -= len(kept[name])
+    shown = {one_line(name, 200): kept[name] for name in names}
+    if rest := list(work)[WORK_ITEMS:]:
+        shown[f"{len(rest)} more, not shown"] = one_line(", ".join(rest), 500)
+    return shown
 
 
 def request_for(
     judgment: Judgment, question: Question, state: Mapping[str, Any], position: current_run.ThreadPosition
 ) -> Request:
     """The goal's open question, as the inbox and the interrupt have it."""
-    reply, verdict = last_reply(messages_of(state)), judgment["verdict"]
+    verdict = judgment["verdict"]
     return Request(
         id=question["id"],
         kind="escalation",
@@ -39,7 +51,9 @@ def request_for(
         history=[dict(entry) for entry in judgment["history"]],
         verdict=verdict,
         best=dict(judgment["best"]) if judgment["best"] else None,
-        last_reply=clip(encodable(reply.text), REPLY_CHARS) if reply else "",
+        last_reply=reply_of(state, judgment)[1],
+        evidence=judgment["run"].get("work", {}),
+        caveats=judgment["caveats"],
         path=current_run.node_path(),
         checkpoint_id=position.checkpoint_id,
         served_by=position.served_by,
