@@ -23,11 +23,12 @@ def notify(callback: OnQuestion, request: Request) -> None:
     """The question is stored already, so neither a failure nor a hang here can cost more than the notice."""
     from judgment_graph._util import effects  # It imports asyncio, which listing questions does not need.
 
-    try:
-        effects.run(effects.within(WAIT_SECONDS, effects.user_call(callback, request)))
-    except effects.DeadlinePassed:
+    try:  # Not `within`, which would cancel a notice that is only slow.
+        error = effects.spawn(lambda: effects.run(effects.user_call(callback, request))).exception(WAIT_SECONDS)
+    except TimeoutError:
         _log.warning("on_question has taken over %d seconds for question %s; going on.", WAIT_SECONDS, request.id)
-    except (Exception, SystemExit) as error:
+        return
+    if error is not None:
         _log.warning("on_question failed for question %s: %s", request.id, redact(describe(error)))
 
 
