@@ -15,7 +15,7 @@ from judgment_graph._util.text import describe
 from judgment_graph._util.validation import thread_name
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
 from judgment_graph.graphs.resume.continuation import Continuations, checkpoint_of
-from judgment_graph.graphs.resume.local import LocalThreads
+from judgment_graph.graphs.resume.local import ContextFor, LocalThreads
 from judgment_graph.graphs.resume.ownership import Graph
 from judgment_graph.graphs.resume.remote import RemoteThreads
 from judgment_graph.inbox.answers import read_answer
@@ -26,12 +26,16 @@ from judgment_graph.workspace import Workspace, checked_workspace, questions_of
 
 
 def _open(
-    graph: Graph | RemoteGraph, workspace: Workspace, config: RunnableConfig | None, context: Any
+    graph: Graph | RemoteGraph,
+    workspace: Workspace,
+    config: RunnableConfig | None,
+    context: Any,
+    context_for: ContextFor | None,
 ) -> Steps[Continuations]:
     questions = yield from effects.offload(questions_of, checked_workspace(workspace))
     if isinstance(graph, RemoteGraph):
-        return Continuations(RemoteThreads(graph, config, context), questions)
-    return Continuations(LocalThreads(graph, config, context), questions)
+        return Continuations(RemoteThreads(graph, config, context, context_for), questions)
+    return Continuations(LocalThreads(graph, config, context, context_for), questions)
 
 
 def _the_question(
@@ -71,6 +75,8 @@ def _resume(
     answer = read_answer(given, request.form)
     if not continuations.threads.asked(request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
+    request.refuse_second_answer()
+    yield from continuations.threads.context_of(request.with_answer(answer, continuations.questions.clock()))
     while (lock := (yield from continuations.try_lock(thread_id))) is None:
         (yield from effects.offload(continuations.questions.get, request.id)).refuse_second_answer()
         yield from effects.sleep(continuations.threads.poll_seconds)
@@ -125,7 +131,7 @@ class QuestionResumer:
     """`resume_answered` for a caller that chooses which question goes on, and when."""
 
     def __init__(self, graph: Graph | RemoteGraph, workspace: Workspace) -> None:
-        self._open = partial(_open, graph, workspace, None, None)
+        self._open = partial(_open, graph, workspace, None, None, None)
         self._threads = effects.run(self._open()).threads
         if isinstance(self._threads, LocalThreads):  # Better now than when the first answer comes.
             try:
@@ -157,6 +163,7 @@ def resume(
     *,
     request_id: str | None = None,
     name: str | None = None,
+    context_for: ContextFor | None = None,
 ) -> Any:
     """Answer the thread's question and continue it, under the thread's lock.
 
@@ -169,6 +176,7 @@ def resume(
         context: The runtime context of each run.
         request_id: The question that the person saw. Without it, the one that is open now.
         name: As for `resume_answered`.
+        context_for: As for `resume_answered`.
 
     Returns:
         The thread's state, as `invoke` gives it.
@@ -176,9 +184,10 @@ def resume(
     Raises:
         AlreadyAnswered: Someone was first.
         NoSuchQuestion: The thread has no open question.
-        ValueError: The answer is not valid. The question stays open.
+        ValueError: The answer is not valid, or the context's domain is not the thread's. The question stays open.
     """
-    return effects.run(_resume(_open(graph, workspace, config, context), thread_id, answer, request_id, name))
+    opening = _open(graph, workspace, config, context, context_for)
+    return effects.run(_resume(opening, thread_id, answer, request_id, name))
 
 
 async def aresume(
@@ -191,9 +200,11 @@ async def aresume(
     *,
     request_id: str | None = None,
     name: str | None = None,
+    context_for: ContextFor | None = None,
 ) -> Any:
     """The async form of `resume`, with the same arguments, result and errors."""
-    return await effects.arun(_resume(_open(graph, workspace, config, context), thread_id, answer, request_id, name))
+    opening = _open(graph, workspace, config, context, context_for)
+    return await effects.arun(_resume(opening, thread_id, answer, request_id, name))
 
 
 def resume_answered(
@@ -203,6 +214,7 @@ def resume_answered(
     context: Any = None,
     *,
     name: str | None = None,
+    context_for: ContextFor | None = None,
 ) -> dict[str, Any]:
     """Continue every answered thread that this graph asked about.
 
@@ -215,6 +227,8 @@ def resume_answered(
         context: The runtime context of each run.
         name: The loop whose questions to take. It is read from the graph, unless a function or a tool
             calls the loop out of sight.
+        context_for: A plain or async function from the question to its thread's runtime context, in place of
+            `context`. A context whose domain is not the thread's is refused, and the answer is kept.
 
     Returns:
         The state of each thread that was continued, by its id.
@@ -222,7 +236,8 @@ def resume_answered(
     Raises:
         ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
     """
-    return effects.run(_resume_answered(_open(graph, workspace, config, context), name))
+    opening = _open(graph, workspace, config, context, context_for)
+    return effects.run(_resume_answered(opening, name))
 
 
 async def aresume_answered(
@@ -232,6 +247,8 @@ async def aresume_answered(
     context: Any = None,
     *,
     name: str | None = None,
+    context_for: ContextFor | None = None,
 ) -> dict[str, Any]:
     """The async form of `resume_answered`, with the same arguments, result and errors."""
-    return await effects.arun(_resume_answered(_open(graph, workspace, config, context), name))
+    opening = _open(graph, workspace, config, context, context_for)
+    return await effects.arun(_resume_answered(opening, name))

@@ -84,6 +84,7 @@ class Continuations:
                     f"Thread {request.thread_id!r} moved on before the answer to question {request.id} could be "
                     "applied. The question is now withdrawn."
                 )
+        yield from self.threads.context_of(request)  # A refusal leaves the answer unclaimed.
         yield from self.threads.wait_for_clock(request.thread_id, state)
         if request.answer is None or not (yield from effects.offload(self.questions.claim, request.id)):
             return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -18,8 +19,10 @@ from judgment_graph._util import effects
 from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
 from judgment_graph.errors import StorageError
-from judgment_graph.graphs.resume.ownership import Graph, asked_by
+from judgment_graph.graphs.resume.ownership import Graph, asked_by, domain_options
 from judgment_graph.inbox.request import Request
+from judgment_graph.nodes.domains import refuse_other_domain
+from judgment_graph.nodes.options import Domain
 from judgment_graph.storage.store import Lock
 
 
@@ -43,14 +46,38 @@ def with_lock_check(config: RunnableConfig, lock: Lock) -> RunnableConfig:
 
 _SKEW_SECONDS = 2
 POSITION_KEYS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+ContextFor = Callable[[Request], Any]
 
 
 class Threads(ABC):
     poll_seconds = 0.05
     """How often to try a thread that another holds."""
 
-    def __init__(self, graph: PregelProtocol[Any, Any, Any, Any], config: RunnableConfig | None, context: Any) -> None:
-        self._graph, self._config, self._context = graph, config or {}, context
+    def __init__(
+        self,
+        graph: PregelProtocol[Any, Any, Any, Any],
+        config: RunnableConfig | None,
+        context: Any,
+        context_for: ContextFor | None,
+    ) -> None:
+        if context_for is not None and not callable(context_for):
+            raise TypeError(f"context_for must be a function of the question, got {type(context_for).__name__}.")
+        if context_for is not None and context is not None:
+            raise ValueError("Pass context or context_for, and not both.")
+        self._graph, self._config, self._context, self._context_for = graph, config or {}, context, context_for
+        self._contexts: dict[str, Any] = {}
+
+    def context_of(self, request: Request) -> Steps[Any]:
+        """The runtime context for the question's thread. `context_for` is asked once, and may be async."""
+        if request.id not in self._contexts:
+            context = (yield from effects.user_call(self._context_for, request)) if self._context_for else self._context
+            self._check_context(request, context)
+            self._contexts[request.id] = context
+        return self._contexts[request.id]
+
+    @abstractmethod
+    def _check_context(self, request: Request, context: Any) -> None:
+        """Raise `ValueError` if the thread must not go on with this context."""
 
     def _on(self, thread_id: str, **position: str) -> RunnableConfig:
         given = {k: v for k, v in self._config.get("configurable", {}).items() if k not in POSITION_KEYS}
@@ -94,12 +121,22 @@ class Threads(ABC):
 class LocalThreads(Threads):
     _graph: Graph
 
-    def __init__(self, graph: Graph, config: RunnableConfig | None, context: Any) -> None:
+    def __init__(
+        self, graph: Graph, config: RunnableConfig | None, context: Any, context_for: ContextFor | None = None
+    ) -> None:
         if not isinstance(graph, Pregel):
             raise TypeError(f"graph must be a compiled graph or a RemoteGraph, got {type(graph).__name__}.")
         if not graph.checkpointer or graph.checkpointer is True:
             raise ValueError("The graph has no checkpointer. Give it the one that holds the paused threads.")
-        super().__init__(graph, config, context)
+        super().__init__(graph, config, context, context_for)
+
+    @cached_property
+    def _domains(self) -> dict[str, Domain]:
+        return domain_options(self._graph)
+
+    def _check_context(self, request: Request, context: Any) -> None:
+        if context is not None:
+            refuse_other_domain(request, self._domains.get(request.loop), context)
 
     def asked(self, request: Request, name: str | None) -> bool:
         return asked_by(self._graph, request, name)
@@ -107,9 +144,8 @@ class LocalThreads(Threads):
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         config = self._on(request.thread_id, **position)
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
-        return effects.invoke(
-            self._graph, input, with_lock_check(config, lock), context=self._context, durability="sync"
-        )
+        config, context = with_lock_check(config, lock), (yield from self.context_of(request))
+        return (yield from effects.invoke(self._graph, input, config, context=context, durability="sync"))
 
     def wait_for_clock(self, thread_id: str, state: StateSnapshot) -> Steps[None]:
         """LangGraph orders checkpoints by the clock, so it would never read those of a worker that is behind."""

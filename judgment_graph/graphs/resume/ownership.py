@@ -1,4 +1,4 @@
-"""Whether a graph is the one that asked a question."""
+"""Whether a graph is the one that asked a question, and with which options."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from langgraph.pregel import Pregel
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.approval import ApprovalNode
 from judgment_graph.nodes.goal import GoalNode
-from judgment_graph.nodes.node import AskingNode
+from judgment_graph.nodes.node import AskingNode, Node
+from judgment_graph.nodes.options import Domain, LoopOptions
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -21,6 +22,17 @@ def _subgraphs(graph: Graph, recurse: bool = False) -> dict[str, Graph]:
 def _loop_names(graph: Graph) -> set[str]:
     graphs = (graph, *_subgraphs(graph, recurse=True).values())
     return {node.bound.loop for each in graphs for node in each.nodes.values() if isinstance(node.bound, GoalNode)}
+
+
+def domain_options(graph: Graph) -> dict[str, Domain]:
+    """The `domain` of each loop that the graph shows, by the loop's name."""
+    graphs = (graph, *_subgraphs(graph, recurse=True).values())
+    # A node of ours, like a hook of the middleware, runs a method of the object that has the options.
+    methods = (getattr(node.bound, "func", None) for each in graphs for node in each.nodes.values())
+    owners = (getattr(method, "__self__", None) for method in methods)
+    starters = (owner for owner in owners if isinstance(owner, GoalNode) or not isinstance(owner, Node))
+    found = (getattr(owner, "_options", None) for owner in starters)
+    return {options.name: options.domain for options in found if isinstance(options, LoopOptions)}
 
 
 def asked_by(graph: Graph, request: Request, name: str | None = None) -> bool:

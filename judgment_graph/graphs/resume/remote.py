@@ -16,8 +16,9 @@ from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.errors import JudgmentError, NoSuchQuestion
-from judgment_graph.graphs.resume.local import POSITION_KEYS, Threads
+from judgment_graph.graphs.resume.local import POSITION_KEYS, ContextFor, Threads
 from judgment_graph.inbox.request import Request
+from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.storage.store import Lock
 
 T = TypeVar("T")
@@ -33,12 +34,18 @@ class RemoteThreads(Threads):
     poll_seconds = 0.5
     _graph: RemoteGraph
 
-    def __init__(self, graph: RemoteGraph, config: RunnableConfig | None, context: Any) -> None:
+    def __init__(
+        self, graph: RemoteGraph, config: RunnableConfig | None, context: Any, context_for: ContextFor | None
+    ) -> None:
         own = _configurable(graph.config)
-        if context and (own or _configurable(config)):
+        if (context or context_for) and (own or _configurable(config)):
             raise ValueError('An Agent Server takes a context or config["configurable"], and not both.')
-        super().__init__(graph.copy({"config": {**(graph.config or {}), "configurable": own}}), config, context)
+        graph = graph.copy({"config": {**(graph.config or {}), "configurable": own}})
+        super().__init__(graph, config, context, context_for)
         self._unreachable: httpx.TransportError | None = None
+
+    def _check_context(self, request: Request, context: Any) -> None:
+        refuse_other_domain(request, None, context)
 
     def _explained(self, thread_id: str, steps: Steps[T]) -> Steps[T]:
         try:
@@ -120,8 +127,8 @@ class RemoteThreads(Threads):
         graph = self._graph.copy({"assistant_id": (request.served_by or {})["assistant_id"]})
         # A `RemoteGraph` drops a checkpoint's id from the config, and passes these on to the client.
         options = {"metadata": {CLAIM: request.id}, "multitask_strategy": "reject", "on_disconnect": "continue"}
-        config = self._on(request.thread_id)
-        running = effects.invoke(graph, input, config, context=self._context, durability="sync", **options, **position)
+        config, context = self._on(request.thread_id), (yield from self.context_of(request))
+        running = effects.invoke(graph, input, config, context=context, durability="sync", **options, **position)
         result = yield from self._explained(request.thread_id, running)
         # The stream of a run that is cancelled, or whose server stops, may end like any other.
         if (status := (yield from self._last_status(request))) not in ("success", None):
