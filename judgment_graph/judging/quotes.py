@@ -10,54 +10,116 @@ from functools import cached_property
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.evidence_items import of_case
 from judgment_graph.judging.verdict import Verdict
+from judgment_graph.judging.words import LETTER, Words, length
 
 NOT_FOUND = "[quote not found]"
-_QUOTE = re.compile(r"""`+([^`]+)`+|"([^"]+)"|“([^”]+)”|(?<!\w)['‘]((?:[^'‘’]|(?<=\w)['’](?=\w))+)['’](?!\w)""")
-_ELLIPSIS = re.compile(r"\[?(?:\.\.\.|…)\]?")
-_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
-_WORD = re.compile(r"[0-9]+|[^\W_0-9]+")
+# Each is an opening mark, and then the marks that may close it.
+_PAIRS = (
+    "“”",
+    "„“”",
+    '„"',
+    "‟”",
+    "⹂”“",
+    "«»",
+    "‹›",
+    "「」",
+    "『』",
+    "｢｣",
+    "﹁﹂",
+    "﹃﹄",
+    "《》",
+    "〈〉",
+    "〝〞〟",
+    "❝❞",
+    "＂＂",
+)
+# Most languages close with these. Some open with them, and then a word follows at once.
+_REVERSED = ("»«»", "›‹›", "””“„")
+_ALPHANUMERIC = rf"(?:{LETTER}|\d)"
+_SINGLE, _APOSTROPHE = "'‘’‚‛＇", rf"(?<={_ALPHANUMERIC})['’](?={_ALPHANUMERIC})"
+_ABBREVIATION = r"""(?<=[א-ת])["״](?=[א-ת](?![א-ת]))"""  # Hebrew marks one with a double quote before its last letter.
+
+
+def _between(opening: str, closing: str) -> str:
+    """It may hold one level of the same marks. Giving up at any other opening mark keeps the search linear."""
+    other = f"[^{opening}{closing}]"
+    nested = "" if opening in closing else f"|{opening}{other}*+[{closing}]"
+    return f"{opening}((?:{other}{nested})++)[{closing}]"
+
+
+_QUOTE = re.compile(
+    "|".join(
+        (
+            r"(?<!`)`++([^`]++)`++",
+            rf"""(?!{_ABBREVIATION})["״]((?:[^"״]|{_ABBREVIATION})++)["״]""",
+            *(_between(pair[0], pair[1:]) for pair in _PAIRS),
+            *(rf"(?<!\w)(?=.\S){_between(pair[0], pair[1:])}" for pair in _REVERSED),
+            rf"(?<!{_ALPHANUMERIC})[{_SINGLE}]((?:[^{_SINGLE}]|{_APOSTROPHE})++)['’‘＇](?!{_ALPHANUMERIC})",
+        )
+    )
+)
+_ELLIPSIS = re.compile(r"\[?(?:\.\.\.|…|⋯)\]?")
 # A shorter quotation would be found in any transcript, so it supports nothing.
 _MIN_SUPPORT_CHARS = 4
-
-
-def _words(text: str) -> str:
-    """Letters and figures alone: a model changes case, spacing and escapes as it copies."""
-    plain = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text.replace("&lt;", " "))
-    return " ".join(_WORD.findall(plain.casefold()))
-
-
-def _occurs_in(quote: str, source: str) -> bool:
-    position = 0
-    for piece in filter(None, map(_words, _ELLIPSIS.split(quote))):
-        # Whole words, or "1 passed" would be found in "41 passed". Scripts with no spaces have no such edge.
-        edged = f"{' ' * piece[0].isascii()}{piece}{' ' * piece[-1].isascii()}"
-        if (at := source.find(edged, position)) < 0:
-            return False
-        position = at + len(edged) - 1
-    return True
+# What sets the task may repeat its criteria. In a reply or a result, a criterion's words may be the very proof.
+_ASKING = ("user", "system")
 
 
 def _quotes(point: str) -> list[str]:
-    return [quote for found in _QUOTE.findall(point) if _words(quote := "".join(found))]
+    return [quote for found in _QUOTE.finditer(point) if length(quote := found[found.lastindex or 0])]
+
+
+def _occurs_in(quote: str, source: Words) -> bool:
+    return source.has(map(Words.of, filter(length, _ELLIPSIS.split(quote))), capitals=quote.isupper())
 
 
 class _Sources:
-    """Built only when there is a quotation to look up."""
+    """Where a quotation may come from. Each is built only when there is a quotation to look up."""
 
     def __init__(self, case: Case, inspected: Sequence[str]) -> None:
         self._case, self._inspected = case, inspected
 
     @cached_property
-    def task(self) -> str:
-        return f" {_words(' '.join([self._case.goal, *self._case.criteria]))} "
+    def _asked(self) -> list[Words]:
+        return [Words.of(text) for text in (self._case.goal, *self._case.criteria)]
 
     @cached_property
-    def record(self) -> str:
-        """The whole transcript, and not only the part that was shown. A bare question is its own record."""
-        items, task = of_case(self._case, ""), self.task.strip()
-        said = (_words(f"{item.tool} {item.text}") for item in items if item.tag != "feedback")
-        texts = [*(text for text in said if text != task), *map(_words, self._inspected)]
-        return f" {' | '.join(texts)} " if self._case.messages or texts else self.task
+    def _said(self) -> list[tuple[str, Words]]:
+        """All of this goal's transcript and work, by tag, and not only the part that was shown."""
+        items = (item for item in of_case(self._case, "") if item.tag != "feedback" and not item.background)
+        said = [(item.tag, f"{item.tool} {item.text}") for item in items]
+        return [(tag, Words.of(text)) for tag, text in (*said, *(("result", text) for text in self._inspected))]
+
+    @cached_property
+    def _task(self) -> Words:
+        names = (*self._case.evidence, *(check.name for check in self._case.checks))
+        return Words.joined([*self._asked, *map(Words.of, names)])
+
+    @cached_property
+    def _record(self) -> Words:
+        return Words.joined(words for _, words in self._said)
+
+    @cached_property
+    def _answered(self) -> Words:
+        return Words.joined(words for tag, words in self._said if tag not in _ASKING)
+
+    @cached_property
+    def _unprompted(self) -> Words:
+        """The record, less the places that only repeat the task."""
+        asked = self._asked
+        return Words.joined(words.without(asked if tag in _ASKING else asked[:1]) for tag, words in self._said)
+
+    def has(self, quote: str) -> bool:
+        return _occurs_in(quote, self._record) or _occurs_in(quote, self._task)
+
+    def supports(self, quote: str) -> bool:
+        if length(quote) < _MIN_SUPPORT_CHARS:
+            return False
+        if not (self._case.messages or self._said):  # A bare question is its own record.
+            return _occurs_in(quote, self._task)
+        if _occurs_in(quote, self._unprompted):
+            return True
+        return not _occurs_in(quote, self._task) and _occurs_in(quote, self._answered)
 
 
 def check_quotes(verdict: Verdict, case: Case, inspected: Sequence[str], *, require_support: bool) -> Verdict:
@@ -65,16 +127,15 @@ def check_quotes(verdict: Verdict, case: Case, inspected: Sequence[str], *, requ
     sources = _Sources(case, inspected)
 
     def marked(point: str) -> str:
-        found = all(_occurs_in(quote, sources.record) or _occurs_in(quote, sources.task) for quote in _quotes(point))
-        return point if found else f"{NOT_FOUND} {point}"
+        return point if all(map(sources.has, set(_quotes(point)))) else f"{NOT_FOUND} {point}"
 
     affirm, deny = list(map(marked, verdict.affirm_evidence)), list(map(marked, verdict.deny_evidence))
     if affirm != verdict.affirm_evidence or deny != verdict.deny_evidence:
         verdict = replace(verdict, affirm_evidence=affirm, deny_evidence=deny)
     if not (verdict and require_support):
         return verdict
-    quotes = (quote for point in affirm if not point.startswith(NOT_FOUND) for quote in _quotes(point))
-    if any(len(_words(quote)) >= _MIN_SUPPORT_CHARS and _occurs_in(quote, sources.record) for quote in quotes):
+    quotes = {quote for point in affirm if not point.startswith(NOT_FOUND) for quote in _quotes(point)}
+    if any(map(sources.supports, quotes)):
         return verdict
     reason = f"The judge said met, but quoted nothing in favour that is in the transcript. {verdict.reason}"
     return replace(verdict, status="undecided", reason=reason.strip())
