@@ -1,4 +1,4 @@
-"""A loopback server that plays back scripted replies in the wire formats of OpenAI and Anthropic."""
+"""A loopback server that plays back scripted replies in the wire formats of five providers."""
 
 import json
 import threading
@@ -18,6 +18,8 @@ class Reply:
     status: int = 200
     headers: dict = field(default_factory=dict)
     delay: float = 0
+    error: object = None
+    """With a failing status, the body in place of a plain one."""
 
 
 def _openai(reply, request):
@@ -53,11 +55,37 @@ def _anthropic(reply, request):
     }
 
 
+def _gemini(reply, request):
+    finish = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}[reply.finish]
+    return {
+        "candidates": [{"content": {"role": "model", "parts": [{"text": reply.text}]}, "finishReason": finish}],
+        "usageMetadata": {"promptTokenCount": 90, "candidatesTokenCount": 10, "totalTokenCount": 100},
+    }
+
+
+def _bedrock(reply, request):
+    return {
+        "output": {"message": {"role": "assistant", "content": [{"text": reply.text}]}},
+        "stopReason": {"stop": "end_turn", "length": "max_tokens", "refusal": "guardrail_intervened"}[reply.finish],
+        "usage": {"inputTokens": 90, "outputTokens": 10, "totalTokens": 100},
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def _ollama(reply, request):
+    said = {"model": request["model"], "message": {"role": "assistant", "content": reply.text}}
+    return said | {"done": True, "done_reason": reply.finish, "prompt_eval_count": 90, "eval_count": 10}
+
+
+_BY_PATH = {"/messages": _anthropic, ":generateContent": _gemini, "/converse": _bedrock, "/api/chat": _ollama}
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         reply = server.replies[min(len(server.requests), len(server.replies) - 1)]
+        reply = reply(request) if callable(reply) else reply
         server.requests.append(request)
         server.times.append(time.monotonic())
         server.paths.append(self.path)
@@ -79,9 +107,10 @@ def send(handler, status, body, headers=()):
 
 
 def _as_provider(handler, reply, request):
-    body = {"type": "error", "error": {"type": "api_error", "message": reply.text or "no"}}
+    said = reply.text or "no"
+    body = reply.error or {"type": "error", "message": said, "error": {"type": "api_error", "message": said}}
     if reply.status == 200:
-        body = (_anthropic if handler.path.endswith("/messages") else _openai)(reply, request)
+        body = next((form for end, form in _BY_PATH.items() if handler.path.endswith(end)), _openai)(reply, request)
     send(handler, reply.status, json.dumps(body).encode(), reply.headers)
 
 

@@ -20,7 +20,7 @@ from judgment_graph.graphs.resume.api import resume_answered
 from judgment_graph.inbox.display import as_text
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.llm_judge import LLMJudge
-from judgment_graph.llm.models import load_model
+from judgment_graph.llm.clients import load_model
 from judgment_graph.testing import ScriptedModel, tool_call
 from judgment_graph.workspace import FOLDER_NAME, Workspace
 

@@ -26,6 +26,8 @@ from judgment_graph.llm.models import (
 from judgment_graph.llm.recovery import MAX_CALLS, CallFailure
 from judgment_graph.prompts import Prompts
 
+_MAX_HALVINGS = 16
+
 
 @dataclass
 class Conversation:
@@ -43,7 +45,7 @@ class Conversation:
     max_backoff_seconds: float
 
     def __post_init__(self) -> None:
-        self._native, self._halvings = self.model.native, 0
+        self._halvings = 0
         self._request = self.request_for(self.case, 0)
         self._repair: list[BaseMessage] = []
         self._spent: list[usage.Usage] = []
@@ -71,7 +73,7 @@ class Conversation:
             system = SystemMessage(f"{self.system.text}\n\n{offer}")
             return self.model.with_tools, [system, HumanMessage(self._request), *tool_loop.messages]
         prompt = [self.system, HumanMessage(self._request + tool_loop.findings), *self._repair]
-        return self._native or self.model.text, prompt
+        return self.model.native or self.model.text, prompt
 
     def _ask(self) -> Steps[tuple[Verdict | CallFailure | None, AIMessage]]:
         """One model call. The outcome is `None` when the model wants to use a tool first."""
@@ -83,8 +85,7 @@ class Conversation:
                 if is_control_flow(error):
                     raise
                 self._spent.append(meter.usage)
-                failed = recovery.failure_from(error, native=endpoint is self._native, timeout=self.model.timeout)
-                return failed, AIMessage("")
+                return recovery.failure_from(error, self.model, endpoint), AIMessage("")
         self._spent.append(meter.usage if meter.usage["total_tokens"] else usage.of_reply(prompt, reply))
         if failure := recovery.failure_in(reply):
             return failure, reply
@@ -106,14 +107,22 @@ class Conversation:
                 HumanMessage(self.prompts.render("repair", problem=failure.complaint)),
             ]
             self.tool_loop.steps_left = 0
-        elif failure.recovery == "plain_text":
-            self._native = None
+        elif simpler := recovery.simpler(self.model, failure):
+            self.model = simpler
         elif failure.recovery == "less_evidence":
-            self._halvings += number
-            self._request = self.request_for(self.case, self._halvings)
+            return self._shorten(number)
         elif failure.recovery == "wait" and (failure.retry_after or 0) <= self.max_backoff_seconds:
             ours = backoff(self.backoff_seconds, number, self.max_backoff_seconds)
             yield from effects.sleep(ours if failure.retry_after is None else failure.retry_after)
         else:
             return False
         return True
+
+    def _shorten(self, number: int) -> bool:
+        """Cut the request by a quarter at least, if it can be: evidence far below its budget outlasts a halving."""
+        before = len(self._request)
+        for halvings in range(self._halvings + number, _MAX_HALVINGS):
+            self._halvings, self._request = halvings, self.request_for(self.case, halvings)
+            if len(self._request) <= before * 0.75:
+                break
+        return len(self._request) < before

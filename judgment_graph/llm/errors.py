@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from typing import Any, Literal
 
-from langchain_core.exceptions import ModelError, ModelRateLimitError
+from langchain_core.exceptions import ContextOverflowError, ModelError, ModelRateLimitError
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from typing_extensions import TypedDict
 
@@ -26,9 +27,13 @@ _RATE_LIMIT = re.compile(
 )
 _ACCESS = re.compile(
     r"authentication[ _]?(?:error|fail|required)|\bunauthori[sz]ed\b(?![./_]\w)|permission denied"
-    rf"|(?:invalid|incorrect|missing|expired|bad)[ _](?:x-)?api[ _-]?key|{_CODE}40[13]\b",
+    rf"|(?:invalid|incorrect|missing|expired|bad)[ _](?:x-)?api[ _-]?key|unable to locate credentials|{_CODE}40[13]\b",
     re.I,
 )
+_TOO_LONG = re.compile(
+    r"context[ _](?:length|size|window|limit)|maximum model length|(?:prompt|input) is too long|request too large", re.I
+)
+_GOOGLE_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
 
 
 class ClassifiedError(TypedDict):
@@ -42,9 +47,47 @@ def is_control_flow(error: BaseException) -> bool:
     return isinstance(error, GraphBubbleUp | LockLost) or is_invalid_resume(error)
 
 
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The error and its first few causes, since LangChain wraps what a provider's client raises."""
+    link: BaseException | None = error
+    for _ in range(5):
+        if link is None:
+            return
+        yield link
+        link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__
+
+
+def _response(error: BaseException) -> tuple[int | None, Any]:
+    """The status and headers of the failed HTTP response behind an error."""
+    response = getattr(error, "response", None)
+    if isinstance(response, Mapping) and isinstance(about := response.get("ResponseMetadata"), Mapping):  # Botocore's.
+        statuses, headers = [about.get("HTTPStatusCode")], about.get("HTTPHeaders")
+    else:
+        googles = getattr(error, "code", None) if hasattr(error, "response") else None
+        statuses = [getattr(error, "status_code", None), getattr(response, "status_code", None), googles]
+        headers = getattr(response, "headers", None)
+    return next((status for status in statuses if isinstance(status, int) and 400 <= status < 600), None), headers
+
+
+def _codes(error: BaseException) -> str:
+    """The provider's names for the failure, which its client may leave out of the error's text."""
+    response = getattr(error, "response", None)
+    aws = response.get("Error") if isinstance(response, Mapping) else None
+    codes = [getattr(error, "code", None), getattr(error, "type", None), isinstance(aws, Mapping) and aws.get("Code")]
+    return " ".join(code for code in codes if isinstance(code, str))
+
+
 def http_status(error: BaseException) -> int | None:
-    status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
-    return status if isinstance(status, int) and status >= 400 else None
+    return next((status for link in _chain(error) if (status := _response(link)[0])), None)
+
+
+def is_too_long(error: BaseException) -> bool:
+    """Whether a model refused a request for its size. LangChain knows only some servers' ways of saying so."""
+    status = http_status(error)
+    if status == 429:  # Waiting never helps a request that alone exceeds a minute's tokens.
+        return "request too large" in str(error).lower()
+    said = (f"{_codes(link)} {link}" for link in _chain(error))
+    return status == 413 or isinstance(error, ContextOverflowError) or any(map(_TOO_LONG.search, said))
 
 
 def _seconds(value: object) -> float | None:
@@ -60,7 +103,9 @@ def _seconds(value: object) -> float | None:
 
 
 def _retry_after(error: BaseException) -> float | None:
-    headers = getattr(getattr(error, "response", None), "headers", None)
+    if delay := _GOOGLE_DELAY.search(str(getattr(error, "details", ""))):
+        return _seconds(delay[1])
+    headers = _response(error)[1]
     if headers is None or not hasattr(headers, "get"):
         return _seconds(getattr(error, "retry_after", None))
     if (milliseconds := _seconds(headers.get("retry-after-ms"))) is not None:
@@ -69,9 +114,12 @@ def _retry_after(error: BaseException) -> float | None:
 
 
 def _declared_kind(error: BaseException) -> Kind | None:
-    status = http_status(error)
-    if status == 429 or isinstance(error, ModelRateLimitError):
-        return "permanent" if _NO_CREDIT.search(str(error)) else "rate_limited"
+    status, codes = _response(error)[0], _codes(error)
+    limited = status == 429 or isinstance(error, ModelRateLimitError) or "throttling" in codes.lower()
+    if _NO_CREDIT.search(f"{codes} {error}" if limited else codes):
+        return "permanent"
+    if limited:
+        return "rate_limited"
     if status is not None:
         return "transient" if status >= 500 or status in (408, 409, 425) else "permanent"
     if isinstance(error, ModelError):
@@ -84,15 +132,12 @@ def _declared_kind(error: BaseException) -> Kind | None:
 def classify(error: BaseException) -> ClassifiedError:
     """By type or HTTP status, along the chain of causes, and only then by wording."""
     text = describe(error)
-    link: BaseException | None = error
-    for _ in range(5):
-        if link is None:
-            break
-        if kind := _declared_kind(link):
-            return ClassifiedError(kind=kind, text=text, retry_after=_retry_after(link))
-        link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__
-    kind = "rate_limited" if _RATE_LIMIT.search(text) else "permanent" if _ACCESS.search(text) else "transient"
-    return ClassifiedError(kind=kind, text=text, retry_after=_retry_after(error))
+    kind = next(filter(None, map(_declared_kind, _chain(error))), None)
+    kind = kind or (
+        "rate_limited" if _RATE_LIMIT.search(text) else "permanent" if _ACCESS.search(text) else "transient"
+    )
+    retry_after = next((seconds for seconds in map(_retry_after, _chain(error)) if seconds is not None), None)
+    return ClassifiedError(kind=kind, text=text, retry_after=retry_after)
 
 
 def backoff(first: float, number: int, longest: float) -> float:

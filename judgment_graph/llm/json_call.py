@@ -44,18 +44,19 @@ def ask_for_json(
     """`read` raises `ValueError` for an object that will not do, and the model is told why."""
     config: RunnableConfig = {"run_name": name, "tags": [TAG_NOSTREAM]}
     messages: list[BaseMessage] = [HumanMessage(prompt)]
-    endpoint, unusable = model.native or model.text, NoUsableReply("", unreachable=False)
+    unusable = NoUsableReply("", unreachable=False)
     for number in range(1, MAX_CALLS + 1):
+        endpoint = model.native or model.text
         try:
             reply = as_reply((yield from effects.within(model.timeout, endpoint.call(messages, config))))
         except Exception as error:
             if is_control_flow(error):
                 raise
-            failure = recovery.failure_from(error, native=endpoint is model.native, timeout=model.timeout)
+            failure = recovery.failure_from(error, model, endpoint)
             unusable = NoUsableReply(describe(error), unreachable=failure.recovery != "repair")
             wait = number if failure.retry_after is None else failure.retry_after
-            if failure.recovery == "plain_text":
-                endpoint = model.text
+            if simpler := recovery.simpler(model, failure):
+                model = simpler
             elif failure.recovery == "wait" and number < MAX_CALLS and wait <= _LONGEST_WAIT_SECONDS:
                 yield from effects.sleep(wait)
             else:

@@ -8,37 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableSequence
 from pydantic import BaseModel
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
+from judgment_graph.llm.clients import lacks_timeout, load_model, refuse_client_settings, with_options
 
 ModelLike: TypeAlias = Runnable[Any, Any] | str | Callable[[str], "Runnable[Any, Any] | str"]
 
-# These clients retry by themselves, which would multiply our own tries.
-_RETRYING_PROVIDERS = ("openai", "azure_openai", "anthropic")
-_TIMEOUT_SETTINGS = ("timeout", "request_timeout", "default_request_timeout")
-_CLIENT_SETTINGS = {"max_retries", "base_url", "api_key", "request_timeout", "default_request_timeout"}
 DEFAULT_TIMEOUT = 120.0
-
-
-def load_model(name: str, options: Mapping[str, Any], timeout: float | None = None) -> BaseChatModel:
-    """Build a `provider:model`. Raises `ValueError` that says what to install or set."""
-    from langchain.chat_models import init_chat_model
-
-    defaults: dict[str, Any] = {}
-    if name.partition(":")[0] in _RETRYING_PROVIDERS:
-        # With a timeout of its own the client hangs up, and the server stops working on an abandoned call.
-        defaults = {"max_retries": 0} | ({"timeout": timeout + 1} if timeout else {})
-    try:
-        model: BaseChatModel = init_chat_model(name, **defaults | dict(options))
-    except Exception as error:
-        extra = " Install the extra: judgment-graph[openai]." if "langchain-openai" in str(error) else ""
-        raise ValueError(f"Cannot load the model {name!r}: {error}{extra}") from error
-    return model
+_REFUSALS = {"refusal", "content_filter", "content_filtered", "guardrail_intervened", "safety", "prohibited_content"}
 
 
 @dataclass(frozen=True)
@@ -65,13 +46,8 @@ class Endpoints:
     with_tools: Endpoint | None
     timeout: float | None
     """The limit that we enforce: the user's, or the default for a remote client that has none of its own."""
-
-
-def _missing_timeout(model: object) -> float | None:
-    client = getattr(model, "runnable", None) or getattr(model, "bound", model)  # Inside fallbacks or retries.
-    limits = [getattr(client, name) for name in _TIMEOUT_SETTINGS if hasattr(client, name)]
-    is_remote = bool(limits) or hasattr(client, "base_url")
-    return DEFAULT_TIMEOUT if is_remote and not any(limits) else None
+    without_temperature: Endpoints | None = None
+    """For a model that turns out to refuse the temperature in our options."""
 
 
 def object_schema(**properties: object) -> dict[str, Any]:
@@ -107,25 +83,28 @@ def endpoints(
     timeout: float | None,
     tools: Sequence[Any],
 ) -> Endpoints:
+    has_temperature = options.get("temperature") is not None
     if isinstance(model, str):
         timeout = timeout or (None if "timeout" in options else DEFAULT_TIMEOUT)
         model, options = load_model(model, options, timeout), {}
     if not isinstance(model, Runnable):
         raise TypeError(f"A model is a chat model or a 'provider:model' string, got {reprlib.repr(model)}.")
-    if fixed := sorted(options.keys() & _CLIENT_SETTINGS):
-        raise ValueError(f"model_options cannot change {fixed[0]} on a model that is built already. Set it there.")
-    given = Endpoint.of(model, options)
-    chat, per_call = given.runnable, dict(given.options)
-    if isinstance(chat, BaseChatModel):
-        settings = {key: per_call.pop(key) for key in given.options if key in type(chat).model_fields}
-        chat = chat.model_copy(update=settings) if settings else chat
-    native = None if schema is None else _native(chat, schema)
-    return Endpoints(
-        text=Endpoint(chat, per_call),
-        native=Endpoint.of(native, per_call) if native else None,
-        with_tools=Endpoint.of(_with_tools(chat, tools), per_call) if tools else None,
-        timeout=timeout or _missing_timeout(model),
-    )
+    refuse_client_settings(options)
+    limit = timeout or (DEFAULT_TIMEOUT if lacks_timeout(model) else None)
+
+    def built(given: Endpoint, without_temperature: Endpoints | None = None) -> Endpoints:
+        chat, per_call = with_options(given.runnable, given.options)
+        native = None if schema is None else _native(chat, schema)
+        return Endpoints(
+            text=Endpoint(chat, per_call),
+            native=Endpoint.of(native, per_call) if native else None,
+            with_tools=Endpoint.of(_with_tools(chat, tools), per_call) if tools else None,
+            timeout=limit,
+            without_temperature=without_temperature,
+        )
+
+    spare = built(Endpoint.of(model, {**options, "temperature": None})) if has_temperature else None
+    return built(Endpoint.of(model, options), spare)
 
 
 def as_reply(output: object) -> AIMessage:
@@ -159,6 +138,6 @@ def refusal_in(reply: AIMessage) -> str | None:
     content = [] if isinstance(reply.content, str) else reply.content
     blocks = [block for block in content if isinstance(block, dict) and block.get("type") == "refusal"]
     said = reply.additional_kwargs.get("refusal") or (blocks[0].get("refusal") if blocks else None)
-    if said or blocks or _finish_reasons(reply) & {"refusal", "content_filter"}:
+    if said or blocks or _finish_reasons(reply) & _REFUSALS:
         return str(said or reply.text or "it gave no reason")
     return None

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage
 
 from judgment_graph._util.effects import DeadlinePassed
 from judgment_graph._util.text import clip, encodable, one_line
-from judgment_graph.llm.errors import classify, http_status
-from judgment_graph.llm.models import hit_token_cap, refusal_in, reply_text
+from judgment_graph.llm.errors import classify, http_status, is_too_long
+from judgment_graph.llm.models import Endpoint, Endpoints, hit_token_cap, refusal_in, reply_text
 
 MAX_CALLS = 3
 """For one answer from a model, repairs and retries included."""
 _ECHOED_REPLY_CHARS = 600
 
-Recovery = Literal["repair", "wait", "less_evidence", "plain_text", "none"]
+Recovery = Literal["repair", "wait", "less_evidence", "plain_text", "no_temperature", "none"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def failure_in(reply: AIMessage) -> CallFailure | None:
     return _token_cap() if hit_token_cap(reply) else None
 
 
-def failure_from(error: Exception, *, native: bool, timeout: float | None) -> CallFailure:
+def failure_from(error: Exception, model: Endpoints, endpoint: Endpoint) -> CallFailure:
     # By name, since the OpenAI client is optional. It raises these two in place of returning the reply.
     name = type(error).__name__
     if name == "LengthFinishReasonError":
@@ -59,12 +58,16 @@ def failure_from(error: Exception, *, native: bool, timeout: float | None) -> Ca
     if name == "ContentFilterFinishReasonError" or refused:
         return _refusal(str(error), error)
     if isinstance(error, DeadlinePassed):
-        return CallFailure(f"The judge timed out after {timeout:g} s. Raise the timeout of LLMJudge.", "wait", error)
+        reason = f"The judge timed out after {model.timeout:g} s. Raise the timeout of LLMJudge."
+        return CallFailure(reason, "wait", error)
     classified = classify(error)
     text, retry_after = classified["text"], classified["retry_after"]
-    if isinstance(error, ContextOverflowError):
+    if is_too_long(error):
         reason = f"The request is too long for the judge's model. Lower max_evidence_chars. {text}"
         return CallFailure(reason, "less_evidence", error)
+    rejected, bad_request = f"The judge's model rejected the call. {text}", http_status(error) in (400, 422)
+    if model.without_temperature and "temperature" in text.lower() and (bad_request or isinstance(error, ValueError)):
+        return CallFailure(rejected, "no_temperature", error)
     if isinstance(error, TimeoutError) or "Timeout" in name:
         return CallFailure(f"The judge timed out. Raise the timeout of its model client. {text}", "wait", error)
     if classified["kind"] == "rate_limited":
@@ -72,5 +75,13 @@ def failure_from(error: Exception, *, native: bool, timeout: float | None) -> Ca
     if classified["kind"] == "transient":
         return CallFailure(f"The call to the judge's model failed. {text}", "wait", error, retry_after)
     # Many gateways and local servers answer 400 to a response format or a forced tool.
-    unsupported = native and (http_status(error) in (400, 422) or isinstance(error, NotImplementedError))
-    return CallFailure(f"The judge's model rejected the call. {text}", "plain_text" if unsupported else "none", error)
+    unsupported = endpoint is model.native and (bad_request or isinstance(error, NotImplementedError))
+    return CallFailure(rejected, "plain_text" if unsupported else "none", error)
+
+
+def simpler(model: Endpoints, failure: CallFailure) -> Endpoints | None:
+    """The same model, to be asked without what it has just refused. `None` if that was not the trouble."""
+    spare = model.without_temperature
+    if failure.recovery == "plain_text":
+        return replace(model, native=None, without_temperature=spare and replace(spare, native=None))
+    return spare if failure.recovery == "no_temperature" else None
