@@ -26,6 +26,7 @@ from judgment_graph.cli.output import (
 from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
 from judgment_graph.errors import JudgmentError
+from judgment_graph.inbox.display import caveat_as_text
 from judgment_graph.workspace import create, questions_of, store_of
 
 if TYPE_CHECKING:
@@ -62,10 +63,17 @@ def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "JobOutcome
     return outcome
 
 
+def _cost_text(cost: float | None) -> str:
+    """A command's own spending cannot be seen from here, so the figure says whose it is."""
+    return f"\nThe judge cost ${cost:,.{2 if cost >= 1 else 4}f}." if cost else ""
+
+
 def _outcome_text(outcome: "JobOutcome") -> str:
     judgment = outcome.judgment
     attempts, asked = count(judgment["attempts"], "attempt"), outcome.question_id
     said = f"\n{outcome.thread_id}: {judgment['status']}, after {attempts}. {judgment['reason']}"
+    said += "".join(f"\n{caveat_as_text(caveat)}" for caveat in judgment.get("caveats", []))
+    said += _cost_text(judgment["usage"].get("cost"))
     if asked is None:
         return said
     return (

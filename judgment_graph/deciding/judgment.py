@@ -67,6 +67,21 @@ class Question(TypedDict):
     on_deadline: NotRequired[Literal["abort", "skip"]]
 
 
+class Bounds(TypedDict):
+    """What tells a goal's messages from those that came before it."""
+
+    before: list[str]
+    """Marks of the first and the last of the earlier messages."""
+    opening: str | None
+    """The id of the first message that came with the goal."""
+    step: int
+    """The graph's step at which the goal began."""
+    unjudged: int
+    """How many of the earlier messages came after the last verdict."""
+    handed: NotRequired[bool]
+    """No agent ran: the goal came with the messages to be judged."""
+
+
 class Bookkeeping(TypedDict):
     """The loop's own bookkeeping."""
 
@@ -96,6 +111,7 @@ class Bookkeeping(TypedDict):
     """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
     after: NotRequired[str | None]
     """The id of the last message that came before this goal's work."""
+    bounds: NotRequired[Bounds]
     work: NotRequired[dict[str, str]]
     """Excerpts of the last attempt's work, from its verdict until no question needs them."""
     handle: NotRequired[Any]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from judgment_graph._util.text import one_line
+from judgment_graph.deciding.caveats import caveats_of, unread
 from judgment_graph.deciding.judgment import (
     FORMAT,
     HISTORY_LENGTH,
@@ -108,7 +109,7 @@ def _logged(judgment: Judgment, status: str, reason: str, failure: str | None) -
 
 def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
     """After an attempt that ended in the agent's error, and so has no verdict."""
-    judgment = changed(judgment, verdict=None)
+    judgment = changed(judgment, verdict=None, caveats=[])
     if error["kind"] == "rate_limited":
         return _logged(judgment, "rate_limited", error["text"], None)
     if error["kind"] in ("blocked", "limit"):
@@ -116,23 +117,25 @@ def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
     return _logged(judgment, "agent_error", error["text"], signature(error["text"]))
 
 
-def judged(judgment: Judgment, verdict: Verdict) -> Judgment:
-    stored = verdict.to_json()
+def judged(judgment: Judgment, verdict: Verdict, *, has_judge: bool = True, again: bool = False) -> Judgment:
+    """After a verdict. With `again` it replaces an earlier `met` on the same attempt."""
+    criteria = judgment["criteria"]
+    earlier = [caveat for caveat in judgment["caveats"] if caveat != unread(criteria)] if again else []
+    were_read = has_judge or (again and unread(criteria) not in judgment["caveats"])
+    if again:
+        judgment = changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1])
+    stored, caveats = verdict.to_json(), caveats_of(verdict, [] if were_read else criteria, earlier)
     reason = stored["reason"] or f"The verdict is {verdict.status}."
     failure = signature_of(verdict) if verdict.status == "unmet" else None
-    return _logged(changed(judgment, verdict=stored), verdict.status, reason, failure)
-
-
-def judged_again(judgment: Judgment, verdict: Verdict) -> Judgment:
-    """A further verdict on an attempt that was met so far. It takes the place of the first."""
-    return judged(changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1]), verdict)
+    return _logged(changed(judgment, verdict=stored, caveats=caveats), verdict.status, reason, failure)
 
 
 def _with_best(judgment: Judgment, reply_id: str | None, response: str) -> Judgment:
     """The most checks and criteria passed. Of equals the latest, as it is nearest the present state."""
     best, last = judgment["best"], judgment["history"][-1]
     names, all_of_them = passing(judgment)
-    passed = all_of_them if last["status"] == "met" else len(names)
+    all_passed = last["status"] == "met" and unread(judgment["criteria"]) not in judgment["caveats"]
+    passed = all_of_them if all_passed else len(names)
     if judgment["verdict"] is None or last["status"] == "waiting" or (best and best["passed"] > passed):
         return judgment
     best = Best(attempt=last["attempt"], passed=passed, total=all_of_them, message_id=reply_id, accepted=False)
@@ -232,4 +235,4 @@ def answered(judgment: Judgment, question: Question, answer: Answer, now: float)
     start = [judgment["attempts"], judgment["usage"]["total_tokens"], judgment["usage"]["seconds"]]
     start += [] if judgment["usage"]["cost"] is None else [judgment["usage"]["cost"]]
     fresh = {"start": start, "clock": now, "error": None, "failures": [], "errors": 0, "waits": 0, "waited": 0}
-    return changed(judgment, status="active", reason=reason, question=None, run=fresh)
+    return changed(judgment, status="active", reason=reason, question=None, caveats=[], run=fresh)

@@ -50,6 +50,10 @@ class Case:
         object.__setattr__(self, "state", MappingProxyType(dict(self.state)))
 
 
+class AttemptCase(Case):
+    """The case of an agent's attempt in a loop. Unlike a bare question, it cannot be judged with no work in sight."""
+
+
 def to_case(value: object) -> Case:
     """Turn a judge's input into a `Case`. A mapping's keys other than the goal, criteria and messages are state."""
     if isinstance(value, Case):

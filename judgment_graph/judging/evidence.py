@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from judgment_graph._util.text import fence
-from judgment_graph.judging.case import Case
-from judgment_graph.judging.evidence_items import EvidenceItem, of_case
+from judgment_graph._util.text import fence, one_line
+from judgment_graph.judging.case import AttemptCase, Case
+from judgment_graph.judging.evidence_items import EvidenceItem, of_case, of_messages, of_work
 
 RECENT_MESSAGES = 6
 MIN_EVIDENCE_CHARS = 1_000
 _GAP = '<gap items="{}"/>\n'
 _DROPPED = -1
+_BACKGROUND = "<background>\n{}</background>\n"
+_MIN_BACKGROUND_CHARS = 100
 
 
 class _Selection:
@@ -83,10 +85,16 @@ def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> l
     selection.admit(checks, 60, share=0.3)
     selection.widen(checks, 2000, share=0.15)
     selection.admit(recent[:1] + tagged("agent")[:1], min(600, budget // 8))
-    selection.admit(work, 60, share=0.3)
     # The work itself comes whole if it can. If it must be cut anyway, the transcript keeps a quarter.
-    fits = sum(len(items[index].text) for index in work) <= selection.left
-    selection.widen(work, share=1.0 if fits else 0.7)
+    if sum(items[index].size(budget) for index in work) + len(_GAP.format(len(items))) <= selection.left:
+        selection.admit(work, budget)
+    else:
+        selection.admit(work, 60, share=0.3)
+        selection.widen(work, share=0.7)
+    if not work:  # The final reply stands in for it.
+        selection.widen(
+            [index for index in tagged("agent")[:1] if items[index].message == message_count - 1], share=0.6
+        )
     selection.admit(recent, min(250, budget // 20), share=0.2)
     selection.admit(requests, min(300, budget // 10), share=0.2)
     selection.admit(failures, 200, share=0.08)
@@ -115,20 +123,41 @@ def _render(items: Sequence[EvidenceItem], allowances: Sequence[int]) -> str:
     return "".join(parts)
 
 
-def budgeted_evidence(case: Case, budget: int) -> str:
-    """At most `budget` characters, in the transcript's order, with the check results last."""
+def _fitted(items: Sequence[EvidenceItem], message_count: int, budget: int) -> str:
+    if _size(items) <= budget:
+        return "".join([f"{item.opening}{item.text}</{item.tag}>\n" for item in items])
+    return _render(items, _choose(items, message_count, budget))
+
+
+def _size(items: Sequence[EvidenceItem]) -> int:
+    return sum([item.size(len(item.text)) for item in items])
+
+
+def _split(case: Case) -> tuple[list[EvidenceItem], list[EvidenceItem]]:
+    """The exhibits from before this goal, and its own."""
     items = of_case(case, case.goal)
-    if sum([len(item.text) for item in items]) <= budget:
-        whole = "".join([f"{item.opening}{item.text}</{item.tag}>\n" for item in items])
-        if len(whole) <= budget:
-            return whole
-    return _render(items, _choose(items, len(case.messages), budget))
+    return [item for item in items if item.background], [item for item in items if not item.background]
+
+
+def budgeted_evidence(case: Case, budget: int) -> str:
+    """At most `budget` characters, in the transcript's order, with the check results last.
+
+    Earlier goals get what this one leaves. If its transcript must be cut anyway, they keep a tenth, since a goal
+    often refers to them.
+    """
+    earlier, own = _split(case)
+    kept_back = min(_size(earlier) + len(_BACKGROUND), budget // 10) if earlier and not case.evidence else 0
+    shown = _fitted(own, len(case.messages), budget if _size(own) <= budget else budget - kept_back)
+    left = budget - len(shown) - len(_BACKGROUND.format(""))
+    if not earlier or left < min(_MIN_BACKGROUND_CHARS, _size(earlier)):
+        return shown
+    return _BACKGROUND.format(_fitted(earlier, case.background, left)) + shown
 
 
 def window_evidence(case: Case, window: int, max_message_chars: int) -> str:
     """The check results, and the last `window` messages at `max_message_chars` each."""
-    items = of_case(case, case.goal)
-    parts = Counter(item.message for item in items)
+    earlier, own = _split(case)
+    parts = Counter(item.message for item in (*earlier, *own))
 
     def allowance(item: EvidenceItem) -> int:
         if item.tag in ("check", "work"):
@@ -136,7 +165,26 @@ def window_evidence(case: Case, window: int, max_message_chars: int) -> str:
         in_window = item.message >= len(case.messages) - window
         return max_message_chars // parts[item.message] if in_window else _DROPPED
 
-    return _render(items, [allowance(item) for item in items])
+    background, shown = (_render(items, [allowance(item) for item in items]) for items in (earlier, own))
+    return _BACKGROUND.format(background) + shown if background else shown
+
+
+def shows_no_work(case: Case) -> bool:
+    """Whether an agent's attempt has left nothing that a model could read. A failed check may still show a blocker."""
+    if not isinstance(case, AttemptCase) or case.evidence or any(c.required and not c.passed for c in case.checks):
+        return False
+    newest_first = (item for message in case.messages[case.background :][::-1] for item in of_messages([message], ""))
+    return all(item.tag in ("user", "system", "feedback") for item in newest_first)
+
+
+def cut_to_fit(case: Case, request: str) -> list[str]:
+    """A caveat if the request lacks any of the work. With no other work, that is the final reply."""
+    work = {name: of_work(name, text) for name, text in case.evidence.items()}
+    if not work:
+        last = of_messages(case.messages[case.background :][-1:], "")
+        work = {"the final reply": last[0]} if last and last[0].tag == "agent" else {}
+    cut = [one_line(name, 60) for name, item in work.items() if item.render(len(item.text)) not in request]
+    return [f"The judge saw only part of the work, which was cut to fit: {', '.join(cut)}."] if cut else []
 
 
 def judge_request(case: Case, evidence: str) -> str:

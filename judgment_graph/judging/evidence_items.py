@@ -12,14 +12,13 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from judgment_graph._util.text import clip, escape, one_line, opening
+from judgment_graph._util.text import clip, escape, opening
+from judgment_graph.judging.blocks import CALLS, content_of_result, is_result, text_of
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.llm.messages import origin_of
 
 _TAGS = {"human": "user", "ai": "agent", "system": "system", "tool": "result", "function": "result"}
-_CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "server_tool_use", "server_tool_call")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _FAILURE = re.compile(
     r"""\A\W{0,3}(?i:error|fatal|exception|fail(?:ed|ure)?)\b(?!["']?\s*:\s*(?:null|false|0|""|\[\]))"""
     r"|Traceback \(most recent|\b[1-9]\d* (?:failed|errors?)\b|\bFAILED\b"
@@ -57,35 +56,30 @@ def of_work(name: str, text: str) -> EvidenceItem:
     return EvidenceItem("work", opening("work", name=name), escape(text))
 
 
-def _is_result(block: object) -> bool:
-    return isinstance(block, Mapping) and str(block.get("type")).endswith("tool_result")
-
-
-def _block_text(block: object) -> str:
-    if not isinstance(block, Mapping):
-        return escape(str(block))
-    kind = block.get("type")
-    if kind in _CALL_BLOCKS or kind in _THOUGHTS or _is_result(block):
-        return ""
-    if isinstance(text := block.get("text", block.get("refusal")), str):
-        return escape(text)
-    if kind in (None, "json"):  # A tool's structured output.
-        return escape(json.dumps(block, ensure_ascii=False, default=str))
-    return opening("gap", block=one_line(str(kind), 30))[:-1] + "/>"
-
-
-def _text(content: object) -> str:
+def _said(content: str | list[Any]) -> str:
+    """A message's own words. Its calls and their results are exhibits of their own."""
     if isinstance(content, str):
-        return escape(content.strip())
-    blocks = content if isinstance(content, list) else [content]
-    return "\n".join(filter(None, map(_block_text, blocks))).strip()
+        return text_of(content)
+    return text_of([b for b in content if not is_result(b) and not (isinstance(b, Mapping) and b.get("type") in CALLS)])
+
+
+def _author(message: BaseMessage) -> tuple[str, str]:
+    """A message's tag and its opening. The loop and other middleware write in the user's role, and are not the user."""
+    tag = _TAGS.get(message.type) or _TAGS.get(message.type.lower().removesuffix("messagechunk"), "other")
+    if tag in ("user", "system") and (source := message.additional_kwargs.get("lc_source")):
+        if "summarization" in str(source):
+            return "agent", '<agent summary="yes">'
+        return "other", opening("other", source=source)
+    if tag == "user" and origin_of(message) == "feedback":
+        tag = "feedback"
+    return tag, f"<{tag}>"
 
 
 def _blocks(message: BaseMessage) -> list[Mapping[str, Any]]:
     return [] if isinstance(message.content, str) else [b for b in message.content if isinstance(b, Mapping)]
 
 
-def _has_calls(message: Any) -> bool:
+def _has_calls(message: AIMessage) -> bool:
     return bool(message.tool_calls or message.invalid_tool_calls)
 
 
@@ -93,7 +87,7 @@ def _calls(message: AIMessage) -> Iterator[tuple[object, str, object]]:
     listed: list[Mapping[str, Any]] = [*message.tool_calls, *message.invalid_tool_calls]
     ids = {call.get("id") for call in listed}
     for block in _blocks(message):
-        if block.get("type") in _CALL_BLOCKS and block.get("call_id", block.get("id")) not in ids:
+        if block.get("type") in CALLS and block.get("call_id", block.get("id")) not in ids:
             listed.append(block)
     for call in listed:
         yield call.get("id"), str(call.get("name")), call.get("args", call.get("input", call.get("arguments")))
@@ -111,7 +105,7 @@ def _call_opening(tool: str) -> str:
 
 
 def _result(position: int, content: object, number: int | None, flagged: bool) -> EvidenceItem:
-    text = _text(content)
+    text = text_of(content)
     tag = "<result" + (f' of="{number}"' if number else "") + (' error="yes">' if flagged else ">")
     failed = flagged or bool(_FAILURE.search(clip(text, 600, "\n")))
     return EvidenceItem("result", tag, text, position, failed=failed)
@@ -122,26 +116,23 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[EvidenceItem
     numbers: dict[str, int] = {}
     calls = 0
     for position, message in enumerate(messages):
-        tag = _TAGS.get(message.type) or _TAGS.get(message.type.lower().removesuffix("messagechunk"), "other")
-        if tag == "user" and origin_of(message) == "feedback":
-            tag = "feedback"
+        tag, opened = _author(message)
         if tag == "result":
             number = numbers.get(message.tool_call_id) if isinstance(message, ToolMessage) else None
             items.append(_result(position, message.content, number, getattr(message, "status", "") == "error"))
             continue
-        if text := _text(message.content):
+        if text := _said(message.content):
             same_as_goal = tag == "user" and len(text) > 100 and text == escape(goal)
-            items.append(EvidenceItem(tag, f"<{tag}>", '<gap same-as="goal"/>' if same_as_goal else text, position))
-        if isinstance(message.content, str) and not (tag == "agent" and _has_calls(message)):
+            items.append(EvidenceItem(tag, opened, '<gap same-as="goal"/>' if same_as_goal else text, position))
+        if isinstance(message.content, str) and not (isinstance(message, AIMessage) and _has_calls(message)):
             continue
         for id, tool, args in _calls(message) if isinstance(message, AIMessage) else ():
             calls += 1
             numbers[str(id)] = calls
             items.append(EvidenceItem("call", f'{_call_opening(tool)} n="{calls}">', _arguments(args), position, tool))
-        for block in filter(_is_result, _blocks(message)):
+        for block in filter(is_result, _blocks(message)):
             number = numbers.get(str(block.get("tool_use_id", block.get("tool_call_id"))))
-            content = block.get("content", block.get("output", ""))
-            items.append(_result(position, content, number, bool(block.get("is_error"))))
+            items.append(_result(position, content_of_result(block), number, bool(block.get("is_error"))))
     return items
 
 

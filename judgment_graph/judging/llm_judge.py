@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import SystemMessage
@@ -19,7 +20,9 @@ from judgment_graph.judging.evidence import (
     MIN_EVIDENCE_CHARS,
     RECENT_MESSAGES,
     budgeted_evidence,
+    cut_to_fit,
     judge_request,
+    shows_no_work,
     window_evidence,
 )
 from judgment_graph.judging.judge import Judge
@@ -37,6 +40,10 @@ from judgment_graph.llm.models import (
 from judgment_graph.prompts import Prompts, PromptSource
 
 DEFAULT_ROLE = "goal_judge"
+_NO_WORK = (
+    "The judge was not asked, since it would see no work: this goal has no reply, tool call or file. "
+    "If the work is in the state or on disk, show it with evidence=."
+)
 
 
 def reply_schema() -> dict[str, Any]:
@@ -145,7 +152,14 @@ class LLMJudge(Judge):
         return {**given, "run_name": self.get_name(), "tags": [*given.get("tags", []), TAG_NOSTREAM]}
 
     def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
-        model = self._model
+        if not self._tools and shows_no_work(case):
+            return Verdict("error", _NO_WORK)
+        model, requests = self._model, []
+
+        def request_for(case: Case, halvings: int) -> str:
+            requests.append(self._request(case, halvings))
+            return requests[-1]
+
         if not isinstance(model, Endpoints):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
         tool_loop = ToolLoop(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT)
@@ -156,8 +170,10 @@ class LLMJudge(Judge):
             prompts=self._prompts,
             system=self._system,
             config=self._call_config(config),
-            request_for=self._request,
+            request_for=request_for,
             backoff_seconds=self._backoff,
             max_backoff_seconds=self._max_backoff,
         ).verdict()
+        if verdict:
+            verdict = replace(verdict, caveats=cut_to_fit(case, requests[-1]))
         return check_quotes(verdict, case, tool_loop.outputs, require_support=self._require_evidence)

@@ -101,7 +101,7 @@ class Verdict:
 
     Raises:
         ValueError: The status is unknown.
-        TypeError: The reason, issue, evidence or criteria are of the wrong type.
+        TypeError: The reason, issue, evidence, caveats or criteria are of the wrong type.
     """
 
     status: Status
@@ -124,7 +124,8 @@ class Verdict:
             raise ValueError(f"A verdict's status is one of {_STATUSES}, got {self.status!r}.")
         if not isinstance(self.reason, str) or not isinstance(self.issue, str):
             raise TypeError(f"A verdict's reason and issue are text, got {self.reason!r} and {self.issue!r}.")
-        for name, kind in (("affirm_evidence", str), ("deny_evidence", str), ("criteria", CriterionResult)):
+        lists = {"affirm_evidence": str, "deny_evidence": str, "caveats": str, "criteria": CriterionResult}
+        for name, kind in lists.items():
             items = getattr(self, name)
             if not isinstance(items, list | tuple) or not all(isinstance(item, kind) for item in items):
                 raise TypeError(f"A verdict's {name} is a list of {kind.__name__}, got {items!r}.")
@@ -141,8 +142,8 @@ class Verdict:
         """Convert to the plain JSON that a loop stores in `judgment["verdict"]`.
 
         Returns:
-            The fields and `satisfied`, with long texts and lists of evidence shortened. `usage` and `cause`
-            are left out, and so are a panel's fields when there are no votes.
+            The fields and `satisfied`, with long texts and lists of evidence shortened. `usage`, `cause` and
+            `caveats` are left out, and so are a panel's fields when there are no votes.
         """
         failures = sum(not check.passed for check in self.checks)
         detail_chars = min(_DETAIL_CHARS, _ALL_DETAILS_CHARS // max(failures, 1))

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from judgment_graph._util.text import clip, encodable
 from judgment_graph.deciding.judgment import Judgment
-from judgment_graph.judging.case import Case
-from judgment_graph.llm.messages import last_reply
+from judgment_graph.judging.case import AttemptCase, Case
+from judgment_graph.llm.messages import last_reply, origin_of
+from judgment_graph.nodes.boundary import boundary as boundary
+from judgment_graph.nodes.boundary import own_start
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.nodes.work import RESPONSE, work_in
 
 REPLY_CHARS = 2000
-
-
-def boundary(state: Mapping[str, Any], earlier: Judgment | None) -> dict[str, Any]:
-    """The fields of a new goal's `run` that tell its work from what came before."""
-    return {"after": next((m.id for m in reversed(messages_of(state)) if m.type not in ("human", "system")), None)}
 
 
 def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
@@ -29,13 +25,17 @@ def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
 
 def attempt_case(state: Mapping[str, Any], judgment: Judgment) -> Case:
     """The case of the attempt that has just ended, with the work that a judge sees with no set-up."""
-    return replace(case_of(state, judgment["goal"], judgment["criteria"]), evidence=work_in(state, judgment))
+    case = case_of(state, judgment["goal"], judgment["criteria"])
+    background, bounds = own_start(case.messages, judgment), judgment["run"].get("bounds")
+    handed = bounds and bounds.get("handed") and any(origin_of(m) is None for m in case.messages[background:])
+    fields: dict[str, Any] = vars(case) | {"evidence": work_in(state, judgment), "background": background}
+    return Case(**fields) if handed else AttemptCase(**fields)
 
 
 def reply_of(state: Mapping[str, Any], judgment: Judgment) -> tuple[str | None, str]:
     """This goal's latest reply: its message's id and its shortened text. A structured response has no id."""
     messages = messages_of(state)
-    reply = last_reply(messages)
+    reply = last_reply(messages[own_start(messages, judgment) :])
     if (reply is None or reply is not messages[-1]) and (response := work_in(state, judgment).get(RESPONSE)):
         return None, clip(encodable(response), REPLY_CHARS)
     return (reply.id, clip(encodable(reply.text), REPLY_CHARS)) if reply else (None, "")

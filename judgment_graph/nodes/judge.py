@@ -21,6 +21,7 @@ from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.usage import of_replies
+from judgment_graph.nodes.boundary import with_handed_work
 from judgment_graph.nodes.case import attempt_case
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
@@ -60,13 +61,14 @@ class JudgeNode(Node):
         if run["error"]:
             return {"judgment": transitions.failed(judgment, run["error"])}
 
+        judgment = with_handed_work(judgment, messages)
         case = attempt_case(state, judgment)
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
         verdict, work = yield from self._verifier.examine(case, run["snapshots"], partial(self._events.emit, judgment))
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
-        judgment = (transitions.judged_again if again else transitions.judged)(judgment, verdict)
+        judgment = transitions.judged(judgment, verdict, has_judge=self._verifier.judge is not None, again=again)
         yield from self._events.emit(judgment, VerdictReached())
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}

@@ -76,6 +76,66 @@ def test_images_become_markers_and_thoughts_are_left_out():
     assert evidence == '<user>See\n<gap block="image_url"/></user>\n'
 
 
+FACT, PIXELS = "Refunds take 14 days.", "iVBORw0KGgo" * 900
+PARAGRAPH = {"type": "text", "text": FACT}
+
+
+def result_of(block):
+    return budgeted_evidence(Case("Go.", messages=[ToolMessage([block], tool_call_id="1")]), 50_000)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "search_result", "source": "handbook", "title": "Refunds", "content": [PARAGRAPH]},
+        {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": FACT}},
+        {"type": "document", "source": {"type": "content", "content": [PARAGRAPH]}},
+        {"type": "resource", "resource": {"uri": "file:///a", "text": FACT}},
+        {"type": "tool_result", "content": [PARAGRAPH]},
+        {"type": "non_standard", "value": {"type": "search_result", "content": [PARAGRAPH]}},
+        {"type": "code_execution_result", "stdout": FACT, "return_code": 0},
+        {"type": "web_search_result", "title": FACT, "encrypted_content": PIXELS},
+        {"searchResult": {"source": "handbook", "content": [{"text": FACT}]}},
+        {"document": {"name": "handbook", "format": "txt", "source": {"text": FACT}}},
+        {"json": {"policy": FACT}},
+        {"image": {"caption": FACT}},
+    ],
+)
+def test_text_in_any_block_is_shown(block):
+    assert FACT in result_of(block)
+    assert len(result_of(block)) < 200
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXELS}},
+        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": PIXELS}},
+        {"type": "file", "base64": PIXELS, "mime_type": "application/pdf"},
+        {"image": {"format": "png", "source": {"bytes": PIXELS}}},
+        {"image": {"format": "png", "source": {"bytes": PIXELS.encode()}}},
+        {"document": {"format": "pdf", "source": {"bytes": PIXELS}}},
+        {"inline_data": {"mime_type": "image/png", "data": PIXELS}},
+        {"inlineData": {"mimeType": "image/png", "data": PIXELS}},
+        {"type": "media", "mime_type": "image/png", "data": PIXELS},
+    ],
+)
+def test_media_in_any_providers_shape_is_a_marker(block):
+    assert re.fullmatch(r'<result><gap block="\w+"/></result>\n', result_of(block))
+
+
+@given(st.integers(1000, 9000), st.integers(0, 12), st.integers(0, 12), st.integers(0, 9000))
+def test_background_stays_in_the_budget_and_never_costs_the_work_a_character(budget, earlier, own, size):
+    def case(earlier):
+        messages = [*chores(earlier), *chores(own, earlier)]
+        return Case("Go.", messages=messages, background=2 * earlier, evidence={"report": "ж" * size})
+
+    evidence = budgeted_evidence(case(earlier), budget)
+    assert len(evidence) <= budget
+    assert evidence.count("ж") >= budgeted_evidence(case(0), budget).count("ж") - 20
+    assert evidence.count("ж") == size or size > budget - 900
+
+
 CONVERSATION = [HumanMessage("Book it."), *step(1, "book", "booked", seat="4A"), AIMessage("Done.")]
 
 
