@@ -10,7 +10,7 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import capacity, concurrency, cost, evidence, inbox, workers
+from benchmarks import capacity, concurrency, cost, evidence, inbox, resuming, workers
 from benchmarks.measure import HEADER
 from benchmarks.table import print_table
 from tests.postgres import VARIABLE
@@ -31,7 +31,7 @@ def main() -> None:
     rows = [*cost.cpu_rows(), *cost.byte_rows(stored := cost.byte_curves()), *cost.request_rows()]
     rows += [*evidence.growth_rows(), *concurrency.concurrency_rows(), *inbox.pending_rows(url)]
     shared, throughput = workers.worker_rows(url)
-    print_table(HEADER, [*rows, *shared, *inbox.start_up_rows()])
+    print_table(HEADER, [*rows, *shared, *resuming.resuming_rows(url), *inbox.start_up_rows()])
     print(*capacity.capacity_lines(url), sep="\n")
     if plot:
         from benchmarks.plot import draw

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -84,3 +84,14 @@ class ResumeFailed(ExceptionGroup[Exception], JudgmentError):
         error = cls(f"Could not continue {', '.join(map(repr, failures))}", list(failures.values()))
         error.results, error.failures = dict(results), dict(failures)
         return error
+
+    def derive(self, exceptions: Sequence[Exception], /) -> ResumeFailed:  # type: ignore[override]
+        """The part that `except*` or `split` picks out. It keeps all the `results`, and its own `failures`."""
+        part, picked = ResumeFailed(self.message, exceptions), {id(leaf) for leaf in _leaves(exceptions)}
+        part.results = self.results
+        part.failures = {key: error for key, error in self.failures.items() if picked & set(map(id, _leaves([error])))}
+        return part
+
+
+def _leaves(errors: Sequence[Exception]) -> list[Exception]:
+    return [leaf for e in errors for leaf in (_leaves(e.exceptions) if isinstance(e, ExceptionGroup) else [e])]

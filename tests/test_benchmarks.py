@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import capacity, concurrency, cost, evidence, inbox, workers
+from benchmarks import capacity, concurrency, cost, evidence, inbox, resuming, workers
 from benchmarks.measure import Row, compared, milliseconds
 from judgment_graph.inbox.store import CLOSED
 from judgment_graph.workspace import questions_of
@@ -26,6 +26,10 @@ def test_the_sides_take_turns():
 def test_the_timed_measures_reach_a_result():
     for rows in (cost.cpu_rows(rounds=1), evidence.growth_rows(10, rounds=1), concurrency.concurrency_rows(2, 0, 1)):
         assert rows[0].result in ("met", "missed")
+
+
+def test_resuming_is_measured_in_both_modes():
+    assert [row.result in ("met", "missed") for row in resuming.resuming_rows(None, 2, 0)] == [True, True, False, False]
 
 
 def test_the_judges_request_is_within_its_targets():

@@ -5,17 +5,18 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, contextmanager, nullcontext
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from judgment_graph._util.text import count, describe
 
+_CLOSING_SECONDS = 5
 
-def load_graph(address: str) -> Any:
-    """`module:attribute` or `file.py:attribute`, from this folder: a compiled graph, or a function that makes one."""
+
+def _import(address: str) -> Any:
     from langgraph.pregel.protocol import PregelProtocol
 
     module, _, attribute = address.rpartition(":")
@@ -23,14 +24,67 @@ def load_graph(address: str) -> Any:
         raise ValueError(f"A graph is named as module:attribute, got {address!r}.")
     folder, module = (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
     sys.path.insert(0, os.path.abspath(folder))
-    try:
+    with _loading(address):
         found = attrgetter(attribute)(importlib.import_module(module))
-        graph = found() if callable(found) and not isinstance(found, PregelProtocol) else found
+        return found() if callable(found) and not isinstance(found, PregelProtocol) else found
+
+
+@contextmanager
+def _loading(address: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise ValueError(f"Cannot load {address}: {describe(error)}") from error
+
+
+def _checked(address: str, graph: object) -> Any:
+    from langgraph.pregel.protocol import PregelProtocol
+
     if not isinstance(graph, PregelProtocol):
         raise ValueError(f"{address} is a {type(graph).__name__}, and not a compiled graph.")
     return graph
+
+
+def load_graph(address: str) -> Any:
+    """`module:attribute` or `file.py:attribute`, from this folder: a compiled graph, or a function that makes one."""
+    return _checked(address, _import(address))
+
+
+@contextmanager
+def _on_lasting_loop(opening: Any) -> Iterator[Any]:
+    """Await it, or enter it. One task enters and leaves, as anyio demands, on the loop where the graph will run."""
+    import asyncio
+    from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+    from judgment_graph._util import effects, threads
+
+    opened, finished = Future[Any](), Future[None]()
+
+    async def hold() -> None:
+        async with opening if isinstance(opening, AbstractAsyncContextManager) else nullcontext(await opening) as graph:
+            opened.set_result(graph)
+            await effects.result_of(finished)
+
+    holding = asyncio.run_coroutine_threadsafe(hold(), threads.lasting_loop())
+    wait([opened, holding], return_when=FIRST_COMPLETED)
+    try:
+        yield (opened if opened.done() else holding).result()
+    finally:
+        finished.set_result(None)
+        wait([holding], _CLOSING_SECONDS)
+
+
+@contextmanager
+def opened_graph(address: str) -> Iterator[Any]:
+    """As `load_graph`, but the function may be async, or a context manager of either kind, which is kept open."""
+    found = _import(address)
+    with ExitStack() as stack:
+        with _loading(address):
+            if isinstance(found, AbstractAsyncContextManager | Awaitable):
+                found = stack.enter_context(_on_lasting_loop(found))
+            elif isinstance(found, AbstractContextManager):
+                found = stack.enter_context(found)
+        yield _checked(address, found)
 
 
 @contextmanager

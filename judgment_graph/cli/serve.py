@@ -2,12 +2,13 @@
 
 import os
 import signal
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
 from judgment_graph._util.validation import nonblank
-from judgment_graph.cli.graphs import load_graph
+from judgment_graph.cli.graphs import opened_graph
 from judgment_graph.cli.output import WorkspaceOption, find_workspace, login_name, say
 from judgment_graph.workspace import store_of
 
@@ -33,18 +34,19 @@ def serve(
     name, opened = login_name() if by is None else nonblank("--by", by), find_workspace(workspace)
     store_of(opened).require()
     resumers: list[Resumer] = [JobResumer(opened, str(opened.path or workspace))]
-    for address in graph or []:
-        from judgment_graph.graphs.resume.api import QuestionResumer
+    with ExitStack() as graphs:
+        for address in graph or []:
+            from judgment_graph.graphs.resume.api import QuestionResumer
 
-        loaded = load_graph(address)
-        try:
-            resumers.append(QuestionResumer(loaded, opened))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{address}: {error}") from error
-    server = Server(opened, resumers, port, token, name)
-    for kind in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, kind, None)) and signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: server.stop())
-    say(f"The review page is at {server.url}")
-    say("Whoever has this address can answer questions. Ctrl-C stops the server.")
-    server.run()
+            loaded = graphs.enter_context(opened_graph(address))
+            try:
+                resumers.append(QuestionResumer(loaded, opened))
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{address}: {error}") from error
+        server = Server(opened, resumers, port, token, name)
+        for kind in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if (number := getattr(signal, kind, None)) and signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda *_: server.stop())
+        say(f"The review page is at {server.url}")
+        say("Whoever has this address can answer questions. Ctrl-C stops the server.")
+        server.run()

@@ -20,7 +20,7 @@ from judgment_graph.storage.typed import read_record
 OPEN, CLOSED = "inbox/open", "inbox/closed"
 _FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
-    *("refinement", "message", "fix"),
+    *("refinement", "message", "fix", "evidence", "caveats"),
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]

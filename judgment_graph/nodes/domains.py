@@ -14,6 +14,7 @@ def refuse_other_domain(request: Request, rule: Domain, context: Any) -> None:
     """Raise `ValueError` if, by the loop's `domain` option, the context is of another domain than the question."""
     if context is None or request.kind != "escalation":
         return
+    named: object
     if callable(rule):
         named = rule(context)
     else:

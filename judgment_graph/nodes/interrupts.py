@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import uuid
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.inbox.answers import Answer, read_answer
+from judgment_graph.inbox.notes import ASKED_ASYNC, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.payload import SCHEMAS, interrupt_value, question_in
@@ -63,6 +65,10 @@ class ReceivedAnswer:
     questions: QuestionStore | None
 
 
+def _is_async() -> Steps[bool]:
+    return effects.call(lambda: False, lambda: asyncio.sleep(0, True))
+
+
 def _file(workspace: Workspace, request: Request, claim: str | None) -> QuestionStore | None:
     questions = questions_if_active(workspace)
     if questions and questions.add(request):
@@ -94,7 +100,8 @@ def ask_human(
     request: Request, position: current_run.ThreadPosition, workspace: Workspace | None
 ) -> Steps[ReceivedAnswer]:
     """File the question if there is a workspace, interrupt, and return the first answer that anyone gave."""
-    questions = (yield from effects.offload(_file, workspace, request, position.claim)) if workspace else None
+    filed = with_note(request, ASKED_ASYNC, True) if (yield from _is_async()) else request
+    questions = (yield from effects.offload(_file, workspace, filed, position.claim)) if workspace else None
     answer = offered = yield from _ask(request, position)
     if questions:
         answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim)

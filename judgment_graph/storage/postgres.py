@@ -12,7 +12,7 @@ from judgment_graph.storage.store import KEY, LONG_LOCK_SECONDS, Lock, Store
 
 try:
     from judgment_graph.storage.address import Address
-    from judgment_graph.storage.database import shared_database
+    from judgment_graph.storage.database import LONG_LIVED_LOCKS, shared_database
 except ImportError as error:
     raise ImportError("A PostgreSQL workspace needs the extra `postgres`: install judgment-graph[postgres].") from error
 
@@ -38,6 +38,8 @@ _IS_CREATED = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND t
 
 
 class PostgresStore(Store):
+    most_locks = LONG_LIVED_LOCKS
+
     def __init__(self, url: str) -> None:
         address = Address.of(url)
         self.location, self.database, self._seen = address.shown, shared_database(address), False

@@ -1,7 +1,9 @@
 """`judgment serve` as a command, and how it continues threads. Agents and judges are scripted."""
 
+import asyncio
 import os
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -11,8 +13,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from langchain.agents.middleware import AgentMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 from typer.testing import CliRunner
 
@@ -20,11 +24,12 @@ from judgment_graph import Policy, Workspace, goal_loop
 from judgment_graph.cli import app
 from judgment_graph.nodes import JudgmentState
 from judgment_graph.runner.job import Jobs
+from judgment_graph.testing import ScriptedJudge
 from judgment_graph.web import background
 from judgment_graph.workspace import store_of
 from tests.lessons import KEY, Clock
 from tests.review import TOKEN, Client, serving
-from tests.ways import ask, done, question, thread
+from tests.ways import Driver, ask, done, question, thread
 from tests.worker import wait_until
 
 both_back_ends = pytest.mark.both_back_ends
@@ -120,8 +125,8 @@ def test_threads_that_others_hold_are_left_to_them(workspace):
 
 
 @contextmanager
-def command(location):
-    words = [sys.executable, "-P", "-m", "judgment_graph.cli", "serve", "--port=0", "--by=ops"]
+def command(location, *options):
+    words = [sys.executable, "-P", "-m", "judgment_graph.cli", "serve", "--port=0", "--by=ops", *options]
     environment = os.environ | {"JUDGMENT_WORKSPACE": str(location), "JUDGMENT_TOKEN": TOKEN}
     with subprocess.Popen(
         words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -166,6 +171,69 @@ def test_runs_of_commands_go_on_in_children_that_end_with_the_server(location, t
         assert not any(str(location) in word for parent in agent.parents()[:2] for word in parent.cmdline())
     wait_until(lambda: not agent.is_running())
     assert (Path("quick/done").read_text(), workspace.inbox.get(asked["slow"].id).status) == ("\n", "claimed")
+
+
+ASYNC_GRAPH = """
+from contextlib import asynccontextmanager
+from pathlib import Path
+import aiosqlite
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from judgment_graph import Policy, Workspace, goal_loop
+
+async def work(state):
+    return {"messages": [("ai", "Done.")]}
+
+def build(saver, name):
+    agent = StateGraph(MessagesState).add_node(work).add_edge(START, "work").compile()
+    options = {"workspace": Workspace(), "checkpointer": saver, "name": name}
+    return goal_loop(agent, None, lambda case: len(case.messages) > 2, Policy(max_attempts=1), **options)
+
+async def made():
+    return build(AsyncSqliteSaver(await aiosqlite.connect("threads.sqlite")), "made")
+
+@asynccontextmanager
+async def held():
+    async with AsyncSqliteSaver.from_conn_string("threads.sqlite") as saver:
+        yield build(saver, "held")
+    Path("closed").touch()
+"""
+
+
+def test_async_graphs_are_served_from_a_coroutine_or_a_context_manager(workspace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("served.py").write_text(ASYNC_GRAPH)
+
+    async def ask_both(build):
+        async with AsyncSqliteSaver.from_conn_string("threads.sqlite") as saver:
+            for name in ("made", "held"):
+                await build(saver, name).ainvoke({"goal": "Go."}, thread(name), durability="sync")
+
+    asyncio.run(ask_both(runpy.run_path("served.py")["build"]))
+    with command(workspace.path, "--graph=served.py:made", "--graph=served.py:held") as client:
+        first, second = workspace.inbox.pending()
+        for request in (first, second):
+            client.answer(request, "retry")
+            client.wait_for("satisfied", request)
+    assert Path("closed").exists()
+
+
+def test_a_thread_goes_on_as_it_was_begun(workspace, mode):
+    class Blocking(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            return handler(request)
+
+    class Awaiting(AgentMiddleware):
+        async def awrap_model_call(self, request, handler):
+            return await handler(request)
+
+    options = {"judge": ScriptedJudge(["blocked", True]), "middleware": [Blocking() if mode == "sync" else Awaiting()]}
+    loop = Driver("goal_loop", mode, ["Done."], workspace=workspace, **options)
+    request = workspace.inbox.get(question(loop.start())["id"])
+    with serving(workspace, loop.graph) as client:
+        client.answer(request, "retry")
+        wait_until(lambda: workspace.inbox.get(request.id).closed)
+    assert loop.paused_judgment["status"] == "satisfied"
 
 
 def closed_checkpointer():

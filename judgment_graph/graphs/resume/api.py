@@ -12,14 +12,15 @@ from langgraph.types import StateSnapshot
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
-from judgment_graph._util.validation import thread_name
+from judgment_graph._util.validation import thread_name, whole_number
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
 from judgment_graph.graphs.resume.continuation import Continuations, checkpoint_of
 from judgment_graph.graphs.resume.local import ContextFor, LocalThreads
 from judgment_graph.graphs.resume.ownership import Graph
 from judgment_graph.graphs.resume.remote import RemoteThreads
+from judgment_graph.graphs.resume.worker import Pass
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.cancellations import drop_if_cancelled
+from judgment_graph.inbox.notes import ASKED_ASYNC, noted
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.workspace import Workspace, checked_workspace, questions_of
@@ -80,74 +81,59 @@ def _resume(
     while (lock := (yield from continuations.try_lock(thread_id))) is None:
         (yield from effects.offload(continuations.questions.get, request.id)).refuse_second_answer()
         yield from effects.sleep(continuations.threads.poll_seconds)
-    try:
-        request = yield from effects.offload(continuations.questions.answer, request.id, answer)
-        if (result := (yield from continuations.finish(request, lock))) is None:
+
+    def locked() -> Steps[Any]:
+        answered = yield from effects.offload(continuations.questions.answer, request.id, answer)
+        if (result := (yield from continuations.finish(answered, lock))) is None:
             raise NoSuchQuestion(f"Thread {thread_id!r} has moved on from question {request.id}.")
         return result
-    finally:
-        yield from effects.offload(lock.release)
+
+    return (yield from effects.releasing(lock, locked()))
 
 
-def _resume_answered(opening: Steps[Continuations], name: str | None, only: str = "") -> Steps[dict[str, Any]]:
-    continuations = yield from opening
-    results: dict[str, Any] = {}
-    failures: dict[str, Exception] = {}
-    passed_over = False
-    for listed in (yield from effects.offload(continuations.questions.open, failures.__setitem__, only)):
-        waits = listed.answer is None and not listed.overdue(continuations.questions.clock())
-        if waits or listed.thread_id in failures:
-            continue
-        if not continuations.threads.asked(listed, name):
-            passed_over = True
-            continue
-        lock = None
-        try:
-            if not (yield from effects.offload(continuations.questions.open_ids, listed.id)):
-                continue  # Another worker has finished it.
-            if (lock := (yield from continuations.try_lock(listed.thread_id))) is None:
-                continue  # Another worker has it.
-            request = yield from effects.offload(continuations.questions.get, listed.id)
-            request = yield from effects.offload(continuations.questions.expire_if_due, request)
-            if not request.closed and (result := (yield from continuations.finish(request, lock))) is not None:
-                results[request.thread_id] = result
-        except Exception as error:
-            gone = isinstance(error, NoSuchQuestion)
-            if gone and (yield from effects.offload(drop_if_cancelled, continuations.questions, listed)):
-                continue
-            error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
-            failures[listed.thread_id] = error
-        finally:
-            if lock:
-                yield from effects.offload(lock.release)
-    if failures:
-        raise ResumeFailed.of(failures, results)
-    if passed_over and not results:  # With a misspelt name, every answer would be passed over for ever.
-        yield from continuations.threads.require_graph()
-    return results
+def _resume_answered(
+    opening: Steps[Continuations], name: str | None, at_once: int, only: str = ""
+) -> Steps[dict[str, Any]]:
+    whole_number("max_concurrency", at_once)
+    return (yield from Pass((yield from opening)).run(name, at_once, only))
 
 
 class QuestionResumer:
-    """`resume_answered` for a caller that chooses which question goes on, and when."""
+    """`resume_answered` for a caller that has no event loop, and that chooses which question goes on, and when.
+
+    A thread goes on as it was begun, under `invoke` or `ainvoke`, unless the checkpointer suits only one of them.
+    """
 
     def __init__(self, graph: Graph | RemoteGraph, workspace: Workspace) -> None:
         self._open = partial(_open, graph, workspace, None, None, None)
-        self._threads = effects.run(self._open()).threads
+        self._threads, self._can_await = effects.run(self._open()).threads, False
+        self._must_await = hasattr(getattr(graph, "checkpointer", None), "loop")
         if isinstance(self._threads, LocalThreads):  # Better now than when the first answer comes.
             try:
-                effects.run(self._threads.state("any thread"))
+                self._can_await = self._reads_async()
             except Exception as error:
                 raise ValueError(f"Its checkpointer cannot be read. Is it still open? {describe(error)}") from error
+
+    def _reads_async(self) -> bool:
+        try:
+            effects.run(effects.user_call(effects.arun, self._threads.state("any thread")))
+        except NotImplementedError:
+            effects.run(self._threads.state("any thread"))
+            return False
+        return True
 
     def can_resume(self, request: Request) -> bool:
         return self._threads.asked(request, None)
 
     def resume(self, request: Request) -> Any:
         """The thread's state, or `None` if it was not continued. Raises the thread's own exception."""
+        steps = _resume_answered(self._open(), None, 1, request.id)
+        awaits = self._can_await and (self._must_await or noted(request, ASKED_ASYNC))
         try:
-            return effects.run(_resume_answered(self._open(), None, request.id)).get(request.thread_id)
+            results = effects.run(effects.user_call(effects.arun, steps) if awaits else steps)
         except ResumeFailed as failed:
             raise failed.exceptions[0] from None
+        return results.get(request.thread_id)
 
     def stop(self) -> None:
         """Do nothing: its threads die with the process, and the next worker finishes what they had claimed."""
@@ -215,6 +201,7 @@ def resume_answered(
     *,
     name: str | None = None,
     context_for: ContextFor | None = None,
+    max_concurrency: int = 1,
 ) -> dict[str, Any]:
     """Continue every answered thread that this graph asked about.
 
@@ -229,6 +216,7 @@ def resume_answered(
             calls the loop out of sight.
         context_for: A plain or async function from the question to its thread's runtime context, in place of
             `context`. A context whose domain is not the thread's is refused, and the answer is kept.
+        max_concurrency: How many threads to continue at once. With a PostgreSQL workspace, at most 40 are.
 
     Returns:
         The state of each thread that was continued, by its id.
@@ -237,7 +225,7 @@ def resume_answered(
         ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
     """
     opening = _open(graph, workspace, config, context, context_for)
-    return effects.run(_resume_answered(opening, name))
+    return effects.run(_resume_answered(opening, name, max_concurrency))
 
 
 async def aresume_answered(
@@ -248,7 +236,8 @@ async def aresume_answered(
     *,
     name: str | None = None,
     context_for: ContextFor | None = None,
+    max_concurrency: int = 1,
 ) -> dict[str, Any]:
     """The async form of `resume_answered`, with the same arguments, result and errors."""
     opening = _open(graph, workspace, config, context, context_for)
-    return await effects.arun(_resume_answered(opening, name))
+    return await effects.arun(_resume_answered(opening, name, max_concurrency))

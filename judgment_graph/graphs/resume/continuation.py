@@ -48,14 +48,14 @@ class Continuations:
 
     def try_lock(self, thread_id: str) -> Steps[Lock | None]:
         """A server's run outlives a killed caller and its lock, so the thread must be idle as well."""
-        if (lock := (yield from effects.offload(self.questions.store.try_lock, f"thread {thread_id}"))) is None:
+        if (lock := (yield from effects.acquire(self.questions.store.try_lock, f"thread {thread_id}"))) is None:
             return None
         idle = False
         try:
             idle = not (yield from self.threads.busy(thread_id))
         finally:
             if not idle:
-                yield from effects.offload(lock.release)
+                yield from effects.release(lock)
         return lock if idle else None
 
     def _go_on(self, request: Request, state: StateSnapshot, lock: Lock) -> Steps[Any]:

@@ -1,0 +1,90 @@
+"""One pass over the inbox: every answered thread is continued, some at a time, and none can stop the rest."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from judgment_graph._util import effects, tasks
+from judgment_graph._util.effects import Steps
+from judgment_graph.errors import NoSuchQuestion, ResumeFailed
+from judgment_graph.graphs.resume.continuation import Continuations
+from judgment_graph.inbox.cancellations import drop_if_cancelled
+from judgment_graph.inbox.request import Request
+from judgment_graph.storage.store import Lock
+
+
+def _together(operations: list[Steps[None]]) -> Steps[None]:
+    """A single operation stays in the caller's thread, to which its checkpointer's connection may be tied."""
+    if len(operations) == 1:
+        return (yield from operations[0])
+    running: list[tasks.Task[None]] = []
+    try:
+        for steps in operations:
+            running.append((yield from tasks.start(steps)))
+        while unfinished := [task for task in running if not task.done()]:
+            yield from tasks.wait_for_any(unfinished, 3600)
+    finally:
+        yield from tasks.cancel_all([task for task in running if not task.done()])
+    for task in running:
+        task.result()
+
+
+class Pass:
+    """What one call of `resume_answered` does, and what has come of it so far."""
+
+    def __init__(self, continuations: Continuations) -> None:
+        self._continuations, self._questions = continuations, continuations.questions
+        self._results: dict[str, Any] = {}
+        self._failures: dict[str, Exception] = {}
+
+    def _finish(self, request_id: str, lock: Lock) -> Steps[None]:
+        request = yield from effects.offload(self._questions.get, request_id)
+        request = yield from effects.offload(self._questions.expire_if_due, request)
+        if not request.closed and (result := (yield from self._continuations.finish(request, lock))) is not None:
+            self._results[request.thread_id] = result
+
+    def _take(self, listed: Request) -> Steps[None]:
+        """Continue after one question, unless another worker has finished it or holds its thread."""
+        try:
+            still_open = yield from effects.offload(self._questions.open_ids, listed.id)
+            if still_open and (lock := (yield from self._continuations.try_lock(listed.thread_id))):
+                yield from effects.releasing(lock, self._finish(listed.id, lock))
+        except NoSuchQuestion:
+            if not (yield from effects.offload(drop_if_cancelled, self._questions, listed)):
+                raise
+
+    def _lane(self, waiting: deque[list[Request]]) -> Steps[None]:
+        """Take thread after thread. The questions of one thread share its lock, so they go in turn."""
+        while True:
+            try:
+                of_one_thread = waiting.popleft()
+            except IndexError:
+                return
+            for listed in of_one_thread:
+                try:
+                    yield from self._take(listed)
+                except Exception as error:
+                    error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
+                    self._failures[listed.thread_id] = error
+                    break
+
+    def run(self, name: str | None, at_once: int = 1, only: str = "") -> Steps[dict[str, Any]]:
+        """The state of each thread that was continued. `only` is a question's id."""
+        threads, passed_over = self._continuations.threads, False
+        ours: dict[str, list[Request]] = {}
+        for listed in (yield from effects.offload(self._questions.open, self._failures.__setitem__, only)):
+            if listed.answer is None and not listed.overdue(self._questions.clock()):
+                continue
+            if threads.asked(listed, name):
+                ours.setdefault(listed.thread_id, []).append(listed)
+            else:
+                passed_over = True
+        waiting, lanes = deque(ours.values()), min(at_once, len(ours), self._questions.store.most_locks or at_once)
+        yield from _together([self._lane(waiting) for _ in range(lanes)])
+        results = {thread_id: self._results[thread_id] for thread_id in ours if thread_id in self._results}
+        if self._failures:
+            raise ResumeFailed.of(self._failures, results)
+        if passed_over and not results:  # With a misspelt name, every answer would be passed over for ever.
+            yield from threads.require_graph()
+        return results
