@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["ledger_tools"]
 
 Result = dict[str, Any]
+PREFIX = "ivd_judgment_"
 NAMES = (
     *("init", "capture", "codify", "save_codified", "pair", "detect_patterns", "inject_context"),
     *("propose_recommendation", "resolve", "check_installed"),
@@ -50,7 +51,7 @@ def _as_tool(tool: Callable[..., Result]) -> Callable[..., Result]:
         except (JudgmentError, ValueError) as error:
             return {"ok": False, "error": str(error)}
 
-    answer.__name__ = f"ivd_judgment_{tool.__name__}"
+    answer.__name__ = PREFIX + tool.__name__
     return answer
 
 

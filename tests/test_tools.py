@@ -78,6 +78,36 @@ def test_over_mcp_with_the_same_names_and_arguments(tmp_path):
     assert (len(listed), [name for name in listed if "approve" in name or "apply" in name]) == (10, [])
 
 
+def test_mcp_flags_a_failure_and_says_which_tools_write(tmp_path):
+    mcp = pytest.importorskip("mcp", reason="needs the extra `mcp`")
+    wrote = {}
+
+    def files():
+        kept = (path for path in project.rglob("*") if path.is_file() and path.parent.name != "cache")
+        return {path: path.read_bytes() for path in kept}
+
+    async def main():
+        command = ["-m", "judgment_graph.cli", "mcp", "--root", str(project)]
+        async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=command)) as client:
+
+            async def use(name, **args):
+                before, result = files(), await client.call_tool(PREFIX + name, args)
+                wrote[name] = wrote.get(name) or files() != before
+                assert result.is_error is not result.structured_content["ok"]
+                assert json.loads(result.content[0].text) == result.structured_content
+                return result.structured_content
+
+            assert (await use("capture", raw_correction="Too soon.", domain="default"))["status"] == "dormant"
+            await use_all_ten(use, project)
+            assert "nowhere" in (await use("codify", entry_id="nowhere"))["error"]
+            return {tool.name.removeprefix(PREFIX): tool.annotations for tool in (await client.list_tools()).tools}
+
+    (project := tmp_path / "project").mkdir()
+    hints = asyncio.run(main())
+    assert {name: not hint.read_only_hint for name, hint in hints.items()} == wrote
+    assert {hint.open_world_hint for hint in hints.values()} == {False}
+
+
 def test_an_agents_capture_is_runtime_unless_a_person_stands_behind_it(workspace, ledger):
     step = tool_call(PREFIX + "capture", raw_correction="Be brief.", domain="default", source="peer_review")
     for from_person in (False, True):
