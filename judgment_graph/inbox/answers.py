@@ -1,10 +1,10 @@
-"""The actions that answer a question, and reading an answer from our own form or from LangChain's `decisions`."""
+"""The actions that answer a question, and reading an answer from our own form or from one of LangChain's."""
 
 from __future__ import annotations
 
 import json
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -83,6 +83,11 @@ ACTIONS: dict[str, dict[str, Action]] = {form: {a.name: a for a in actions} for 
 GOAL_ACTIONS = ACTIONS["escalation"]
 DECISIONS = {form: {a.decision: a.name for a in actions if a.decision} for form, actions in _TABLE.items()}
 EDITABLE = {form: tuple(dict.fromkeys(key for a in actions for key in a.edits)) for form, actions in _TABLE.items()}
+HINT = "hint"
+"""An empty argument in a goal's review request. Agent Chat UI has a box for each, and cannot send `respond`."""
+ARGUMENTS = EDITABLE | {"escalation": (*EDITABLE["escalation"], HINT)}
+INBOX_TYPES = {"accept": "approve", "edit": "edit", "response": "respond", "ignore": None}
+"""The answers of Agent Inbox, and the decision that each means."""
 _MAX_EDITS_CHARS = 500_000
 
 
@@ -135,6 +140,35 @@ def _edits(value: object) -> list[dict[str, Any]]:
     return edits
 
 
+def _with_hint(answer: dict[str, Any], shown: Mapping[str, Any]) -> dict[str, Any]:
+    """An edit that fills in the hint, and leaves the rest as it was shown, is a retry."""
+    if (hint := _optional(HINT, answer.pop(HINT, None), MAX_GOAL_CHARS)) is None:
+        return answer
+    if answer["message"] or answer["action"] != "edit":
+        raise ValueError(f"A {HINT} comes in an edit, and takes the place of its message.")
+    changed = {key: answer[key] for key in EDITABLE["escalation"] if answer.get(key) not in (None, shown.get(key))}
+    return {"action": "edit" if changed else "retry", "message": hint, **changed}
+
+
+def _from_inbox(value: Sequence[Any], form: str) -> dict[str, Any]:
+    if len(value) != 1:
+        raise ValueError(f"An answer that is a list must hold exactly one response, got {reprlib.repr(value)}.")
+    response = _fields(value[0], "A response", ("type", "args"))
+    types = [name for name, decision in INBOX_TYPES.items() if decision in (None, *DECISIONS[form])]
+    if (chosen := response.get("type")) not in types:
+        raise ValueError(f"Unknown response type {reprlib.repr(chosen)}. The types are {types}.")
+    if chosen == "ignore":
+        return {"action": "skip" if "skip" in ACTIONS[form] else "reject"}
+    decision: dict[str, Any] = {"type": INBOX_TYPES[chosen]}
+    if chosen == "response":
+        decision["message"] = response.get("args")
+    elif chosen == "edit":
+        decision["edited_action"] = {
+            "args": _fields(response.get("args"), "An edit's args", ("action", "args")).get("args")
+        }
+    return {"decisions": [decision]}
+
+
 def _from_decisions(value: Mapping[str, Any], form: str) -> dict[str, Any]:
     decisions = _fields(value, "An answer with decisions", ("decisions",))["decisions"]
     if not isinstance(decisions, list | tuple) or len(decisions) != 1:
@@ -146,7 +180,7 @@ def _from_decisions(value: Mapping[str, Any], form: str) -> dict[str, Any]:
     answer = {"action": DECISIONS[form][chosen], "message": decision.get("message")}
     if chosen == "edit" or decision.get("edited_action") is not None:
         edited = _fields(decision.get("edited_action"), "edited_action", ("name", "args"))
-        args = _fields(edited.get("args"), "edited_action's args", EDITABLE[form])
+        args = _fields(edited.get("args"), "edited_action's args", ARGUMENTS[form])
         answer |= {key: _typed_criteria(item) if key == "criteria" else item for key, item in args.items()}
     return answer
 
@@ -155,12 +189,17 @@ def _optional(name: str, value: object, limit: int) -> str | None:
     return None if value is None or (isinstance(value, str) and not value.strip()) else nonblank(name, value, limit)
 
 
-def read_answer(value: object, form: str = "escalation") -> Answer:
-    """Apply every rule that an answer to this form of question must meet. `ValueError` names the one it breaks."""
+def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any] | None = None) -> Answer:
+    """Apply every rule that an answer to this form of question must meet. `ValueError` names the one it breaks.
+
+    `shown` holds the question's `goal` and `criteria`, which a chat UI sends back even if they were left alone.
+    """
     if isinstance(value, str):
         value = {"action": value}
-    elif isinstance(value, Mapping) and "decisions" in value:
-        value = _from_decisions(value, form)
+    elif isinstance(value, list | tuple):
+        value = _from_inbox(value, form)
+    if isinstance(value, Mapping) and "decisions" in value:
+        value = _with_hint(_from_decisions(value, form), shown or {})
     if isinstance(value, Mapping):
         value = {key: item for key, item in value.items() if item is not None}
     given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember"))

@@ -1,18 +1,22 @@
 """The interrupt as clients see it: LangChain's review request, and the schema of an answer."""
 
 import re
+from collections.abc import Callable
 from types import GenericAlias
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model, model_validator
 
-from judgment_graph.inbox.answers import ACTIONS, DECISIONS, EDITABLE, read_answer
+from judgment_graph.inbox.answers import ACTIONS, ARGUMENTS, DECISIONS, EDITABLE, HINT, INBOX_TYPES, Answer, read_answer
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 
 _ACTION_NAMES = {"escalation": "review_goal", "approval": "review_fix", "refinement": "review_edits"}
 _GUIDES = {
-    "escalation": "Respond to retry with your message, edit the goal, approve to accept the work, or reject to abort.",
+    "escalation": (
+        "To retry, fill in the hint and submit, or respond with a message. You may also edit the goal. "
+        "Approve accepts the work as it is. Reject aborts the goal, whatever reason you give."
+    ),
     "approval": "Approve to apply this fix, edit it to be asked again, or reject it.",
     "refinement": "Approve to apply these edits, change them to have them gated again, or reject them.",
 }
@@ -26,22 +30,31 @@ def _schema(form: str) -> type[BaseModel]:
         return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
 
     text, one_of = (str | None, None), cast(Any, Literal).__getitem__
-    editable = {key: (_LISTS.get(key, str) | None, None) for key in EDITABLE[form]}
+    arguments = {key: (_LISTS.get(key, str) | None, None) for key in ARGUMENTS[form]}
+    editable = {key: arguments[key] for key in EDITABLE[form]}
     action = model(
         "Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, remember=(bool, True)
     )
-    edited = model("EditedAction", name=(str, _ACTION_NAMES[form]), args=model("Args", **editable))
+    edited = model("EditedAction", name=(str, _ACTION_NAMES[form]), args=model("Args", **arguments))
     decision = model("Decision", type=one_of(tuple(DECISIONS[form])), message=text, edited_action=(edited | None, None))
-    decisions = model("Decisions", decisions=(GenericAlias(list, decision), Field(min_length=1, max_length=1)))
+    only_one = Field(min_length=1, max_length=1)
+    decisions = model("Decisions", decisions=(GenericAlias(list, decision), only_one))
+    types = tuple(name for name, means in INBOX_TYPES.items() if means in (None, *DECISIONS[form]))
+    response = model("Response", type=one_of(types), args=(str | dict[str, Any] | None, None))
+    responses = cast(Any, Annotated)[GenericAlias(list, response), only_one]
 
-    class Answer(RootModel[action | decisions]):  # type: ignore[valid-type]
-        """An action, or one LangChain decision."""
+    class Answer(RootModel[action | decisions | responses]):  # type: ignore[valid-type]
+        """An action, one LangChain decision, or one response from Agent Inbox."""
 
-        @model_validator(mode="before")
+        _sent: object = None
+
+        @model_validator(mode="wrap")
         @classmethod
-        def _every_rule(cls, value: object) -> object:
+        def _every_rule(cls, value: object, validate: Callable[[object], Any]) -> Any:
             # LangGraph stores an answer that passes the schema, so a rule checked later would poison the thread.
-            return read_answer(value, form).to_json()
+            answer = validate(read_answer(value, form).to_json())
+            answer._sent = value
+            return answer
 
     return Answer
 
@@ -49,17 +62,25 @@ def _schema(form: str) -> type[BaseModel]:
 SCHEMAS = {form: _schema(form) for form in ACTIONS}
 
 
+def answer_to(request: Request, given: Any) -> Answer:
+    """What an answer that has passed the schema means for this question."""
+    return read_answer(given._sent, request.form, dict(request))
+
+
 def interrupt_value(request: Request) -> dict[str, Any]:
     """A question in the form that LangChain's chat UIs draw, with our own fields under `question`."""
     text = as_text(request)
     # Chat UIs draw the description as Markdown, and the agent wrote parts of it.
     ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    name, editable = _ACTION_NAMES[request.form], request.refinement or request.recommendation or dict(request)
+    name, editable = (
+        _ACTION_NAMES[request.form],
+        request.refinement or request.recommendation or dict(request) | {HINT: ""},
+    )
     return {
         "action_requests": [
             {
                 "name": name,
-                "args": {key: editable[key] for key in EDITABLE[request.form] if key in editable},
+                "args": {key: editable[key] for key in ARGUMENTS[request.form] if key in editable},
                 "description": f"{ticks}text\n{text}\n{ticks}\n\n{_GUIDES[request.form]}",
             }
         ],

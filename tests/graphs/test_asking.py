@@ -29,7 +29,7 @@ def test_a_question_holds_enough_to_answer_it(make, workspace):
     loop = make(checks=[check], policy=Policy(max_attempts=2), workspace=workspace, name="coder", domain="coding")
     [interrupt] = loop.start("Fix it.", criteria=["No new files."])["__interrupt__"]
     [action], [review] = interrupt.value["action_requests"], interrupt.value["review_configs"]
-    assert action["args"] == {"goal": "Fix it.", "criteria": ["No new files."]}
+    assert action["args"] == {"goal": "Fix it.", "criteria": ["No new files."], "hint": ""}
     assert review == {"action_name": action["name"], "allowed_decisions": ["respond", "edit", "approve", "reject"]}
     for part in ("Fix it.", "budget of 2 attempts", "Urgency: high", "2 failed", "2. unmet", "Done."):
         assert part in action["description"]
