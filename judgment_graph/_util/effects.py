@@ -51,6 +51,19 @@ class DeadlinePassed(TimeoutError):
     """`within` gave up waiting."""
 
 
+class _Stopped(asyncio.CancelledError):
+    """`run` was told to stop."""
+
+
+def _as_failure(error: BaseException) -> BaseException:
+    """A `CancelledError` from a call that we did not cancel is that call's failure, and must not end others."""
+    if not isinstance(error, asyncio.CancelledError):
+        return error
+    failure = RuntimeError(f"the call ended in {error!r}, though its caller had not cancelled it")
+    failure.__cause__ = error
+    return failure
+
+
 class Held(Protocol):
     def release(self) -> object: ...
 
@@ -73,23 +86,25 @@ def run(steps: Steps[T], stop: threading.Event | None = None) -> T:
                 if not step.always:
                     _raise_if_stopped()
                 resume, value = steps.send, step.blocking()
-            except BaseException as error:
+            except _Stopped as error:
+                _STOP.set(None)  # What follows is the operation's clean-up.
                 resume, value = steps.throw, error
+            except BaseException as error:
+                resume, value = steps.throw, _as_failure(error)
     finally:
         _STOP.reset(token)
 
 
 def _raise_if_stopped() -> None:
     if (stop := _STOP.get()) is not None and stop.is_set():
-        _STOP.set(None)  # What follows is the operation's clean-up.
-        raise asyncio.CancelledError
+        raise _Stopped
 
 
 async def arun(steps: Steps[T]) -> T:
     """Clean-up is shielded, since anyio cancels again at every `await`."""
     resume: Callable[[Any], Call] = steps.send
     value: Any = None
-    cancellations, cleaning_up = _cancellations(), False
+    task, cleaning_up = asyncio.current_task(), False
     while True:
         try:
             step = resume(value)
@@ -99,13 +114,8 @@ async def arun(steps: Steps[T]) -> T:
             threads.watch_executor()
             resume, value = steps.send, await (_shielded(step) if cleaning_up else step.awaiting())
         except BaseException as error:
-            resume, value = steps.throw, error
-            cleaning_up |= isinstance(error, asyncio.CancelledError) and _cancellations() > cancellations
-
-
-def _cancellations() -> int:
-    task = asyncio.current_task()
-    return task.cancelling() if task else 0
+            cleaning_up |= isinstance(error, asyncio.CancelledError) and (task is None or task.cancelling() > 0)
+            resume, value = steps.throw, error if cleaning_up else _as_failure(error)
 
 
 def _start(awaiting: Callable[[], Awaitable[T]], outcome: futures.Future[T]) -> asyncio.Future[None]:
@@ -196,7 +206,7 @@ def sleep(seconds: float) -> Steps[None]:
     return call(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
 
 
-def _from_loop(function: Callable[[], T]) -> futures.Future[T]:
+def spawn_from_loop(function: Callable[[], T]) -> futures.Future[T]:
     """Start a call in a thread, whose coroutines come back to the running loop for as long as that runs."""
     loop = asyncio.get_running_loop()
 
@@ -216,7 +226,7 @@ def offload(function: Callable[..., T], *args: Any, **kwargs: Any) -> Steps[T]:
         except StopIteration as error:  # A generator or coroutine would hide which function raised it.
             raise RuntimeError(f"{function!r} raised StopIteration") from error
 
-    return call(guarded, lambda: result_of(_from_loop(guarded)))
+    return call(guarded, lambda: result_of(spawn_from_loop(guarded)))
 
 
 def user_call(function: Callable[..., Any], *args: Any) -> Steps[Any]:

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BufferedReader
@@ -22,7 +23,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import GAP, printable
 
 _HEAD_BYTES, _TAIL_BYTES = 4_000, 8_000
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _DISCARD_SECONDS = 0.05, 0.5
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,15 @@ class Finished:
 class _OutputBuffer:
     def __init__(self) -> None:
         self._head, self._tail, self._size = b"", b"", 0
+        self.wanted = True
 
     def drain(self, pipe: BufferedReader, on_output: Callable[[bytes], None]) -> None:
+        """Read to the end. Once it is not wanted, a trickle keeps a daemon alive, and costs nothing if it floods."""
         with pipe:
             while chunk := pipe.read1(1 << 20):
+                if not self.wanted:
+                    time.sleep(_DISCARD_SECONDS)
+                    continue
                 room = _HEAD_BYTES - len(self._head)
                 self._head += chunk[:room]
                 self._tail = (self._tail + chunk[room:][-_TAIL_BYTES:])[-_TAIL_BYTES:]
@@ -109,7 +115,7 @@ def run_command(
                 start_new_session=True,
             )
         output, deadline, exit_code = _OutputBuffer(), time.monotonic() + timeout, None
-        reading = effects.spawn(lambda: output.drain(cast(BufferedReader, process.stdout), on_output))
+        reading = effects.spawn(lambda: output.drain(cast(BufferedReader, process.stdout), on_output), watch=False)
         try:
             on_start(process.pid)
             while exit_code is None and time.monotonic() < deadline and not cancelled.is_set():
@@ -118,12 +124,13 @@ def run_command(
         finally:
             kill_family(process.pid, alive=process.poll() is None)
             process.wait()
-        with suppress(TimeoutError):  # A daemon that it started may hold the pipe open for ever.
-            reading.result(timeout=2)
+            futures.wait([reading], timeout=2)  # A daemon that it started may hold the pipe open for ever.
+            output.wanted = False
+        if reading.done():
+            reading.result()
         return Finished(exit_code, output.text())
 
     async def awaiting() -> Finished:
-        # A thread of its own: a long command must not occupy one of the loop's few workers.
         running = asyncio.wrap_future(effects.spawn(blocking))
         try:
             return await asyncio.shield(running)

@@ -40,15 +40,15 @@ class Task(Generic[T]):
 def start(steps: Steps[T], *, in_thread: bool = False) -> Steps[Task[T]]:
     stop = threading.Event()
 
-    def thread() -> futures.Future[T]:
-        return effects.spawn(lambda: effects.run(steps, stop))
+    def run() -> T:
+        return effects.run(steps, stop)
 
     async def awaiting() -> Task[T]:
         if in_thread:
-            return Task(asyncio.wrap_future(thread()), stop)
+            return Task(asyncio.wrap_future(effects.spawn_from_loop(run)), stop)
         return Task(asyncio.create_task(effects.arun(steps)), None)
 
-    return effects.call(lambda: Task(thread(), stop), awaiting)
+    return effects.call(lambda: Task(effects.spawn(run), stop), awaiting)
 
 
 def wait_for_any(tasks: Collection[Task[Any]], seconds: float) -> Steps[Any]:
@@ -68,4 +68,4 @@ def cancel_all(tasks: Collection[Task[Any]]) -> Steps[None]:
         await asyncio.wait(cancelled, timeout=_CLEANUP_SECONDS)
 
     if cancelled:
-        yield from effects.call(lambda: None, cleanup)
+        yield from effects.call(lambda: None, cleanup, always=True)

@@ -143,11 +143,16 @@ def watching() -> Iterator[Work]:
         _WATCHERS.set(before)
 
 
-def spawn(function: Callable[[], T]) -> futures.Future[T]:
-    """Start a call at once in a daemon thread, with this thread's context variables."""
+def spawn(function: Callable[[], T], *, watch: bool = True) -> futures.Future[T]:
+    """Start a call at once in a daemon thread, with this thread's context variables.
+
+    With `watch=False`, nobody who is `watching` waits for it, or for what it starts.
+    """
     future: futures.Future[T] = futures.Future()
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
+    if not watch:
+        context.run(_WATCHERS.set, ())
 
     def work_item() -> None:
         try:
@@ -156,4 +161,4 @@ def spawn(function: Callable[[], T]) -> futures.Future[T]:
             future.set_exception(error)
 
     _WORKERS.submit(work_item)
-    return watched(future)
+    return watched(future) if watch else future

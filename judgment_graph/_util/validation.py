@@ -125,3 +125,9 @@ def dollars(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ValueError(f"{name} must be a number of US dollars above zero, got {value!r}.")
     return value
+
+
+def plain_bool(value: object) -> object:
+    """A NumPy boolean, as a comparison of scores gives, becomes Python's. Anything else is returned as it is."""
+    is_numpy_bool = getattr(getattr(value, "dtype", None), "kind", None) == "b" and getattr(value, "size", None) == 1
+    return bool(value) if is_numpy_bool else value

@@ -23,8 +23,9 @@ def notify(callback: OnQuestion, request: Request) -> None:
     """The question is stored already, so neither a failure nor a hang here can cost more than the notice."""
     from judgment_graph._util import effects  # It imports asyncio, which listing questions does not need.
 
+    notice = effects.spawn(lambda: effects.run(effects.user_call(callback, request)), watch=False)
     try:  # Not `within`, which would cancel a notice that is only slow.
-        error = effects.spawn(lambda: effects.run(effects.user_call(callback, request))).exception(WAIT_SECONDS)
+        error = notice.exception(WAIT_SECONDS)
     except TimeoutError:
         _log.warning("on_question has taken over %d seconds for question %s; going on.", WAIT_SECONDS, request.id)
         return

@@ -15,7 +15,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.process import run_command
 from judgment_graph._util.text import clip, describe, one_line
-from judgment_graph._util.validation import duration, flag, nonblank
+from judgment_graph._util.validation import duration, flag, nonblank, plain_bool
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.judge import unstreamed
 from judgment_graph.judging.verdict import CheckResult, CheckStatus, Verdict
@@ -43,7 +43,7 @@ def _read_result(result: object) -> CheckResult:
     if isinstance(result, Verdict):
         return CheckResult("", _FROM_VERDICT.get(result.status, "error"), result.reason)
     passed, detail = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-    if not isinstance(passed, bool):
+    if not isinstance(passed := plain_bool(passed), bool):
         raise TypeError(f"a check returns a bool, (bool, detail) or a Verdict, got {reprlib.repr(result)}")
     return CheckResult("", "passed" if passed else "failed", "" if detail is None else str(detail))
 

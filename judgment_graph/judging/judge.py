@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
@@ -17,6 +17,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.validation import plain_bool
 from judgment_graph.judging.case import Case, to_case
 from judgment_graph.judging.verdict import Verdict, failure
 from judgment_graph.llm.errors import is_control_flow
@@ -135,6 +136,7 @@ class _UserJudge(Judge):
 
     def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         question = {"goal": case.goal, "criteria": case.criteria, "messages": case.messages}
+        question |= {key: value for key in ("evidence", "background") if (value := getattr(case, key))}
         with metering() as meter, unstreamed():
             if isinstance(self._judge, Runnable):
                 opinion = yield from effects.invoke(self._judge, question, config)
@@ -142,14 +144,16 @@ class _UserJudge(Judge):
                 opinion = yield from effects.user_call(self._judge.invoke, question)
             else:
                 opinion = yield from effects.user_call(self._judge, case)
-        if opinion is None:
+        if (opinion := plain_bool(opinion)) is None:
             opinion = Verdict("undecided", "The judge gave no answer.")
         elif isinstance(opinion, bool):
             opinion = Verdict("met" if opinion else "unmet", f"The judge said {'met' if opinion else 'not met'}.")
         elif not isinstance(opinion, Verdict):
             raise TypeError(f"a judge returns a Verdict, a bool or None, got {reprlib.repr(opinion)}")
         verdict: Verdict = opinion
-        return replace(verdict, usage=max(verdict.usage, meter.usage, key=lambda usage: usage["total_tokens"]))
+        usage = max(meter.usage, verdict.usage, key=lambda usage: (usage["total_tokens"], usage.get("cost") or 0))
+        criteria = [replace(item, met=cast(bool | None, plain_bool(item.met))) for item in verdict.criteria]
+        return replace(verdict, usage=usage, criteria=criteria)
 
 
 def as_judge(judge: JudgeLike) -> Judge:

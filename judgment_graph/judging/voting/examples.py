@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from judgment_graph._util.validation import plain_bool
 from judgment_graph.judging.voting.tally import read_vote
 
 MIN_EXAMPLES, MIN_PER_CLASS = 20, 5
@@ -37,21 +38,16 @@ class Examples:
                 raise ValueError(f"The judge {name!r} has no vote in any example.")
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's booleans, as they come out of an array or a data frame."""
-    return value.item() if hasattr(value, "dtype") else value
-
-
 def read_examples(names: Sequence[str], examples: Iterable[Example], groups: Iterable[Hashable] | None) -> Examples:
     """A judge that an example leaves out has abstained. Votes of other judges are ignored."""
     votes, labels = [], []
     for number, example in enumerate(examples, 1):
         if not isinstance(example, tuple | list) or len(example) != 2 or not isinstance(example[0], Mapping):
             raise ValueError(f"Example {number} must be (votes by name, gold), got {reprlib.repr(example)}.")
-        if not isinstance(gold := _plain(example[1]), bool):
+        if not isinstance(gold := plain_bool(example[1]), bool):
             raise ValueError(f"Example {number}: gold is True or False, got {reprlib.repr(gold)}.")
         try:
-            votes.append([read_vote(_plain(example[0].get(name))) for name in names])
+            votes.append([read_vote(example[0].get(name)) for name in names])
         except ValueError as error:
             raise ValueError(f"Example {number}: {error}") from error
         labels.append(gold)

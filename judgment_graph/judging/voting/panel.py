@@ -183,7 +183,7 @@ class Panel(Judge):
 
         Raises:
             ValueError: The panel was not fitted.
-            SAVEERR: The file cannot be written.
+            StorageError: The file cannot be written.
         """
         if self._fitted is None:
             raise ValueError("Only a fitted panel can be saved. This one's weights are in your code.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
 
+from judgment_graph._util.validation import plain_bool
 from judgment_graph.judging.verdict import Status, Verdict
 
 Ballot = Mapping[str, Status]
@@ -47,6 +48,7 @@ def read_vote(vote: object) -> bool | None:
     """Read a user's vote: a bool, `None` or a `Verdict`."""
     if isinstance(vote, Verdict):
         return as_vote(vote.status)
+    vote = plain_bool(vote)
     if vote is None or isinstance(vote, bool):
         return vote
     raise ValueError(f"A vote is True, False or None, got {vote!r}.")

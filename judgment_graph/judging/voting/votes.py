@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from langchain_core.runnables import RunnableConfig
@@ -13,10 +13,10 @@ from langchain_core.runnables import RunnableConfig
 from judgment_graph._util import tasks
 from judgment_graph._util.effects import Steps
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.judge import Judge
+from judgment_graph.judging.judge import Judge, hold_to_criteria
 from judgment_graph.judging.verdict import CriterionResult, Verdict, Vote
 from judgment_graph.judging.voting.tally import Ballot, VoteRule, as_vote
-from judgment_graph.llm.usage import Usage, tokens, total
+from judgment_graph.llm.usage import Usage, total, typical
 
 Strategy = Literal["fewest_calls", "lowest_latency", "all"]
 
@@ -115,9 +115,19 @@ def _distinct(points: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(points))
 
 
+def _answers(criteria: Sequence[str], verdict: Verdict) -> list[CriterionResult]:
+    """A voter's answers under the case's own wording. Those that it reworded are matched by their order."""
+    exact = [item for item in verdict.criteria if item.criterion in criteria]
+    reworded = [item for item in verdict.criteria if item.criterion not in criteria]
+    missing = [text for text in criteria if all(item.criterion != text for item in exact)]
+    if len(reworded) != len(missing) and not verdict:  # In a pass they all say yes, so the order cannot matter.
+        return exact
+    return exact + [replace(item, criterion=text) for text, item in zip(missing, reworded, strict=False)]
+
+
 def _criteria(criteria: Sequence[str], verdicts: Sequence[Verdict]) -> list[CriterionResult]:
     """Of the answers that the winning side gave to each criterion, a "no" comes first."""
-    answers = [item for verdict in verdicts for item in verdict.criteria]
+    answers = [item for verdict in verdicts for item in _answers(criteria, verdict)]
     merged = [
         min(
             (item for item in answers if item.criterion == text),
@@ -126,17 +136,14 @@ def _criteria(criteria: Sequence[str], verdicts: Sequence[Verdict]) -> list[Crit
         )
         for text in criteria
     ]
-    return merged if any(item.criterion in criteria for item in answers) else []
+    return merged if answers else []
 
 
 def _usage(poll: Poll) -> Usage:
     """A call that was abandoned may well be billed. It is taken to cost what the others did."""
-    known = [verdict.usage for verdict in poll.heard.values() if verdict.usage["total_tokens"]]
-    spent = total(known)
-    if not known:
-        return spent
-    sent, received = spent["input_tokens"] // len(known), spent["output_tokens"] // len(known)
-    return total([spent, *[tokens(sent, received, estimated_calls=1)] * poll.abandoned])
+    spent = [verdict.usage for verdict in poll.heard.values()]
+    billed = [usage for usage in spent if usage["total_tokens"]]
+    return total([*spent, *([typical(billed)] * poll.abandoned if billed else [])])
 
 
 def _summary(votes: Sequence[Vote]) -> str:
@@ -171,7 +178,7 @@ def panel_verdict(poll: Poll) -> Verdict:
         return float(sum(weights[vote.name] for vote in votes if vote.vote is side))
 
     unasked = float(sum(weight for name, weight in weights.items() if name not in ballot))
-    return Verdict(
+    merged = Verdict(
         status,
         reason=reason,
         issue=next((verdict.issue for verdict in verdicts if verdict.issue), ""),
@@ -183,4 +190,6 @@ def panel_verdict(poll: Poll) -> Verdict:
         tally={"for": weight_of(True), "against": weight_of(False), "abstained": weight_of(None), "unasked": unasked},
         margin=float(rule.margin(ballot)),
         dissent=[vote.name for vote in votes if None not in (outcome, vote.vote) and vote.vote is not outcome],
+        caveats=_distinct(caveat for verdict in winners or verdicts for caveat in verdict.caveats),
     )
+    return hold_to_criteria(merged, len(poll.case.criteria))
