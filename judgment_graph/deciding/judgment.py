@@ -67,6 +67,19 @@ class Question(TypedDict):
     on_deadline: NotRequired[Literal["abort", "skip"]]
 
 
+class Failure(TypedDict):
+    """What is kept of an `unmet` attempt, to tell a stall from progress."""
+
+    signature: str
+    """A hash of the verdict, to compare with a failure of which nothing else is known."""
+    same: str
+    """A hash of the work and its result, less noise and `measurements`."""
+    measurements: list[float]
+    figures: list[list[float]]
+    """Those in texts that are not compared, such as the judge's reason."""
+    timings: list[list[float]]
+
+
 class Bounds(TypedDict):
     """What tells a goal's messages from those that came before it."""
 
@@ -100,8 +113,8 @@ class Bookkeeping(TypedDict):
     snapshots: dict[str, Any]
     start: list[float]
     """Attempts, tokens, seconds and, if it is known, the cost when the present budget was granted."""
-    failures: list[str]
-    """The signatures of recent failures."""
+    failures: list[Failure | str]
+    """Recent failures. An agent's error has only a signature."""
     errors: int
     """Transient errors in a row."""
     waits: int

@@ -13,6 +13,7 @@ from judgment_graph.deciding.judgment import (
     Best,
     Bookkeeping,
     Cause,
+    Failure,
     Judgment,
     LoopStatus,
     Question,
@@ -21,8 +22,9 @@ from judgment_graph.deciding.judgment import (
     passing,
 )
 from judgment_graph.deciding.policy import Decision, Policy
-from judgment_graph.deciding.stall import signature, signature_of
+from judgment_graph.deciding.stall import failure_of, signature
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
+from judgment_graph.judging.case import Case
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage, tokens, total
@@ -88,7 +90,7 @@ def worked(judgment: Judgment, usage: Usage, seconds: float, error: ClassifiedEr
     return changed(charged(judgment, usage, seconds), run={"clock": None, "error": error, "judged_by": []})
 
 
-def _logged(judgment: Judgment, status: str, reason: str, failure: str | None) -> Judgment:
+def _logged(judgment: Judgment, status: str, reason: str, failure: Failure | str | None) -> Judgment:
     counts = status not in _SPENDS_NO_ATTEMPT
     run = judgment["run"]
     entry = AttemptSummary(
@@ -117,8 +119,10 @@ def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
     return _logged(judgment, "agent_error", error["text"], signature(error["text"]))
 
 
-def judged(judgment: Judgment, verdict: Verdict, *, has_judge: bool = True, again: bool = False) -> Judgment:
-    """After a verdict. With `again` it replaces an earlier `met` on the same attempt."""
+def judged(
+    judgment: Judgment, verdict: Verdict, case: Case | None = None, *, has_judge: bool = True, again: bool = False
+) -> Judgment:
+    """After a verdict on that case. With `again` it replaces an earlier `met` on the same attempt."""
     criteria = judgment["criteria"]
     earlier = [caveat for caveat in judgment["caveats"] if caveat != unread(criteria)] if again else []
     were_read = has_judge or (again and unread(criteria) not in judgment["caveats"])
@@ -126,7 +130,7 @@ def judged(judgment: Judgment, verdict: Verdict, *, has_judge: bool = True, agai
         judgment = changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1])
     stored, caveats = verdict.to_json(), caveats_of(verdict, [] if were_read else criteria, earlier)
     reason = stored["reason"] or f"The verdict is {verdict.status}."
-    failure = signature_of(verdict) if verdict.status == "unmet" else None
+    failure = failure_of(verdict, case) if verdict.status == "unmet" else None
     return _logged(changed(judgment, verdict=stored, caveats=caveats), verdict.status, reason, failure)
 
 

@@ -68,7 +68,8 @@ class JudgeNode(Node):
         began = time.monotonic()
         verdict, work = yield from self._verifier.examine(case, run["snapshots"], partial(self._events.emit, judgment))
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
-        judgment = transitions.judged(judgment, verdict, has_judge=self._verifier.judge is not None, again=again)
+        has_judge = self._verifier.judge is not None
+        judgment = transitions.judged(judgment, verdict, replace(case, evidence=work), has_judge=has_judge, again=again)
         yield from self._events.emit(judgment, VerdictReached())
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}
