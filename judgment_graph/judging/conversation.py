@@ -15,7 +15,7 @@ from judgment_graph.judging.case import Case
 from judgment_graph.judging.parsing import parse_verdict
 from judgment_graph.judging.tool_loop import ToolLoop
 from judgment_graph.judging.verdict import Verdict
-from judgment_graph.llm import recovery, usage
+from judgment_graph.llm import prices, recovery, usage
 from judgment_graph.llm.errors import backoff, is_control_flow
 from judgment_graph.llm.models import (
     Endpoint,
@@ -86,6 +86,7 @@ class Conversation:
                     raise
                 self._spent.append(meter.usage)
                 return recovery.failure_from(error, self.model, endpoint), AIMessage("")
+        yield from prices.ready_for([reply])
         self._spent.append(meter.usage if meter.usage["total_tokens"] else usage.of_reply(prompt, reply))
         if failure := recovery.failure_in(reply):
             return failure, reply

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage
+
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -26,6 +29,7 @@ class Asked:
     url: str | None = None
 
 
+UNNAMED = Asked()
 _read = threading.Event()
 
 
@@ -46,6 +50,12 @@ def model_names(reply: BaseMessage, asked: Asked) -> list[str]:
     """The model that answered comes first: the one asked for may be an alias, or the name of a deployment."""
     said = [reply.response_metadata.get(key) for key in ("model_name", "model", "model_id")]
     return list(dict.fromkeys(name for name in (*said, asked.model) if name and isinstance(name, str)))
+
+
+def ready_for(replies: Iterable[BaseMessage], asked: Asked = UNNAMED) -> Steps[None]:
+    """Read the price list now if these replies will need it, so that pricing them blocks no event loop."""
+    if not loaded() and any(model_names(reply, asked) for reply in replies):
+        yield from effects.offload(_price_list)
 
 
 def input_detail(reply: BaseMessage, kind: str) -> int:

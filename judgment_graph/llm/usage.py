@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,10 +18,10 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.tracers.context import register_configure_hook
 from typing_extensions import TypedDict
 
+from judgment_graph._util import effects
 from judgment_graph.llm import prices
-from judgment_graph.llm.prices import Asked
+from judgment_graph.llm.prices import UNNAMED, Asked
 
-_UNNAMED = Asked()
 _CHARS_PER_TOKEN = 4
 _CHARS_PER_MEDIA_BLOCK = 4_000
 
@@ -86,14 +87,14 @@ def from_cache(reply: BaseMessage) -> bool:
     return (vars(reply).get("usage_metadata") or {}).get("total_cost") == 0
 
 
-def _of_call(sent_chars: int, reply: BaseMessage, asked: Asked = _UNNAMED) -> Usage:
+def _of_call(sent_chars: int, reply: BaseMessage, asked: Asked = UNNAMED) -> Usage:
     reported = _reported(reply)
     sent, received = reported or (sent_chars // _CHARS_PER_TOKEN + 1, _chars(reply) // _CHARS_PER_TOKEN + 1)
     cost = 0.0 if from_cache(reply) else prices.price_of(reply, sent, received, asked)
     return tokens(sent, received, int(reported is None), cost)
 
 
-def of_reply(prompt: Sequence[BaseMessage], reply: BaseMessage, asked: Asked = _UNNAMED) -> Usage:
+def of_reply(prompt: Sequence[BaseMessage], reply: BaseMessage, asked: Asked = UNNAMED) -> Usage:
     return _of_call(0 if _reported(reply) else sum(map(_chars, prompt)), reply, asked)
 
 
@@ -108,6 +109,13 @@ def of_replies(earlier: Sequence[BaseMessage], new: Sequence[BaseMessage], meter
     return total(
         [*(_of_call(0, m) for _, m in replies if _reported(m)), *(_of_call(before[n], m) for n, m in unreported)]
     )
+
+
+def _reply_in(response: LLMResult) -> BaseMessage | None:
+    if not response.generations or not response.generations[0]:
+        return None
+    first = response.generations[0][0]
+    return first.message if isinstance(first, ChatGeneration) else AIMessage(first.text)
 
 
 def _withheld(error: BaseException) -> AIMessage | None:
@@ -132,7 +140,7 @@ def _withheld(error: BaseException) -> AIMessage | None:
 @dataclass(frozen=True)
 class _Call:
     prompt: Sequence[BaseMessage] = ()
-    asked: Asked = _UNNAMED
+    asked: Asked = UNNAMED
     client: str = "a model"
 
 
@@ -142,9 +150,10 @@ class Meter(BaseCallbackHandler):
     Any thread may read its attributes at any time, at no cost.
     """
 
+    run_inline = True
+
     def __init__(self, outer: Meter | None) -> None:
         self._outer = outer
-        self.run_inline = True
         self._lock = threading.Lock()
         self._started: dict[UUID, _Call] = {}
         self._counted: set[UUID] = set()
@@ -162,28 +171,21 @@ class Meter(BaseCallbackHandler):
         url = (client.get("kwargs") or {}).get("openai_api_base")
         asked = Asked(said.get("ls_model_name"), said.get("ls_provider") if said.get("ls_model_name") else None, url)
         self._started[run_id] = _Call(messages[0], asked, client.get("name") or _Call.client)
-        if asked.model:  # Until the prices are read, LangChain calls us in a thread, so that no event loop waits.
-            self.run_inline = prices.loaded()
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
         self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], run_id=run_id, **kwargs)
 
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        call = self._started.pop(run_id, _Call())
-        if response.generations and response.generations[0]:
-            first = response.generations[0][0]
-            self._count(run_id, call, first.message if isinstance(first, ChatGeneration) else AIMessage(first.text))
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> Any:
+        self._count(run_id, _reply_in(response))
 
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        call = self._started.pop(run_id, _Call())
-        if (reply := _withheld(error)) is not None:
-            self._count(run_id, call, reply)
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> Any:
+        self._count(run_id, _withheld(error))
 
-    def _count(self, run_id: UUID, call: _Call, reply: BaseMessage) -> None:
-        if run_id not in self._counted:
+    def _count(self, run_id: UUID, reply: BaseMessage | None) -> None:
+        call = self._started.pop(run_id, _Call())
+        if reply is not None and run_id not in self._counted:
             name = next(iter(prices.model_names(reply, call.asked)), call.client)
             self._add(run_id, of_reply(call.prompt, reply, call.asked), reply, name)
-        self.run_inline = self.run_inline or prices.loaded()
 
     def _add(self, run_id: UUID, usage: Usage, reply: BaseMessage, name: str) -> None:
         with self._lock:
@@ -200,6 +202,28 @@ class Meter(BaseCallbackHandler):
             self._outer._add(run_id, usage, reply, name)
 
 
+class _AwaitingMeter(Meter):
+    """For an event loop, while the price list is unread: it waits for the list without blocking the loop."""
+
+    async def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        await self._count_when_ready(run_id, _reply_in(response))
+
+    async def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        await self._count_when_ready(run_id, _withheld(error))
+
+    async def _count_when_ready(self, run_id: UUID, reply: BaseMessage | None) -> None:
+        if reply is not None:
+            await effects.arun(prices.ready_for([reply], self._started.get(run_id, _Call()).asked))
+        self._count(run_id, reply)
+
+
+def _new_meter(outer: Meter | None) -> Meter:
+    with suppress(RuntimeError):  # There is no event loop.
+        if not prices.loaded() and asyncio.get_running_loop():
+            return _AwaitingMeter(outer)
+    return Meter(outer)
+
+
 # LangChain's get_usage_metadata_callback skips replies that have no usage, and adds a hook at every use.
 _METER: ContextVar[Meter | None] = ContextVar("judgment_graph_meter", default=None)
 register_configure_hook(_METER, inheritable=True)
@@ -207,7 +231,7 @@ register_configure_hook(_METER, inheritable=True)
 
 @contextmanager
 def metering() -> Iterator[Meter]:
-    meter = Meter(_METER.get())
+    meter = _new_meter(_METER.get())
     token = _METER.set(meter)
     try:
         yield meter

@@ -118,3 +118,21 @@ for said in {}, {"model_name": "gpt-4o-mini"}:
 """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert ran.stdout.splitlines() == ["False False", "True True"]
+
+
+@pytest.mark.parametrize("model", ["ScriptedModel([reply])", "RunnableLambda(lambda messages: reply)"])
+def test_prices_are_not_read_on_the_event_loop(model):
+    program = f"""
+import asyncio, sys, threading
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+from judgment_graph import LLMJudge
+from judgment_graph.testing import ScriptedModel
+readers = set()
+here = threading.current_thread
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "genai_prices.data" and readers.add(here()))
+reply = AIMessage({MET!r}, response_metadata={{"model_name": "gpt-4o-mini"}})
+verdict = asyncio.run(LLMJudge({model}).ainvoke({CASE!r}))
+print(verdict.usage["cost"] > 0, len(readers), here() in readers)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True 1 False\n"
