@@ -16,6 +16,8 @@ from judgment_graph._util.validation import thread_name
 
 CLAIM = "judgment_claim"
 """The metadata key under which a continuation names its question. Checkpoints keep it."""
+LANGCHAIN_AGENT, DEEP_AGENT = "langchain_create_agent", "deepagents"
+"""What `create_agent` and `create_deep_agent` call their graphs, in the metadata `ls_integration`."""
 
 
 def _config() -> RunnableConfig:
@@ -40,6 +42,11 @@ def namespace() -> str:
     return str(_config().get("configurable", {}).get("checkpoint_ns", ""))
 
 
+def graph_namespace() -> str:
+    """The namespace in which this node's graph keeps its checkpoints."""
+    return namespace().rpartition("|")[0]
+
+
 def node_path() -> list[str]:
     """The names of the nodes from the root graph down to this one."""
     return [part.partition(":")[0] for part in namespace().split("|") if ":" in part]
@@ -59,7 +66,13 @@ def context_domain() -> Any:
 
 
 def in_deep_agent() -> bool:
-    return bool(_config().get("metadata", {}).get("ls_integration") == "deepagents")
+    return bool(_config().get("metadata", {}).get("ls_integration") == DEEP_AGENT)
+
+
+def in_model_node() -> bool:
+    """Whether this is the step in which a prebuilt agent calls its model."""
+    where = _config().get("metadata", {})
+    return where.get("langgraph_node") == "model" and where.get("ls_integration") in (LANGCHAIN_AGENT, DEEP_AGENT)
 
 
 def is_first_step() -> bool:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, get_args
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 from langgraph.types import Durability
 
 from judgment_graph.agents.base import Agent
@@ -18,8 +19,13 @@ from judgment_graph.agents.runnable import RunnableAgent
 AgentLike: TypeAlias = Agent | Runnable[Any, Any] | Callable[..., Any]
 
 
-def as_agent(agent: AgentLike, durability: Durability = "exit") -> Agent:
-    """Wrap a graph, a Runnable or a function. Raises `TypeError` for anything else, a bare model included."""
+def as_agent(
+    agent: AgentLike, durability: Durability = "exit", *, store: BaseStore | None = None, keeps_state: bool = False
+) -> Agent:
+    """Wrap a graph, a Runnable or a function. Raises `TypeError` for anything else, a bare model included.
+
+    The options are for a graph. `keeps_state` carries its own keys across attempts, as a prebuilt agent's always are.
+    """
     if isinstance(agent, BaseLanguageModel) or not (isinstance(agent, Agent | Runnable) or callable(agent)):
         raise TypeError(
             'The agent is a compiled graph, a Runnable or a function, with {"messages": [...]} in and out, '
@@ -28,7 +34,7 @@ def as_agent(agent: AgentLike, durability: Durability = "exit") -> Agent:
     if durability not in get_args(Durability):
         raise ValueError(f"The agent's durability is one of {get_args(Durability)}, got {durability!r}.")
     if isinstance(agent, Pregel):
-        return GraphAgent(agent, durability)
+        return GraphAgent(agent, durability, store, keeps_state=keeps_state)
     if isinstance(agent, Runnable):
         return RunnableAgent(agent)
     return agent if isinstance(agent, Agent) else FunctionAgent(agent)

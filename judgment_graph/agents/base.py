@@ -5,32 +5,42 @@ from __future__ import annotations
 import reprlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
+from langgraph.errors import ParentCommand
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from judgment_graph._util.effects import Steps
-from judgment_graph.agents import history
+from judgment_graph.agents import history, values
+from judgment_graph.agents.brief import Brief, with_brief, without_brief
+from judgment_graph.agents.supervision import Limits, supervise
 from judgment_graph.journal.events import Event
-from judgment_graph.llm.errors import ClassifiedError, classify, is_control_flow
+from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.messages import to_messages
-from judgment_graph.llm.usage import Usage, metering, of_replies, tokens, total
+from judgment_graph.llm.usage import Usage, of_replies, tokens, total
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     """What an agent is given for one attempt."""
 
-    brief: str | None
-    """The lessons, and the goal unless one of the messages states it."""
+    brief: Brief = field(default_factory=Brief)
+    """The lessons, the goal and people's words, of which the messages may state some."""
     messages: list[BaseMessage]
     """The conversation, which ends with the goal, the feedback or a person's words."""
     state: Mapping[str, Any] | None = None
     """The graph's other keys. `None` says that only new messages cross."""
+    needs_messages: bool = True
+    """Whether output with no `messages` is a mistake. It is not where other keys hold the work."""
+    kept: Mapping[str, Any] | None = None
+    """The agent's `own_keys`, as its last attempt on this thread left them."""
+    limits: Limits | None = None
+    """What `supervise` holds the work to. A turn with no goal has none."""
     handle: Any = None
     """What this agent's last attempt at the goal returned as its `handle`."""
     stop: threading.Event = field(default_factory=threading.Event)
@@ -46,7 +56,11 @@ class AttemptResult:
     messages: list[BaseMessage]
     """The new messages and, if the attempt had a `state`, any changes to the earlier ones, for `add_messages`."""
     state: Mapping[str, Any] = field(default_factory=dict)
-    """The other keys that it changed."""
+    """The other keys that it changed, its own among them."""
+    whole: frozenset[str] = frozenset()
+    """Those of them that hold a key's whole value. The rest are updates, as a node's are."""
+    unpriced: frozenset[str] = frozenset()
+    """The models that it called and that have no known price."""
     usage: Usage = field(default_factory=tokens)
     error: ClassifiedError | None = None
     cause: Exception | None = None
@@ -60,6 +74,10 @@ class Agent(ABC):
 
     runnable: Runnable[Any, Any] | None = None
     """What LangGraph should search for subgraphs."""
+    own_keys: Sequence[str] = ()
+    """The keys of its state that it needs back at its next attempt, such as its middleware's counters."""
+    filters: Sequence[Any] = ()
+    """Its middleware that filters what a user says, and so must filter the goal."""
 
     @abstractmethod
     def run(self, attempt: Attempt) -> Steps[AttemptResult]:
@@ -69,12 +87,14 @@ class Agent(ABC):
         """Free whatever is kept between attempts. Whoever made the agent calls this, and may do so twice."""
 
 
-def read_output(output: object) -> tuple[list[BaseMessage], Mapping[str, Any]]:
+def read_output(output: object, *, needs_messages: bool = True) -> tuple[list[BaseMessage], Mapping[str, Any]]:
     """The messages that an agent returned, and all its keys. Raises `TypeError` if it returned no state."""
-    values = dict(output) if isinstance(output, BaseModel) else output
-    if not isinstance(values, Mapping) or "messages" not in values:
-        raise TypeError(f'The agent must return {{"messages": [...]}}, got {reprlib.repr(output)}.')
-    return to_messages(values["messages"]), values
+    keys = dict(output) if isinstance(output, BaseModel) else output
+    if not isinstance(keys, Mapping) or (needs_messages and not {"messages", "structured_response"} & keys.keys()):
+        raise TypeError(
+            f'The agent must return {{"messages": [...]}}, or keys of a state_schema, got {reprlib.repr(output)}.'
+        )
+    return to_messages(keys.get("messages")), keys
 
 
 @dataclass
@@ -84,44 +104,83 @@ class Output:
     state: object = field(default_factory=lambda: {"messages": []})
     results: list[BaseMessage] = field(default_factory=list)
     """From the step in progress. Of tools that run together, some may finish before another raises."""
+    written: set[str] = field(default_factory=set)
+    """The keys that it is known to have written, though a value changed in place may look the same."""
+    removed: bool = False
+    """Whether it is known to have removed messages."""
+    reply: AIMessage | None = None
+    """The last reply that it is known to have written."""
+
+
+def _handing_off(signal: ParentCommand) -> ParentCommand:
+    """A hand-off often carries the agent's whole conversation, of which the brief is no part."""
+    command = signal.args[0]
+    if not isinstance(command.update, dict) or not isinstance(messages := command.update.get("messages"), list):
+        return signal
+    return ParentCommand(replace(command, update={**command.update, "messages": without_brief(to_messages(messages))}))
 
 
 class StateAgent(Agent):
-    """An agent with `{"messages": [...]}` in and out. This gives it the brief, meters it, and works out what is new."""
+    """An agent with `{"messages": [...]}` in and out. This briefs and supervises it, and works out what it changed."""
 
     returns_whole_state = False
     """Whether what it leaves out of its output was removed, and not merely left alone."""
+    has_system_prompt = False
+    """Whether it is known to have one. Otherwise the first model call shows it."""
 
     @abstractmethod
     def call(self, state: dict[str, Any], attempt: Attempt, output: Output) -> Steps[None]:
         """Run the agent on `state`, and put what it returns in `output`."""
 
-    def run(self, attempt: Attempt) -> Steps[AttemptResult]:
-        given, shared, output, cause = attempt.messages, attempt.state or {}, Output(), None
-        if attempt.brief:
-            given = history.with_system(given, SystemMessage(attempt.brief, id=history.BRIEF_ID))
-        with metering() as meter:
-            try:
-                yield from self.call({**shared, "messages": list(given)}, attempt, output)
-            except Exception as error:
-                if is_control_flow(error):
-                    raise
-                cause = error
-        returned, values = read_output(output.state)
-        returned += output.results if cause is not None else []
-        messages = new = history.new_messages(given, returned)
-        whole = self.returns_whole_state
-        if attempt.state is not None:
-            messages = history.rewritten(attempt.messages, returned, new, whole=whole)
-        return AttemptResult(
-            messages=[*messages, *(history.unanswered_calls(new) if cause is not None else ())],
-            state={k: v for k, v in values.items() if not (whole and k in shared and _same(v, shared[k]))},
-            # The meter misses replies from before an interrupt, and those of a client that is not LangChain's.
-            usage=total([meter.usage, of_replies(given, new, meter)]),
-            error=None if cause is None else classify(cause),
-            cause=cause,
+    def _conversation(self, given: list[BaseMessage], returned: list[BaseMessage], output: Output) -> list[BaseMessage]:
+        old = {message.id: message for message in given}
+        if (
+            (reply := output.reply)
+            and reply.id in old
+            and not any(m.type == "ai" for m in history.new_in(returned, given))
+        ):
+            # The graph's own reducer put a reply whose id was used before in the earlier one's place.
+            returned = [*(old[m.id] if m.id == reply.id else m for m in returned), history.with_new_id(reply)]
+        return without_brief(
+            history.after_attempt(given, returned, whole=self.returns_whole_state, removed=output.removed)
         )
 
+    def run(self, attempt: Attempt) -> Steps[AttemptResult]:
+        before, shared, writing = attempt.messages, attempt.state or {}, Output()
+        given = with_brief(history.in_order(before), attempt.brief, has_system_prompt=self.has_system_prompt)
+        try:
+            work = self.call({**shared, "messages": list(given)}, attempt, writing)
+            outcome = yield from supervise(work, attempt.limits, attempt.brief, given, attempt.stop)
+            output = replace(writing)  # Work that did not stop may write on.
+            if isinstance(command := output.state, Command):
+                if command.graph == Command.PARENT:
+                    raise ParentCommand(command)
+                output.state = command.update
+        except ParentCommand as signal:
+            raise _handing_off(signal) from None
+        returned, keys = read_output(output.state, needs_messages=attempt.needs_messages)
+        after = self._conversation(given, [*returned, *(output.results if outcome.error else ())], output)
+        if attempt.limits and outcome.is_outage(next(reversed(history.new_in(after, before)), None)):
+            after.pop()
+        new = history.new_in(after, before)
+        after += history.unanswered_calls(new, stopped=outcome.error is not None)
 
-def _same(left: object, right: object) -> bool:
-    return left is right or (left == right) is True
+        old = {**(attempt.kept or {}), **shared}
+        echoes = bool(given) and any(message.id == given[-1].id for message in returned)
+        whole = {
+            key
+            for key, value in keys.items()
+            if self.returns_whole_state
+            or (echoes and key in old and (value is old[key] or values.extends(old[key], value)))
+        }
+        unchanged = {key for key in whole - output.written if key in old and values.same(keys[key], old[key])}
+        return AttemptResult(
+            messages=history.new_in(after, before) if attempt.state is None else history.update_for(before, after),
+            state={key: value for key, value in keys.items() if key not in unchanged},
+            whole=frozenset(whole),
+            # The meter misses replies from before an interrupt, and those of a client that is not LangChain's.
+            usage=total([outcome.meter.usage, of_replies(given, new, outcome.meter)]),
+            unpriced=outcome.meter.unpriced,
+            error=outcome.error,
+            cause=outcome.cause,
+        )

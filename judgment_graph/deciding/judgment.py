@@ -39,7 +39,7 @@ class AttemptSummary(TypedDict):
 
     attempt: int
     status: str
-    """The verdict's status, or `agent_error` or `rate_limited`."""
+    """The verdict's status, or `agent_error`, `rate_limited`, or `stopped` if a budget cut the attempt short."""
     reason: str
     action: Action | None
 
@@ -129,6 +129,20 @@ class Bookkeeping(TypedDict):
     """Excerpts of the last attempt's work, from its verdict until no question needs them."""
     handle: NotRequired[Any]
     """What the agent keeps from one attempt for the next."""
+    kept: NotRequired[dict[str, Any]]
+    """Under `agent_node`: those of the agent's own keys that the graph lacks. They pass to the thread's next goal."""
+    said: NotRequired[list[list[str]]]
+    """The id and text of people's latest messages, for when a summarizer has removed them."""
+    files: NotRequired[list[str]]
+    """A hash for each of a deep agent's files as the goal found it."""
+    first: NotRequired[str]
+    """In `goal_loop`: the end of the first message's id, by which a lost conversation is noticed."""
+    context: NotRequired[Literal["given", "missing"]]
+    """If the goal began with a runtime context: whether the last attempt had one."""
+    rejected: NotRequired[str | None]
+    """The tool whose call a person rejected in the last attempt."""
+    began: NotRequired[float]
+    """Under the middleware, with `attempt_timeout`: the goal's seconds when this attempt began."""
     reviews: NotRequired[list[int]]
     """How many answers have borne on a verdict, and how many of those went against it."""
     log: NotRequired[list[list[Any]]]
@@ -146,7 +160,7 @@ class Judgment(TypedDict):
         status: `active` or `awaiting_human` while the goal is open. `satisfied` if it is verified, and only then.
             `accepted` or `skipped` if it was ended unverified by an answer, and `aborted` if it was stopped.
             `exhausted`, `blocked` or `judge_error` if it needed a person and none could be asked.
-            `unjudged` for a turn with no goal.
+            `unjudged` for a turn with no goal, and for a goal that the agent handed off to a parent graph.
         name: The loop's name.
         domain: The kind of work, which decides whose lessons the agent gets.
         goal: What must be achieved.

@@ -9,9 +9,12 @@ from typing import Literal
 from judgment_graph._util.text import count
 from judgment_graph._util.validation import dollars, duration, flag, fraction, whole_number
 from judgment_graph.deciding.advisors.protocol import Advisor
+from judgment_graph.deciding.budgets import require_price, spent_budget
 from judgment_graph.deciding.judgment import Action, Cause, Judgment, Urgency, passing, spent
 from judgment_graph.deciding.stall import is_stalled
 from judgment_graph.llm.errors import backoff
+
+_NO_CONTEXT = "The runtime context is missing: the goal began with one, so resume it with context= or context_for=."
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,11 @@ class Policy:
 
         Returns:
             The action, its reason, and any pause before the agent runs again.
+
+        Raises:
+            ValueError: There is a `max_cost`, and the goal's cost is not known.
         """
+        require_price(self, judgment)
         decision = self._by_rule(judgment)
         if can_ask and decision.action != "escalate" and self._is_audited(judgment):
             status = judgment["history"][-1]["status"]
@@ -146,10 +153,13 @@ class Policy:
     def _by_rule(self, judgment: Judgment) -> Decision:
         run, status = judgment["run"], judgment["history"][-1]["status"]
         error, reason = run["error"], judgment["reason"]
+        lacks_context = run.get("context") == "missing"
         passed, total = passing(judgment)
         urgency: Urgency = "high" if len(passed) < 0.2 * max(total, 1) else "medium"
 
         def escalate(cause: Cause, why: str, urgency: Urgency = urgency) -> Decision:
+            if lacks_context and status != "met":
+                why = f"{why} {_NO_CONTEXT}"
             return Decision("escalate", f"{why} {reason}".strip(), cause=cause, urgency=urgency)
 
         if status == "met" and self.confirm_done:
@@ -158,16 +168,22 @@ class Policy:
             return escalate("confirm", "The result is verified with caveats, and needs a person's confirmation.", "low")
         if status == "met":
             return Decision("proceed", reason)
+        if error and lacks_context and (error["kind"] == "permanent" or "NoneType" in error["text"]):
+            return escalate("blocked", "The agent cannot go on.", "high")
         if error and error["kind"] == "permanent":
             return Decision("abort", f"The agent hit an error that a retry cannot cure. {reason}")
         if status in ("error", "undecided"):
             return escalate("judge_error", "There is no verdict.", "medium")
         if status == "blocked":
             return escalate("blocked", "The agent cannot go on.", "high")
+        if status == "unmet" and (tool := run.get("rejected")):
+            return escalate("blocked", f"The agent cannot go on, since a person rejected its call to {tool}.", "high")
+        if status == "stopped":
+            return escalate("exhausted", "The attempt was stopped.")
 
         if status in ("waiting", "rate_limited"):
             wait, overdue = self._pause(judgment, status)
-            if limit := overdue or self._over_budget(judgment, wait):
+            if limit := overdue or spent_budget(self, judgment, wait):
                 return escalate("exhausted", limit, "medium")
             return Decision("retry", reason, wait)
 
@@ -179,7 +195,7 @@ class Policy:
         if error:
             asked_for = min(error["retry_after"] or 0.0, self.max_backoff_seconds)
             wait = max(backoff(self.backoff_seconds, run["errors"], self.max_backoff_seconds), asked_for)
-        if limit := self._over_budget(judgment, wait):
+        if limit := spent_budget(self, judgment, wait):
             return escalate("exhausted", limit)
         return Decision("completion" if passed else "retry", reason, wait)
 
@@ -199,14 +215,6 @@ class Policy:
         if left <= 1e-6 or wait > left:
             return 0.0, f"Waiting would pass the deadline of {self.max_wait_seconds:g} s."
         return wait, None
-
-    def _over_budget(self, judgment: Judgment, wait: float) -> str | None:
-        _, tokens, seconds = spent(judgment)
-        if self.max_tokens is not None and tokens >= self.max_tokens:
-            return f"The budget of {count(self.max_tokens, 'token')} is spent."
-        if self.max_seconds is not None and seconds + wait >= self.max_seconds:
-            return f"The time budget of {self.max_seconds:g} s is spent."
-        return None
 
 
 def checked_policy(policy: Policy | None) -> Policy:

@@ -210,6 +210,13 @@ def cancelled(judgment: Judgment, said: Answer) -> Judgment:
     return _ended(_without_work(judgment), "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
 
 
+def handed_off(judgment: Judgment, destination: str) -> Judgment:
+    """After the agent has left the loop for a node of the parent graph."""
+    if judgment["status"] != "active":
+        return judgment
+    return _ended(judgment, "unjudged", f"The agent made a hand-off to {destination}, so the goal was not judged.")
+
+
 def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
     """Count an answer that says whether the verdict was right."""
     status, says_met = (judgment["verdict"] or {}).get("status"), GOAL_ACTIONS[answer.action].says_met

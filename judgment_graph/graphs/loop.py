@@ -1,76 +1,33 @@
 """`goal_loop`: the nodes, wired into a graph whose checkpoints grow linearly."""
 
-import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, Unpack, cast, overload
 
-from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
-from langgraph.channels.delta import DeltaChannel
-from langgraph.graph import END, START, StateGraph, add_messages
+from langchain_core.messages import AnyMessage
+from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Durability
-from pydantic import Field
 from typing_extensions import TypedDict
 
 from judgment_graph.agents.adapters import AgentLike, as_agent
 from judgment_graph.agents.base import Agent
 from judgment_graph.deciding.policy import Policy
+from judgment_graph.graphs.loop_agent import LoopAgentNode
+from judgment_graph.graphs.loop_state import TODOS, GoalInput, GoalState, defaults_of, schemas
+from judgment_graph.graphs.pruning import refuse_lost_history, refuse_shallow
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Evidence
-from judgment_graph.llm.messages import to_messages
-from judgment_graph.nodes.agent import AgentNode
 from judgment_graph.nodes.decide import route
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.options import Domain, LoopOptions
-from judgment_graph.nodes.state import CRITERIA, GOAL, JUDGMENT, JudgmentValue, OneStep
+from judgment_graph.nodes.state import KEPT
+from judgment_graph.nodes.work import FILES, RESPONSE
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
-# A snapshot stores the whole history, and without one a read replays every write since the last.
-_WRITES_PER_SNAPSHOT = 500
 _STEPS_PER_TURN = 3
-_MESSAGES = Field(description="The conversation. With no new message, the goal is sent as the user's.")
-
-
-def _as_messages(write: Any, history: Sequence[BaseMessage]) -> Any:
-    """Writes are replayed at every read, so a tuple or a string must get the same id each time."""
-    items = write if isinstance(write, list) else [] if write is None else [write]
-    messages = to_messages(items)
-    for number, (item, message) in enumerate(zip(items, messages, strict=True)):
-        if message is not item and not (isinstance(item, dict) and item.get("id")):
-            place = [history[-1].id if history else "", number, message.type, message.text]
-            message.id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(place)))
-    return messages
-
-
-def _add_batches(history: Any, writes: Sequence[Any]) -> Any:
-    items = [item for write in writes for item in (write if isinstance(write, list) else [write])]
-    if all(isinstance(item, BaseMessage) and not isinstance(item, RemoveMessage) for item in items):
-        return add_messages(history, items)
-    for write in writes:
-        history = add_messages(history, _as_messages(write, history))
-    return history
-
-
-class GoalInput(TypedDict, total=False):
-    """A goal for the agent to work on until it is verified."""
-
-    goal: Annotated[str, GOAL]
-    criteria: Annotated[list[str], CRITERIA]
-    messages: Annotated[list[AnyMessage], _MESSAGES]
-
-
-class GoalState(TypedDict, total=False):
-    """The conversation, and the judgment of its latest goal."""
-
-    messages: Annotated[
-        list[AnyMessage], _MESSAGES, DeltaChannel(_add_batches, snapshot_frequency=_WRITES_PER_SNAPSHOT)
-    ]
-    goal: Annotated[str, GOAL, OneStep]
-    criteria: Annotated[list[str], CRITERIA, OneStep]
-    judgment: Annotated[JudgmentValue, JUDGMENT]
-
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -85,6 +42,7 @@ if TYPE_CHECKING:
         goal: str
         criteria: list[str]
         judgment: Judgment
+        structured_response: NotRequired[Any]
         __interrupt__: NotRequired[list[Interrupt]]
 
     _Input = GoalInput | Command[Any] | None
@@ -148,6 +106,8 @@ def goal_loop(
     agent_durability: Durability = "exit",
     prompts: PromptSource = None,
     evidence: Evidence | None = None,
+    store: BaseStore | None = None,
+    state_schema: type | None = None,
 ) -> GoalLoop:
     """Build a graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
 
@@ -164,27 +124,44 @@ def goal_loop(
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
         checkpointer: Needed to ask a person. Invoke with `durability="sync"`.
         agent_durability: How a compiled agent checkpoints within an attempt.
+        store: A store for the run, in the place of the agent's own.
+        state_schema: A `TypedDict`, pydantic model or dataclass. Its keys go in, last across attempts, reach
+            `case.state` and come out, and the agent may then return no messages.
 
     Returns:
-        A compiled graph. Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages`
-        and `judgment`, a `Judgment`.
+        A compiled graph. Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages`,
+        `judgment`, which is a `Judgment`, and the agent's `structured_response`, `files` and `todos` if it has them.
 
     Raises:
         ValueError: Nothing could verify a goal, or an option is not valid. A run raises it for a blank goal.
         TypeError: An option has the wrong type.
     """
     options = LoopOptions.among(locals())
-    return build_loop(as_agent(agent, agent_durability), options, checkpointer)
+    if store is not None and not isinstance(store, BaseStore):
+        raise TypeError(f"store must be a LangGraph store, got {store!r}.")
+    adapter = as_agent(agent, agent_durability, store=store, keeps_state=state_schema is not None)
+    return build_loop(adapter, options, checkpointer, store, state_schema)
 
 
-def build_loop(agent: Agent, options: LoopOptions, checkpointer: Checkpointer = None) -> GoalLoop:
+def build_loop(
+    agent: Agent,
+    options: LoopOptions,
+    checkpointer: Checkpointer = None,
+    store: BaseStore | None = None,
+    state_schema: type | None = None,
+) -> GoalLoop:
     """Wire and compile the loop. Its nodes' names and their order are part of every stored thread."""
+    refuse_shallow(checkpointer)
     nodes = LoopNodes(options)
-    graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(GoalState, input_schema=GoalInput)
+    graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(**schemas(agent, state_schema))
+    work = LoopAgentNode(agent, options, graph.channels, defaults_of(state_schema), needs_messages=state_schema is None)
+    nodes.goal.carried = (KEPT, RESPONSE, FILES, TODOS)
+    for node in filter(None, (nodes.goal, nodes.context, work, nodes.judge, nodes.decide, nodes.ask)):
+        node.precondition = refuse_lost_history
     graph.add_node("goal", nodes.goal)
     if nodes.context:
         graph.add_node("context", nodes.context).add_edge("goal", "context")
-    graph.add_node("agent", AgentNode(agent, options, share_state=False))
+    graph.add_node("agent", work)
     graph.add_node("judge", nodes.judge)
     graph.add_node("decide", nodes.decide)
     graph.add_node("ask", nodes.ask)
@@ -196,5 +173,6 @@ def build_loop(agent: Agent, options: LoopOptions, checkpointer: Checkpointer = 
     graph.add_conditional_edges("ask", route, {"continue": "agent", "end": END})
     # The policy is what bounds the loop, so LangGraph's own limit must lie beyond it.
     turns = options.policy.max_attempts * (options.policy.max_waits + 1)
-    compiled = graph.compile(checkpointer=checkpointer, name=options.name)
+    compiled = graph.compile(checkpointer=checkpointer, store=store, name=options.name)
+    compiled.stream_channels = [key for key in compiled.stream_channels_list if key != KEPT]
     return cast(GoalLoop, compiled.with_config(recursion_limit=10_000 + _STEPS_PER_TURN * turns))

@@ -28,7 +28,7 @@ def _run(agent: AgentLike, messages: list[BaseMessage]) -> Steps[object]:
         return (yield from effects.invoke(agent, {"messages": messages}))
     if not isinstance(agent, Agent):
         return (yield from effects.user_call(agent, {"messages": messages}))
-    result = yield from agent.run(Attempt(brief=None, messages=messages))
+    result = yield from agent.run(Attempt(messages=messages))
     if result.error:
         raise result.cause or RuntimeError(result.error["text"])
     return {**result.state, "messages": result.messages}
@@ -52,7 +52,7 @@ class _AgentReplay(StepwiseReplay):
         returned, values = read_output((yield from _run(agent, [message.model_copy() for message in start.messages])))
         if values.get("__interrupt__"):
             raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
-        messages = [*start.messages, *history.new_messages(start.messages, returned)]
+        messages = [*start.messages, *history.new_in(history.after_attempt(start.messages, returned), start.messages)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
         end = Case(start.goal, criteria=start.criteria, messages=messages, state=state)
         return (yield from self._verifier.verify(end, snapshots))

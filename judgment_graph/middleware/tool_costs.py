@@ -19,6 +19,7 @@ from judgment_graph.llm.usage import Usage, total
 from judgment_graph.nodes.state import LOOP_KEYS, last_id
 
 _NOTE = "judgment"
+_GRAVITY = {"limit": 1, "permanent": 2, "blocked": 3}
 ToolResult = ToolMessage | Command[Any]
 
 
@@ -58,6 +59,6 @@ def with_tool_costs(judgment: Judgment, messages: Sequence[BaseMessage]) -> Judg
     if not costs:
         return judgment
     errors = [cost["error"] for cost in costs if cost["error"]]
-    worst = max(errors, key=lambda error: error["kind"] == "permanent", default=None)
+    worst = max(errors, key=lambda error: _GRAVITY.get(error["kind"], 0), default=None)
     usage, seconds = total(cost["usage"] for cost in costs), max(cost["seconds"] for cost in costs)
     return changed(transitions.worked(judgment, usage, seconds, worst), run={"cursor": last_id(messages)})

@@ -2,36 +2,53 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable
-from langgraph.types import Durability
+from langgraph.errors import ParentCommand
+from langgraph.types import Command, Durability
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import flag
-from judgment_graph.agents import history
 from judgment_graph.agents.adapters import AgentLike, as_agent
-from judgment_graph.agents.base import Agent, Attempt
-from judgment_graph.deciding import transitions
-from judgment_graph.deciding.judgment import changed, read_judgment
+from judgment_graph.agents.base import Agent, Attempt, AttemptResult
+from judgment_graph.agents.brief import Brief, brief_of, with_said
+from judgment_graph.agents.supervision import Limits
+from judgment_graph.deciding import budgets, transitions
+from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
+from judgment_graph.deciding.policy import Policy
 from judgment_graph.journal.events import AttemptStarted
+from judgment_graph.llm.usage import tokens
+from judgment_graph.nodes.attempt import beginning
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
-from judgment_graph.nodes.state import LOOP_KEYS, messages_of
+from judgment_graph.nodes.state import KEPT, LOOP_KEYS, messages_of
 from judgment_graph.prompts import PromptSource
 
-_NOT_SHARED = (*LOOP_KEYS, "messages", "__interrupt__")
+KEPT_CHARS = 4000
+"""The most JSON that one of an agent's own keys may take in a `judgment`."""
+_NOT_SHARED = (*LOOP_KEYS, KEPT, "messages", "__interrupt__")
 
 
-def _shared(state: Mapping[str, Any]) -> dict[str, Any]:
+def shared_keys(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that pass between a graph and its agent, beside the messages."""
     return {key: value for key, value in state.items() if key not in _NOT_SHARED}
 
 
+def _is_small_json(value: object) -> bool:
+    try:
+        text = json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return len(text) <= KEPT_CHARS and json.loads(text) == value
+
+
 class AgentNode(Node):
-    """Gives an `Agent` its attempt, and turns the result into an update."""
+    """Gives an `Agent` its attempt, and turns the result into an update for a graph whose schema it cannot see."""
 
     def __init__(self, agent: Agent, options: LoopOptions, *, share_state: bool) -> None:
         super().__init__("agent")
@@ -41,36 +58,69 @@ class AgentNode(Node):
     def deps(self) -> list[Runnable[Any, Any]]:
         return [] if self._agent.runnable is None else [self._agent.runnable]
 
+    def _given(self, state: Mapping[str, Any], judgment: Judgment) -> dict[str, Any]:
+        """The fields of the `Attempt` that say what state the agent gets."""
+        if not self._share_state:
+            return {}
+        shared = shared_keys(state)
+        return {"state": shared, "kept": judgment["run"].get("kept"), "needs_messages": not shared}
+
+    def _taken(self, state: Mapping[str, Any], judgment: Judgment, result: AttemptResult) -> tuple[Update, Judgment]:
+        """What is stored of the state that it returned. The schema may lack its own keys, so the judgment has them."""
+        if not self._share_state:
+            return {}, judgment
+        own = {
+            **judgment["run"].get("kept", {}),
+            **{k: v for k, v in result.state.items() if k in self._agent.own_keys},
+        }
+        kept = {key: value for key, value in own.items() if key not in state and _is_small_json(value)}
+        return shared_keys(result.state), changed(judgment, run={"kept": kept} if own else {})
+
+    def _handed_off(self, command: Command[Any], judgment: Judgment) -> Steps[Update]:
+        """A hand-off leads to another node of the user's graph, where the goal is still open."""
+        yield from ()
+        raise ParentCommand(command)
+
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages, options = read_judgment(state.get("judgment")), messages_of(state), self._options
         if active := judgment["status"] == "active":
             if (yield from options.cancellation.find(judgment)):
                 return {}
+            judgment, blocked = beginning(with_said(judgment, messages), self._agent.filters)
             yield from options.events.emit(judgment, AttemptStarted())
+            if blocked:
+                return {"judgment": transitions.worked(judgment, tokens(), 0.0, blocked)}
         attempt = Attempt(
-            brief=history.brief(options.prompts, judgment, messages) if active else None,
+            brief=brief_of(options.prompts, judgment) if active else Brief(),
             messages=messages,
-            state=_shared(state) if self._share_state else None,
+            limits=Limits(options.policy, judgment) if active else None,
             handle=judgment["run"].get("handle"),
             emit=lambda event: effects.run(options.events.emit(judgment, event)),
+            **self._given(state, judgment),
         )
         began = time.monotonic()
         try:
             result = yield from self._agent.run(attempt)
-        finally:
-            attempt.stop.set()  # Work in a thread outlives a cancelled task.
-        update: Update = {**(_shared(result.state) if self._share_state else {}), "messages": result.messages}
+        except ParentCommand as signal:
+            return (yield from self._handed_off(signal.args[0], judgment))
         if not active and result.error:
             raise result.cause or RuntimeError(result.error["text"])
+        update, after = self._taken(state, judgment, result)
+        update["messages"] = result.messages
         if not active:
-            return update
-        judgment = transitions.worked(judgment, result.usage, time.monotonic() - began, result.error)
-        handle = {} if result.handle is None else {"handle": result.handle}
-        return update | {"judgment": changed(judgment, run=handle)}
+            return update | ({} if after is judgment else {"judgment": after})
+        after = transitions.worked(after, result.usage, time.monotonic() - began, result.error)
+        budgets.require_price(options.policy, after, result.unpriced)
+        return update | {"judgment": changed(after, run={} if result.handle is None else {"handle": result.handle})}
 
 
 def agent_node(
-    agent: AgentLike, *, share_state: bool = True, durability: Durability = "exit", prompts: PromptSource = None
+    agent: AgentLike,
+    *,
+    share_state: bool = True,
+    durability: Durability = "exit",
+    prompts: PromptSource = None,
+    policy: Policy | None = None,
 ) -> Runnable[Any, Update]:
     """Make the node that runs one attempt. It shows the goal, counts time and tokens, and hands errors to the policy.
 
@@ -81,6 +131,7 @@ def agent_node(
         durability: How a compiled agent checkpoints. `"exit"` stores far less, and after a crash
             repeats the attempt in progress; `"sync"` repeats only the step in progress.
         prompts: A replacement for the prompt `brief`.
+        policy: The one that `decide_node` has, if it sets `attempt_timeout`, `hard_limits` or `max_cost`.
 
     Returns:
         A node for `add_node`.
@@ -89,4 +140,4 @@ def agent_node(
         TypeError: `agent` is a bare model, or cannot be called.
         ValueError: An option is not valid.
     """
-    return AgentNode(as_agent(agent, durability), LoopOptions(prompts=prompts), share_state=share_state)
+    return AgentNode(as_agent(agent, durability), LoopOptions.among(locals()), share_state=share_state)

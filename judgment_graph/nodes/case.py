@@ -11,7 +11,7 @@ from judgment_graph.judging.case import AttemptCase, Case
 from judgment_graph.llm.messages import last_reply, origin_of
 from judgment_graph.nodes.boundary import boundary as boundary
 from judgment_graph.nodes.boundary import own_start
-from judgment_graph.nodes.state import messages_of
+from judgment_graph.nodes.state import KEPT, messages_of
 from judgment_graph.nodes.work import RESPONSE, work_in
 
 REPLY_CHARS = 2000
@@ -19,7 +19,8 @@ REPLY_CHARS = 2000
 
 def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
     """The state as checks and judges see it."""
-    others = {key: value for key, value in state.items() if key not in ("messages", "goal", "criteria")}
+    everything = {**(state.get(KEPT) or {}), **state}
+    others = {key: value for key, value in everything.items() if key not in ("messages", "goal", "criteria", KEPT)}
     return Case(goal, criteria=criteria, messages=messages_of(state), state=others)
 
 

@@ -18,21 +18,18 @@ from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.journal.events import GoalStarted
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.llm.messages import origin_of
+from judgment_graph.nodes.attempt import has_context
 from judgment_graph.nodes.case import boundary, case_of
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import Domain, LoopOptions
-from judgment_graph.nodes.state import LOOP_KEYS, last_id, messages_of
+from judgment_graph.nodes.state import LOOP_KEYS, consumed, last_id, messages_of
 from judgment_graph.nodes.takeover import take_over
+from judgment_graph.nodes.work import files_at_start
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
 
-def consumed() -> Update:
-    """The update that clears the input, so that the next turn does not repeat the goal."""
-    return {"goal": "", "criteria": []}
-
-
-def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str, list[str]]:
+def _read_input(state: Mapping[str, Any], earlier: Judgment | None, carried: Sequence[str]) -> tuple[str, list[str]]:
     """The goal and criteria, both empty on a turn that has none."""
     goal, criteria = state.get("goal"), criteria_list(state.get("criteria"))
     if goal is not None and goal != "":
@@ -44,13 +41,16 @@ def _read_input(state: Mapping[str, Any], earlier: Judgment | None) -> tuple[str
     if goal == "" and at_root and (current_run.is_first_step() or (earlier is None and last is None)):
         raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
     no_new_message = last == (earlier["run"]["cursor"] if earlier and at_root else None)
-    if no_new_message and all(key in (*LOOP_KEYS, "messages") for key in state):
+    if no_new_message and all(key in (*LOOP_KEYS, "messages", *carried) for key in state):
         raise ValueError("The goal is blank, and there is no new message.")
     return "", []
 
 
 class GoalNode(Node):
     """Starts a goal, or an unjudged turn."""
+
+    carried: Sequence[str] = ()
+    """Keys that the loop carries for the agent, whose presence is no sign of input."""
 
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("goal")
@@ -73,12 +73,17 @@ class GoalNode(Node):
             criteria=criteria,
             now=time.time(),
         )
-        return changed(judgment, run={"cursor": last_id(messages_of(state))})
+        run: dict[str, Any] = {"cursor": last_id(messages_of(state))}
+        if earlier and "kept" in earlier["run"]:
+            run["kept"] = earlier["run"]["kept"]
+        if goal:
+            run |= files_at_start(state) | ({"context": "given"} if has_context() else {})
+        return changed(judgment, run=run)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         stored = state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
-        goal, criteria = _read_input(state, earlier)
+        goal, criteria = _read_input(state, earlier, self.carried)
         snapshots = (yield from take_snapshots(self._options.checks, case_of(state, goal, criteria))) if goal else {}
         # Only now that the input is good: after a refused one, the old question can still be answered.
         yield from take_over(self._options, earlier)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,9 @@ from langchain_core.runnables import Runnable
 
 from judgment_graph._util import current_run
 from judgment_graph._util.effects import Steps
+from judgment_graph.agents.prebuilt import rejected_tool
 from judgment_graph.deciding import transitions
+from judgment_graph.deciding.budgets import require_price
 from judgment_graph.deciding.judgment import changed, read_judgment
 from judgment_graph.journal.events import AttemptEnded, VerdictReached
 from judgment_graph.judging.checks import Check
@@ -20,7 +23,7 @@ from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
-from judgment_graph.llm.usage import of_replies
+from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
 from judgment_graph.nodes.case import attempt_case
 from judgment_graph.nodes.node import Node, Update
@@ -35,7 +38,7 @@ class JudgeNode(Node):
     def __init__(self, options: LoopOptions, name: str = "judge") -> None:
         super().__init__(name)
         self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
-        self._cancellation, self._events = options.cancellation, options.events
+        self._cancellation, self._events, self._policy = options.cancellation, options.events, options.policy
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
@@ -66,8 +69,14 @@ class JudgeNode(Node):
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
-        verdict, work = yield from self._verifier.examine(case, run["snapshots"], partial(self._events.emit, judgment))
+        with metering() if self._policy.max_cost else nullcontext() as meter:
+            verdict, work = yield from self._verifier.examine(
+                case, run["snapshots"], partial(self._events.emit, judgment)
+            )
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
+        require_price(self._policy, judgment, meter.unpriced if meter else ())
+        if (rejected := rejected_tool(messages)) != run.get("rejected"):
+            judgment = changed(judgment, run={"rejected": rejected})
         has_judge = self._verifier.judge is not None
         judgment = transitions.judged(judgment, verdict, replace(case, evidence=work), has_judge=has_judge, again=again)
         yield from self._events.emit(judgment, VerdictReached())

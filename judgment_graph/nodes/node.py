@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
@@ -21,6 +21,9 @@ class Node(RunnableLambda[Any, Update]):
     It is a `RunnableLambda`, because LangGraph looks for subgraphs in the `deps` of one.
     """
 
+    precondition: Callable[[Mapping[str, Any]], Steps[None]] | None = None
+    """Raises if the node must not run on this state."""
+
     def __init__(self, name: str) -> None:
         super().__init__(self.invoke, afunc=self.ainvoke, name=name)
 
@@ -31,11 +34,16 @@ class Node(RunnableLambda[Any, Update]):
     def deps(self) -> list[Runnable[Any, Any]]:
         return []
 
+    def _checked_steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        if self.precondition:
+            yield from self.precondition(state)
+        return (yield from self.steps(state))
+
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
-        return effects.run(self.steps(as_mapping(input)))
+        return effects.run(self._checked_steps(as_mapping(input)))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
-        return await effects.arun(self.steps(as_mapping(input)))
+        return await effects.arun(self._checked_steps(as_mapping(input)))
 
     def __repr__(self) -> str:
         return f"{self.name}_node()"

@@ -11,6 +11,8 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 LOOP_KEYS = ("goal", "criteria", "judgment")
+KEPT = "_agent"
+"""Where `goal_loop` keeps those of the agent's keys that are neither input nor output."""
 # For the forms that clients draw from a graph's JSON schemas.
 GOAL = Field(description="What must be true when the agent is done. It is consumed when the work starts.")
 CRITERIA = Field(description="Sentences that must each hold. They are optional, and are consumed with the goal.")
@@ -55,6 +57,11 @@ def as_mapping(state: object) -> Mapping[str, Any]:
     if values.get("goal") == "":  # The field's default, and not a blank goal that someone passed.
         del values["goal"]
     return values
+
+
+def consumed() -> dict[str, Any]:
+    """The update that clears the input, so that the next turn does not repeat the goal."""
+    return {"goal": "", "criteria": []}
 
 
 def messages_of(state: Mapping[str, Any]) -> list[BaseMessage]:

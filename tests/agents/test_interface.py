@@ -13,6 +13,7 @@ from judgment_graph import goal_loop, resume
 from judgment_graph._util import effects
 from judgment_graph.agents.adapters import as_agent
 from judgment_graph.agents.base import Agent, Attempt, AttemptResult
+from judgment_graph.agents.brief import Brief, Part
 from judgment_graph.agents.command import CommandAgent
 from judgment_graph.llm.messages import our_message
 from judgment_graph.testing import ScriptedJudge, ScriptedModel
@@ -34,7 +35,7 @@ def wrapped(kind, function):
 
 
 def attempt_by(agent, mode, **given):
-    attempt = Attempt(brief="Be brief.", messages=[our_message("goal", "Count sheep.", "1")], **given)
+    attempt = Attempt(brief=Brief([Part("Be brief.")]), messages=[our_message("goal", "Count sheep.", "1")], **given)
     return call(mode, effects, "run", agent.run(attempt))
 
 

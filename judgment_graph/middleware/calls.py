@@ -1,0 +1,144 @@
+"""An attempt under the middleware, which sees it one model call or tool call at a time."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse, ToolCallRequest
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AIMessage, SystemMessage
+from langgraph.types import Command
+
+from judgment_graph._util import current_run, effects
+from judgment_graph._util.effects import Steps
+from judgment_graph.agents import history
+from judgment_graph.agents.brief import Brief, brief_of, lent
+from judgment_graph.agents.supervision import Limits, Outcome, supervise
+from judgment_graph.deciding import budgets, transitions
+from judgment_graph.deciding.judgment import Judgment, changed
+from judgment_graph.journal.events import AttemptStarted, GoalEnded
+from judgment_graph.llm import usage
+from judgment_graph.middleware.state import active, refuse_bad_input, stored
+from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
+from judgment_graph.nodes.attempt import beginning, handing_off
+from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.state import last_id, messages_of
+
+PLACEHOLDER = "judgment-no-reply-"
+ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
+Handler = Callable[[Any], Any]
+
+
+def _no_reply() -> ModelResponse[Any]:
+    """A reply with no tool calls is the only way from the model to `after_agent`, which removes it."""
+    return ModelResponse([AIMessage("", id=f"{PLACEHOLDER}{uuid.uuid4()}")])
+
+
+def _handle(handler: Handler, request: object) -> Steps[Any]:
+    return effects.call(lambda: handler(request), lambda: handler(request))
+
+
+def _supervised(handler: Handler, request: Any, limits: Limits, brief: Brief) -> Steps[tuple[Any, Outcome]]:
+    """What the handler returned, if it did, and how the call ended. One that overran may still have returned."""
+    returned: list[Any] = []
+
+    async def awaiting() -> None:
+        returned.append(await handler(request))
+
+    work = effects.call(lambda: returned.append(handler(request)), awaiting)
+    outcome = yield from supervise(work, limits, brief, request.messages if brief.parts else ())
+    return next(iter(returned), None), outcome
+
+
+def _with_brief(request: ModelRequest[Any], brief: Brief) -> ModelRequest[Any]:
+    system, messages = request.system_message, lent(request.messages)
+    if not (text := brief.missing_from(messages)):
+        return request.override(messages=messages, system_message=system and system.model_copy())  # type: ignore[arg-type]
+    if system is None and messages and isinstance(messages[0], SystemMessage):  # Some servers take only one.
+        system = messages.pop(0)  # type: ignore[assignment]
+    if system is None:
+        return request.override(messages=messages, system_message=SystemMessage(text))  # type: ignore[arg-type]
+    old = system.content
+    content = f"{old}\n\n{text}" if isinstance(old, str) else [*old, {"type": "text", "text": f"\n\n{text}"}]
+    return request.override(messages=messages, system_message=system.model_copy(update={"content": content}))  # type: ignore[arg-type]
+
+
+class Calls:
+    """Briefs, meters and limits each call, and turns its error into one that the policy decides on."""
+
+    def __init__(self, options: LoopOptions) -> None:
+        self._options = options
+        self.filters: list[Any] = []
+        self._steps: WeakValueDictionary[tuple[str, str | None], Limits] = WeakValueDictionary()
+        """Tools that run together share what is left of the budgets."""
+
+    def _limits(self, judgment: Judgment) -> Limits:
+        seconds = judgment["usage"]["seconds"]
+        return Limits(self._options.policy, judgment, elapsed=seconds - judgment["run"].get("began", seconds))
+
+    def _begin(self, judgment: Judgment) -> Steps[Judgment]:
+        judgment, blocked = beginning(judgment, self.filters)
+        yield from self._options.events.emit(judgment, AttemptStarted())
+        timed = {} if self._options.policy.attempt_timeout is None else {"began": judgment["usage"]["seconds"]}
+        return changed(judgment, run=timed | ({"error": blocked} if blocked else {}))
+
+    def _reply(self, request: ModelRequest[Any], handler: Handler, judgment: Judgment) -> Steps[tuple[Any, Judgment]]:
+        brief, began = brief_of(self._options.prompts, judgment), time.monotonic()
+        request = _with_brief(request, brief)
+        response, outcome = yield from _supervised(handler, request, self._limits(judgment), brief)
+        if isinstance(outcome.cause, ContextOverflowError) and current_run.in_deep_agent():
+            raise outcome.cause  # A deep agent's summarization wraps us, and recovers from it.
+        if outcome.error or (response and response.result and outcome.is_outage(response.result[-1])):
+            response = None
+        sent = [request.system_message, *request.messages] if request.system_message else request.messages
+        cost = usage.total(
+            [outcome.meter.usage, usage.of_replies(sent, response.result if response else [], outcome.meter)]
+        )
+        judgment = transitions.worked(judgment, cost, time.monotonic() - began, outcome.error)
+        budgets.require_price(self._options.policy, judgment, outcome.meter.unpriced)
+        return response, judgment
+
+    def model(self, request: ModelRequest[Any], handler: Handler) -> Steps[ModelResult]:
+        """Call the model, unless the attempt has already ended."""
+        refuse_bad_input(request.state)
+        if (stored(request.state) or {}).get("status") == "awaiting_human":
+            return _no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
+        if (judgment := active(request.state)) is None:
+            return (yield from _handle(handler, request))  # type: ignore[no-any-return]
+        if (yield from self._options.cancellation.find(judgment)):
+            return _no_reply()
+        if judgment["run"]["clock"] is not None:
+            judgment = yield from self._begin(judgment)
+        judgment, response = with_tool_costs(judgment, messages_of(request.state)), None
+        if error := judgment["run"]["error"]:
+            judgment = transitions.worked(judgment, usage.tokens(), 0.0, error)
+        else:
+            response, judgment = yield from self._reply(request, handler, judgment)
+        if response:  # A reply whose id was used before would take the earlier one's place.
+            used = {message.id for message in messages_of(request.state) if message.id}
+            response.result = [history.with_new_id(m) if m.id in used else m for m in response.result]
+        return ExtendedModelResponse(response or _no_reply(), Command(update={"_judgment": judgment}))
+
+    def tool(self, request: ToolCallRequest, handler: Handler) -> Steps[ToolResult]:
+        """Call a tool. Its cost and error go on its result, and a hand-off tells the parent how the goal ended."""
+        if (judgment := active(request.state)) is None:
+            return without_loop_keys((yield from _handle(handler, request)))
+        step = judgment["run"]["id"], last_id(messages_of(request.state))
+        limits, call, began = self._steps.setdefault(step, self._limits(judgment)), request.tool_call, time.monotonic()
+        result, outcome = yield from _supervised(handler, request, limits, Brief())
+        if outcome.meter.unpriced:
+            charged = transitions.charged(judgment, outcome.meter.usage, 0.0)
+            budgets.require_price(self._options.policy, charged, outcome.meter.unpriced)
+        if result is None:
+            result = history.cut_short(call["id"] or "", call["name"])
+        if isinstance(result, Command) and result.graph == Command.PARENT:
+            result, ended = handing_off(result, judgment)
+            yield from self._options.events.emit(ended, GoalEnded())
+            return result
+        return noted(
+            without_loop_keys(result), call["id"], outcome.meter.usage, time.monotonic() - began, outcome.error
+        )
