@@ -14,7 +14,7 @@ _FILLED_IN = re.compile(
 )
 _ABOUT_SECRETS = {"password", "passwd", "passphrase", "pass", "pwd", "pw", "secret", "token", "key", "apikey", "your"}
 _BOASTS = ("my", "super", "very", "top")
-_TYPES = ("string", "required", "optional", "undefined")
+_KEYWORDS = ("string", "required", "optional", "undefined", "always", "enable", "enabled", "disable", "disabled")
 _TERM = re.compile(r"(?i)b(?:ase)?(?:32|58|64)|sha\d{1,3}|utf\d\d?|oauth[12]|md5|x509|pkcs\d\d?|(?:int|float)\d\d?")
 _OPERATOR = re.compile(r"[-_.+*/>:?!|=]+")
 _MIN_CHARS, _MIN_PASSWORD_CHARS = 8, 6
@@ -56,7 +56,7 @@ def is_placeholder(value: str) -> bool:
     words = _words(value)
     # People do choose `my-secret-key` and `secret123`, and nobody names a setting so.
     about = not _ABOUT_SECRETS.isdisjoint(words) and words[0] not in _BOASTS and not any(map(str.isdigit, words))
-    return is_name(value) and (about or value.rstrip("?") in _TYPES or (value.isupper() and "_" in value))
+    return is_name(value) and (about or value.rstrip("?") in _KEYWORDS or (value.isupper() and "_" in value))
 
 
 def _is_long_enough(label: str, value: str) -> bool:

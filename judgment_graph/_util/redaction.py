@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from judgment_graph._util.literals import (
@@ -125,6 +125,23 @@ def with_own(redactor: Redactor | None) -> Redactor:
         return redact(result)
 
     return both
+
+
+def restored(text: str, originals: Sequence[str], redactor: Redactor) -> str:
+    """Put back the secrets in a text that someone wrote over the redacted copy of one of `originals`.
+
+    A line or a word is put back only where it can stand for just one.
+    """
+    copies = [redactor(original) for original in originals]
+    if len(same := {whole for seen, whole in zip(copies, originals, strict=True) if seen == text}) == 1:
+        return same.pop()
+    shown, real = "\n".join(copies), "\n".join(originals)
+    for parts in (str.splitlines, str.split):
+        if len(parts(shown)) == len(parts(real)):
+            for seen, whole in zip(parts(shown), parts(real), strict=True):
+                if seen != whole and shown.count(seen) == text.count(seen) == 1:
+                    text = text.replace(seen, whole)
+    return text
 
 
 def _is_secret_setting(key: str, item: object) -> bool:

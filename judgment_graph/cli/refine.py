@@ -86,7 +86,8 @@ def _show(run: "RefinementRun", as_json: bool) -> None:
     say("\n".join(_summary(run)))
     if run.status == "no_findings" and "since" in run.window:
         say(f"Only what happened since {run.window['since']} was read. --full reads it all.")
-    say_with_diffs(refinement_as_text(run.evidence)) if run.plan else _show_findings(run.findings)
+    whole = run.evidence | {"hidden_lines": 0}
+    say_with_diffs(refinement_as_text(whole)) if run.plan else _show_findings(run.findings)
     if run.status == "awaiting_approval":
         say(f"\nDecide with: judgment refine approve|reject {run.id[:8]}")
     return None

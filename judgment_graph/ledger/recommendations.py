@@ -119,10 +119,9 @@ def _recipe(files: LedgerFiles, draft: Recommendation) -> str:
 
 def with_fix(files: LedgerFiles, data: Document, editable: Editable, fix: str | None, file: str | None) -> Document:
     """Bring the recipe and the diff in line with the fix, and with the file as it is now."""
-    if fix is not None:
-        data = data | {
-            "pattern_summary": as_mapping(data.get("pattern_summary")) | {"recommended_fix": files.clean(fix)}
-        }
+    # A pattern that was written by hand is not redacted yet. The diff is, and it must show what will be written.
+    cleaned = files.clean(read_recommendation(data).fix if fix is None else fix)
+    data = data | {"pattern_summary": as_mapping(data.get("pattern_summary")) | {"recommended_fix": cleaned}}
     draft = read_recommendation(data)
     if draft.fix_action_type not in EDITS_A_FILE:
         return data

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
-from judgment_graph._util.redaction import redact
+from judgment_graph._util.redaction import Redactor, redact, restored
 from judgment_graph._util.text import clip, encodable, one_line
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import digest
@@ -99,12 +99,18 @@ def read_candidate(value: object, proposer: str = "operator") -> Json:
     }
 
 
-def as_edited(run: RefinementRun, answer: Answer) -> Json:
+def _with_secrets(edit: Json, shown: list[Json], redactor: Redactor) -> Json:
+    """A person edits the inbox's redacted copy, and its marks must not reach the file."""
+    texts = [key for key in ("before", "after") if isinstance(edit.get(key), str)]
+    return edit | {key: restored(edit[key], [old[key] for old in shown if old.get(key)], redactor) for key in texts}
+
+
+def as_edited(run: RefinementRun, answer: Answer, redactor: Redactor) -> Json:
     """`fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones."""
     shown = (run.candidate or {})["edits"]
     edits = [{"addresses": [finding["key"] for finding in run.addressed]} | edit for edit in answer.edits or shown]
     edits[0] |= {"after": answer.fix} if answer.fix else {}
-    by = answer.by or "operator"
+    edits, by = [_with_secrets(edit, shown, redactor) for edit in edits], answer.by or "operator"
     candidate = read_candidate({"edits": edits, "rationale": answer.message or (run.candidate or {})["rationale"]}, by)
     return {"candidate": candidate, "proposers": [by]}
 

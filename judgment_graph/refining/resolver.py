@@ -42,6 +42,10 @@ class RunResolver:
     def signature(self, answer: Answer) -> Json:
         return transitions.signed(answer.by or "operator", self.run_store.now, self.ledger.clean(answer.message))
 
+    def as_filed(self, text: str) -> str:
+        """A text of an edit as its question in the inbox has it: redacted."""
+        return str(self.questions.without_secrets({"refinement": text})["refinement"])
+
     def _question(self, run: RefinementRun) -> Request | None:
         asked = self.questions.find(run.question_id or "")
         return asked and self.questions.expire_if_due(asked)

@@ -9,6 +9,7 @@ from jinja2 import ChainableUndefined, Environment, PackageLoader
 
 from judgment_graph._util.text import count, one_line, printable
 from judgment_graph.inbox.display import side_as_text
+from judgment_graph.inbox.edit_notes import edit_note, visible
 from judgment_graph.ledger.values import moment_of
 from judgment_graph.web import wording
 from judgment_graph.web.site import Form, Site
@@ -36,7 +37,7 @@ _TEMPLATES.filters |= {
     "side": side_as_text,
     "cause": lambda name: wording.CAUSES.get(name, name),
     **{f.__name__: f for f in (wording.state, wording.tone, wording.span, wording.ago, wording.exact)},
-    **{f.__name__: f for f in (wording.short, wording.diff_lines)},
+    **{f.__name__: f for f in (wording.short, wording.diff_lines, edit_note, visible)},
 }
 
 

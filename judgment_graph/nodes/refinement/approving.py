@@ -6,14 +6,16 @@ from datetime import UTC, datetime
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.redaction import MARK
 from judgment_graph._util.text import count
 from judgment_graph.inbox.answers import ACTIONS, Answer
+from judgment_graph.inbox.edit_notes import hidden_lines
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.values import moment_of
 from judgment_graph.nodes.interrupts import ask_human
 from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit
 from judgment_graph.refining.candidates import as_edited, files_edited
-from judgment_graph.refining.run import GATE, RefinementRun
+from judgment_graph.refining.run import GATE, Json, RefinementRun
 from judgment_graph.storage.changes import FileChanged
 
 
@@ -21,7 +23,12 @@ class ApprovalSteps:
     def __init__(self, context: RefinementContext) -> None:
         self._context, self._resolver = context, context.resolver
 
-    def _request(self, run: RefinementRun, flow: Flow, position: current_run.ThreadPosition) -> Request:
+    def _hidden(self, diff: str) -> dict[str, int]:
+        """How many added lines the inbox will redact, if a reader of its copy could wonder."""
+        shown = self._resolver.as_filed(diff)
+        return {"hidden_lines": hidden_lines(diff, shown)} if shown != diff or MARK in diff else {}
+
+    def _request(self, run: RefinementRun, flow: Flow, position: current_run.ThreadPosition, evidence: Json) -> Request:
         candidate = run.candidate or {"edits": [], "rationale": ""}
         names = ", ".join(files_edited(candidate))
         return Request(
@@ -36,7 +43,7 @@ class ApprovalSteps:
             reason=flow.note or "An edit has passed the replay gate.",
             goal=f"Apply {count(len(candidate['edits']), 'edit')} to {names}, for the agent {run.agent_id}",
             actions=list(ACTIONS["refinement"]),
-            refinement={"id": run.id, "agent_id": run.agent_id, "edits": candidate["edits"], **run.evidence},
+            refinement={"id": run.id, "agent_id": run.agent_id, "edits": candidate["edits"], **evidence},
             deadline=moment_of(run.expires_at),
             on_deadline="reject",
             path=current_run.node_path(),
@@ -47,7 +54,8 @@ class ApprovalSteps:
     def ask(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
         if (position := current_run.position()) is None:
             return run
-        request = self._request(run, flow, position)
+        hidden = yield from effects.offload(self._hidden, run.evidence["diff"])
+        request = self._request(run, flow, position, run.evidence | hidden)
         if (yield from effects.offload(self._resolver.add_question, run.id, request)):
             answer = (yield from ask_human(request, position, self._context.workspace)).answer
             flow.next, flow.answer, flow.note, flow.asked = "settle", answer.to_json(), None, True
@@ -69,7 +77,7 @@ class ApprovalSteps:
         if answer.action == "edit":
             if run.status == "awaiting_approval" and run.question_id == flow.question:
                 flow.note = f"{answer.by or 'A person'} changed the edit."
-                flow.go_to_gate(run, [as_edited(run, answer)])
+                flow.go_to_gate(run, [(yield from effects.offload(as_edited, run, answer, self._resolver.as_filed))])
             return run
         try:
             run = yield from effects.offload(self._carry_out, run, flow, answer)

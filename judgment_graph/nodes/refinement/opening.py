@@ -182,5 +182,8 @@ class CollectNode(Node):
             else:
                 changed = yield from effects.offload(self._context.resolver.edit_of, run)
                 flow.asked = changed is not None
-                flow.go_to_gate(run, [as_edited(run, changed)] if changed else run.to_gate_again)
+                edited = changed and (
+                    yield from effects.offload(as_edited, run, changed, self._context.resolver.as_filed)
+                )
+                flow.go_to_gate(run, [edited] if edited else run.to_gate_again)
         return dict.fromkeys(self._inputs) | stored(run, flow)
