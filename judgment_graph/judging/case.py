@@ -64,4 +64,9 @@ def to_case(value: object) -> Case:
         raise ValueError(f"A judge takes a question, or a mapping with a 'goal', got {reprlib.repr(value)}.")
     given = {key: value[key] for key in ("criteria", "messages") if key in value}
     others = {key: item for key, item in value.items() if key != "goal" and key not in given}
-    return Case(value["goal"], state=others, **given)
+    # As a wrapped judge, such as `judge.with_retry()`, is handed them. Anything else under these names is only state.
+    if isinstance(work := value.get("evidence"), Mapping) and all(isinstance(text, str) for text in work.values()):
+        given["evidence"] = work
+    if type(value.get("background")) is int:
+        given["background"] = value["background"]
+    return (AttemptCase if "background" in given else Case)(value["goal"], state=others, **given)

@@ -162,7 +162,7 @@ class LLMJudge(Judge):
 
         if not isinstance(model, Endpoints):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
-        tool_loop = ToolLoop(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT)
+        tool_loop = ToolLoop(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT, case)
         verdict = yield from Conversation(
             case=case,
             model=model,
@@ -175,5 +175,5 @@ class LLMJudge(Judge):
             max_backoff_seconds=self._max_backoff,
         ).verdict()
         if verdict:
-            verdict = replace(verdict, caveats=cut_to_fit(case, requests[-1]))
+            verdict = replace(verdict, caveats=[*cut_to_fit(case, requests[-1]), *tool_loop.caveats])
         return check_quotes(verdict, case, tool_loop.outputs, require_support=self._require_evidence)

@@ -52,9 +52,9 @@ def _message_in(output: Any) -> BaseMessage:
 class ToolLoop:
     """The tool calls of one verdict, what they showed, and what they failed to."""
 
-    def __init__(self, tools: dict[str, BaseTool], steps: int, timeout: float, case: Case | None = None) -> None:
+    def __init__(self, tools: dict[str, BaseTool], steps: int, timeout: float, case: Case) -> None:
         self._tools, self._timeout = tools, timeout
-        self._state = {**case.state, "messages": case.messages} if case else {"messages": []}
+        self._state = {**case.state, "messages": case.messages}
         self._caveats: dict[tuple[str, str], str] = {}
         self.steps_left = steps if tools else 0
         self.messages: list[BaseMessage] = []
