@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from judgment_graph._util.text import count, one_line
 from judgment_graph.deciding.judgment import Judgment
-from judgment_graph.journal.events import CommandEnded, CommandStarted, Event, Listener
+from judgment_graph.journal.events import AttemptStarted, CommandEnded, Event, Listener
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.verifier import CheckEnded, CheckStarted
 from judgment_graph.repo import git
@@ -29,7 +29,7 @@ class Protection(Listener):
     Any other change counts, even one made while a check runs, since the checks run the agent's code.
     """
 
-    wants, blocks = CommandStarted | CommandEnded | CheckStarted | CheckEnded, True
+    wants, blocks = AttemptStarted | CommandEnded | CheckStarted | CheckEnded, True
 
     def __init__(self, job: Job, jobs: Jobs) -> None:
         self._job, self._notes, self._shared = job, jobs.notes(job.thread_id), jobs.shared
@@ -90,7 +90,7 @@ class Protection(Listener):
     def on_event(self, event: Event, judgment: Judgment) -> None:
         try:
             self.close()
-            if isinstance(event, CommandStarted):
+            if isinstance(event, AttemptStarted):  # Before the command, which a signal may stop at once.
                 self._when_done = lambda: self._note_left(*self._compared(self._digests()))
             elif isinstance(event, CheckStarted) and event.name != CHECK_NAME:
                 self._when_done = partial(self._after_a_check, self._digests())
