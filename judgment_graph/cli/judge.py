@@ -7,6 +7,7 @@ import typer
 from judgment_graph._util.exit_codes import REFUSED, UNSETTLED
 from judgment_graph._util.text import one_line
 from judgment_graph.cli.output import JsonOption, read_json_items, say, say_json
+from judgment_graph.inbox.display import caveat_as_text
 
 
 def _is_conversation(item: object) -> bool:
@@ -74,7 +75,9 @@ def judge(
         case
     )
     if as_json:
-        say_json(verdict.to_json() | {"usage": verdict.usage})
+        say_json(verdict.to_json() | {"usage": verdict.usage, "caveats": verdict.caveats})
     else:
         _show(verdict.to_json())
+        for caveat in verdict.caveats:
+            say(caveat_as_text(caveat))
     raise typer.Exit(0 if verdict else UNSETTLED if verdict.status in ("error", "undecided") else REFUSED)

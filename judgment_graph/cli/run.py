@@ -13,7 +13,7 @@ import typer
 
 from judgment_graph._util.exit_codes import INTERRUPTED, REFUSED, UNSETTLED
 from judgment_graph._util.text import count
-from judgment_graph._util.validation import criteria_list, duration, goal_text, nonblank
+from judgment_graph._util.validation import criteria_list, dollars, duration, goal_text, nonblank
 from judgment_graph.cli.output import (
     JsonOption,
     WorkspaceOption,
@@ -26,7 +26,7 @@ from judgment_graph.cli.output import (
 from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
 from judgment_graph.errors import JudgmentError
-from judgment_graph.inbox.display import caveat_as_text
+from judgment_graph.inbox.display import as_dollars, caveat_as_text
 from judgment_graph.workspace import create, questions_of, store_of
 
 if TYPE_CHECKING:
@@ -63,17 +63,13 @@ def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "JobOutcome
     return outcome
 
 
-def _cost_text(cost: float | None) -> str:
-    """A command's own spending cannot be seen from here, so the figure says whose it is."""
-    return f"\nThe judge cost ${cost:,.{2 if cost >= 1 else 4}f}." if cost else ""
-
-
 def _outcome_text(outcome: "JobOutcome") -> str:
     judgment = outcome.judgment
     attempts, asked = count(judgment["attempts"], "attempt"), outcome.question_id
     said = f"\n{outcome.thread_id}: {judgment['status']}, after {attempts}. {judgment['reason']}"
     said += "".join(f"\n{caveat_as_text(caveat)}" for caveat in judgment.get("caveats", []))
-    said += _cost_text(judgment["usage"].get("cost"))
+    if cost := judgment["usage"].get("cost"):
+        said += f"\nThe judge cost {as_dollars(cost)} in all."
     if asked is None:
         return said
     return (
@@ -106,6 +102,9 @@ def run(
     stall_after: Annotated[int, typer.Option(min=0, help="Stop at this many like failures. 0 never does.")] = 3,
     max_seconds: Annotated[float | None, typer.Option(help="For all attempts, checked between them.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The judge's, and an estimate of the text.")] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="DOLLARS", help="For the judge. The command's own spending cannot be seen.")
+    ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for one attempt.")] = 3600,
     check_timeout: Annotated[float, typer.Option(help="Seconds for one check.")] = 600,
     ask: Annotated[bool, typer.Option(help="Ask a person, rather than end unverified.")] = True,
@@ -134,6 +133,9 @@ def run(
     if criterion and not judge:
         raise ValueError("Only a judge can verify --criterion. Give --judge too, or put it in the goal.")
     limits = {"max_attempts": max_attempts, "stall_after": stall_after or None, "max_seconds": max_seconds}
+    if max_cost is not None:
+        limits["max_cost"] = dollars("--max-cost", max_cost)
+        warn("--max-cost limits only the judge: what the command itself spends cannot be seen.")
     asking = {"ask_human": ask, "confirm_done": confirm_done, "answer_within": answer_within}
     job = Job(
         thread_id=f"run-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:8]}",

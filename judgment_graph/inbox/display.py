@@ -15,6 +15,10 @@ def _quoted(text: str) -> str:
     return indent(printable(text).strip(), "  | ", lambda _: True)
 
 
+def as_dollars(cost: float) -> str:
+    return "under $0.0001" if cost < 0.0001 else f"${cost:,.{2 if cost >= 1 else 4}f}"
+
+
 def caveat_as_text(caveat: str) -> str:
     return f"Caveat: {one_line(caveat, 500)}"
 

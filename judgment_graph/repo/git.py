@@ -44,6 +44,7 @@ def fit_diff(lines: Iterable[str], budget: int = DIFF_CHARS) -> str:
 
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "core.quotePath=false")
 _SECONDS, _FILES_NAMED, _ANY_NAME = 120, 12, "any-new-file"
+_FAILED = "The diff could not be made."
 _FAILURES = (OSError, subprocess.SubprocessError)
 
 
@@ -72,6 +73,11 @@ def tracked(cwd: str) -> set[str]:
 class Diff(NamedTuple):
     summary: str
     patches: str
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it shows every change. No line of git's own starts as the mark of a gap does."""
+        return self.summary != _FAILED and "\n[... " not in self.patches
 
 
 class WorkingTree:
@@ -120,4 +126,4 @@ class WorkingTree:
         try:
             return Diff(*(redact(printable(part)) for part in self._diff(start)))
         except _FAILURES:
-            return Diff("The diff could not be made.", "")
+            return Diff(_FAILED, "")

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from judgment_graph._util.text import one_line, printable
 from judgment_graph.deciding.judgment import Judgment
+from judgment_graph.inbox.display import as_dollars
 from judgment_graph.journal.events import CommandEnded, CommandOutput, CommandStarted, Event, Listener
 from judgment_graph.judging.verifier import CheckEnded, CheckStarted, JudgeEnded, JudgeStarted
 
@@ -69,3 +70,5 @@ class Progress(Listener):
                 self._spin("Judging")
             case JudgeEnded(verdict):
                 self._result("judge", verdict.status, verdict.reason)
+                if cost := verdict.usage.get("cost"):
+                    self.say(f"  the verdict cost {as_dollars(cost)}", "dim")

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import psutil
@@ -15,7 +15,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
 from judgment_graph._util.process import kill_family
+from judgment_graph.agents.base import Attempt, AttemptResult
 from judgment_graph.agents.command import CommandAgent
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.deciding.policy import Policy
@@ -28,6 +30,7 @@ from judgment_graph.journal.events import CommandStarted, Event, Listener
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.llm_judge import LLMJudge
+from judgment_graph.judging.work import Work
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.repo.git import Diff, WorkingTree
 from judgment_graph.runner.job import LOOP, Job, Jobs, Notes
@@ -72,6 +75,14 @@ class _ProcessRecord(Listener):
                     kill_family(process.pid, alive=True)
 
 
+class _UnpricedCommand(CommandAgent):
+    """A command under `max_cost`. What it spends cannot be seen, so the limit is on the judge alone."""
+
+    def run(self, attempt: Attempt) -> Steps[AttemptResult]:
+        result = yield from super().run(attempt)
+        return replace(result, usage={**result.usage, "cost": 0.0})
+
+
 class Runner:
     """Runs one job. Building it refuses a bad job, and writes nothing."""
 
@@ -80,7 +91,8 @@ class Runner:
         self.workspace = with_callback(workspace, webhook(job.webhook)) if job.webhook else workspace
         self._notes, self._protection = self._jobs.notes(job.thread_id), Protection(job, self._jobs)
         self._tree, self._process = WorkingTree(job.cwd, self._notes.folder), _ProcessRecord(self._notes)
-        self._agent = CommandAgent(job.command, job.cwd, job.timeout, job.environment, job.protect, self._changed_files)
+        agent = _UnpricedCommand if job.policy.get("max_cost") else CommandAgent
+        self._agent = agent(job.command, job.cwd, job.timeout, job.environment, job.protect, self._changed_files)
         checks = [Check.command(c, job.cwd, job.check_timeout, env=job.environment) for c in dict.fromkeys(job.checks)]
         options = LoopOptions(
             checks=[*checks, Check(CHECK_NAME, self._protection.verdict)] if job.protect else checks,
@@ -102,8 +114,11 @@ class Runner:
         """For the reply, since that is what a person is shown."""
         return f"[From git, since the start of the goal:]\n{diff.summary}" if (diff := self._diff()) else ""
 
-    def _evidence(self, case: Case) -> dict[str, str]:
-        return {"git_diff, since the start of the goal": diff.patches or diff.summary} if (diff := self._diff()) else {}
+    def _evidence(self, case: Case) -> Work:
+        if (diff := self._diff()) is None:
+            return Work()
+        caveats = [] if diff.is_whole else ["The judge did not see the whole diff."]
+        return Work({"git_diff, since the start of the goal": diff.patches or diff.summary}, caveats)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -125,11 +140,9 @@ class Runner:
         self._jobs.prepare()
         for pattern in self._protection.begin(as_is) if self.job.protect else ():
             self._progress.say(f"--protect {pattern!r} matches no file now, and keeps one from being added.", "yellow")
-        if not (self.job.judge or self.job.policy.get("confirm_done")):
-            return
         if start := self._tree.snapshot():
             self._notes.write("tree", start)
-        else:
+        elif self.job.judge or self.job.policy.get("confirm_done"):
             self._progress.say("Git does not follow this folder, so there will be no diff.", "yellow")
 
     def _lost(self) -> StorageError:

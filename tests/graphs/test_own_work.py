@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, Syst
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
-from judgment_graph import Check, LLMJudge, Policy, Verdict, goal_loop
+from judgment_graph import Check, LLMJudge, Panel, Policy, Verdict, goal_loop
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.nodes import JudgmentState, decide_node, goal_node, judge_node
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
@@ -118,6 +118,7 @@ def test_a_model_that_would_see_no_work_is_not_asked():
     model = ScriptedModel([MET])
     unseen = run(LLMJudge(model))
     assert (unseen["status"], "evidence=" in unseen["reason"], model.calls) == ("judge_error", True, [])
+    assert "evidence=" in run(Panel([LLMJudge(model, name=name) for name in "ab"]))["reason"]
     assert run(LLMJudge(model), evidence=lambda case: {"sql": case.state["sql"]})["status"] == "satisfied"
     assert run(lambda case: "SELECT" in case.state["sql"])["status"] == "satisfied"
 

@@ -133,3 +133,18 @@ def test_a_fitted_diff_keeps_to_its_budget_and_marks_what_is_missing(sizes):
     assert len(shown) < 4100
     assert ("left out" in shown) != all(patch in shown for patch in patches)
     assert all(patch in shown for patch in patches if len(patch) <= 4000 // len(patches))
+
+
+def test_changing_files_is_no_stall_though_the_check_says_the_same():
+    git("init", "-q")
+    words = ["run", "Go", "--check", "false", "--no-ask", "--max-attempts", "4", "--"]
+    assert "after 4 attempts" in judgment(*words, "sh", "-c", "echo more >> notes", code=1)
+    assert "after 3 attempts. Stalled" in judgment(*words, "sh", "-c", "echo same > notes", code=1)
+
+
+@pytest.mark.parametrize("lines", [5, 5000])
+def test_a_diff_that_was_cut_is_a_caveat_in_the_terminal(server, lines):
+    git("init", "-q")
+    server.replies = [Reply('{"status": "met"}')]
+    said = judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "sh", "-c", f"seq {lines} > numbers")
+    assert ("Caveat: The judge did not see the whole diff." in said) == ("Caveat" in said) == (lines > 5)
