@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any
 
-from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.answers import GOAL_ACTIONS
+from judgment_graph.inbox.request import Request, thread_prefix
 
 ASKED_ASYNC = "asked_async"
 """The run that asked was under `ainvoke`."""
+FIRST_ID = "first_id"
+"""For a question that a replay or a copy of its thread has asked again: the id that the thread's state has for it."""
+TRIES = "tries"
+"""Of continuing the thread: their `count`, the checkpoint that the last began `at`, and its `error` if it had one."""
+ABOUT = "about"
+"""For a question on whether to try a continuation again: the id of the question whose answer that was."""
 
 
 def noted(request: Request, name: str) -> Any:
@@ -16,3 +24,18 @@ def noted(request: Request, name: str) -> Any:
 
 def with_note(request: Request, name: str, value: object) -> Request:
     return request.model_copy(update={name: value})
+
+
+def ends_goal(request: Request) -> bool:
+    return (
+        request.kind == "escalation" and request.answer is not None and bool(GOAL_ACTIONS[request.answer.action].ends)
+    )
+
+
+def first_id(request: Request) -> str:
+    return str(noted(request, FIRST_ID) or request.id)
+
+
+def following_id(request: Request, purpose: str) -> str:
+    """The id of a question that follows from this one. It is the same however often it is worked out."""
+    return thread_prefix(request.thread_id) + hashlib.sha256(f"{purpose} {request.id}".encode()).hexdigest()[:12]

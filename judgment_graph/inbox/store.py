@@ -11,6 +11,7 @@ from typing import Any
 from judgment_graph._util.redaction import Redactor, redact, redacted
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.notes import TRIES
 from judgment_graph.inbox.notifications import OnQuestion, notify
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.storage.store import Store
@@ -20,7 +21,7 @@ from judgment_graph.storage.typed import read_record
 OPEN, CLOSED = "inbox/open", "inbox/closed"
 _FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
-    *("refinement", "message", "fix", "evidence", "caveats"),
+    *("refinement", "message", "fix", "evidence", "caveats", TRIES),
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
@@ -144,10 +145,18 @@ class QuestionStore:
             _log.warning("The redactor failed, so only common key formats are removed: %s", type(error).__name__)
             return fields | dict(redacted(prose, redact))
 
-    def claim(self, request_id: str) -> bool:
+    def claim(self, request_id: str, **notes: object) -> bool:
         """Mark an answered question as being continued. The caller holds the thread's lock."""
-        request = self._change(request_id, lambda r: r.with_status("claimed") if r.status == "answered" else r)
-        return request.status == "claimed"
+
+        def change(request: Request) -> Request:
+            is_ours = request.status in ("answered", "claimed")
+            return request.model_copy(update={"status": "claimed", **notes}) if is_ours else request
+
+        return self._change(request_id, change).status == "claimed"
+
+    def reopen(self, request_id: str, **notes: object) -> Request:
+        """Claim an answered question again, though it was closed."""
+        return self._change(request_id, lambda request: request.model_copy(update={"status": "claimed", **notes}))
 
     def close(self, request_id: str) -> None:
         """Nothing is left to continue: a claimed question is done, and any other is withdrawn."""
@@ -160,16 +169,18 @@ class QuestionStore:
         if request_id and self.find(request_id):
             self._change(request_id, lambda r: r.with_status("withdrawn") if r.status == "pending" else r)
 
-    def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
-        """Close the questions that this thread has left behind, now that it runs at `checkpoint_id`.
+    def passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> list[Request]:
+        """The open questions that this thread has left behind, now that it runs at `checkpoint_id`.
 
         Parallel branches share a checkpoint, so they keep each other's questions. A damaged file
         is reported by listing, and must not keep a thread from starting new work.
         """
-        for request in self.open(lambda *_: None, thread_prefix(thread_id)):
-            same_loop = (request.thread_id, request.loop) == (thread_id, loop)
-            if same_loop and request.checkpoint_id != checkpoint_id and request.id != claim:
-                self.close(request.id)
+        ours = (r for r in self.open(lambda *_: None, thread_prefix(thread_id)) if r.thread_id == thread_id)
+        return [r for r in ours if r.loop == loop and r.checkpoint_id != checkpoint_id and r.id != claim]
+
+    def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
+        for request in self.passed(thread_id, loop, checkpoint_id, claim):
+            self.close(request.id)
 
     def _change(self, request_id: str, change: Callable[[Request], Request]) -> Request:
         with self.store.changing(request_id):

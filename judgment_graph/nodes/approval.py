@@ -21,9 +21,11 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import AnswerReceived, GoalEnded
 from judgment_graph.judging.labels import keep_label
+from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.payload import question_in
 from judgment_graph.nodes.question import request_for
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace, now_in, questions_of
@@ -42,16 +44,31 @@ def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer
         _log.warning("The label for question %s was not kept: %s", request.id, error)
 
 
+def apply_answer(options: LoopOptions, before: Judgment, reply: ReceivedAnswer) -> Steps[Judgment]:
+    """The judgment after the answer to its open question, of which the listeners have been told."""
+    answer, request = reply.answer, reply.request
+    assert before["question"] is not None
+    if reply.questions:
+        yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
+    judgment = transitions.answered(before, {**before["question"], "id": request.id}, answer, time.time())
+    if judgment["status"] == "active" and (said := (yield from options.cancellation.find(judgment))):
+        judgment = transitions.cancelled(judgment, said)
+    yield from options.events.emit(judgment, AnswerReceived(request.id, answer.action, answer.by, reply.overruled))
+    if judgment["status"] != "active":
+        yield from options.events.emit(judgment, GoalEnded())
+    return judgment
+
+
 class ApprovalNode(Node):
     """Asks the goal's open question, and applies the answer.
 
     LangGraph runs this from its first line on every resume, so all that precedes the interrupt is idempotent.
     """
 
-    def __init__(self, options: LoopOptions) -> None:
+    def __init__(self, options: LoopOptions, *, knows_domain: bool = True) -> None:
         super().__init__("ask")
         self._workspace, self._prompts = options.workspace, options.prompts
-        self._cancellation, self._events = options.cancellation, options.events
+        self._options, self._knows_domain = options, knows_domain
 
     def _with_deadline(self, request: Request, question: Question) -> Request:
         """The request with its deadline. The inbox keeps the one from when the question was first filed."""
@@ -63,14 +80,14 @@ class ApprovalNode(Node):
     def _ask(self, judgment: Judgment, request: Request, position: current_run.ThreadPosition) -> Steps[ReceivedAnswer]:
         try:
             return (yield from ask_human(request, position, self._workspace))
-        except GraphInterrupt:
+        except GraphInterrupt as paused:
             # A cancellation that came just before the question was filed found none to answer.
-            if self._workspace is None or not (said := (yield from self._cancellation.find(judgment))):
+            if self._workspace is None or not (said := (yield from self._options.cancellation.find(judgment))):
                 raise
+            shown = question_in(paused.args[0][0].value) or {}
         questions = yield from effects.offload(questions_of, self._workspace)
-        return ReceivedAnswer(
-            (yield from effects.offload(questions.accept_answer, request.id, said, position.claim)), False, questions
-        )
+        answer = yield from effects.offload(questions.accept_answer, shown["id"], said, position.claim)
+        return ReceivedAnswer(answer, False, questions, request.model_copy(update={"id": shown["id"]}))
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before = read_judgment(state.get("judgment"))
@@ -80,17 +97,11 @@ class ApprovalNode(Node):
         if position is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
         request = self._with_deadline(request_for(before, question, state, position), question)
+        if self._knows_domain:  # An answer by `Command` has been through no resume function.
+            refuse_other_domain(request, self._options.domain, current_run.run_context())
         reply = yield from self._ask(before, request, position)
-        answer = reply.answer
-        if reply.questions:
-            yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
-
-        judgment = transitions.answered(before, question, answer, time.time())
-        if judgment["status"] == "active" and (said := (yield from self._cancellation.find(judgment))):
-            judgment = transitions.cancelled(judgment, said)
-        yield from self._events.emit(judgment, AnswerReceived(request.id, answer.action, answer.by, reply.overruled))
+        answer, judgment = reply.answer, (yield from apply_answer(self._options, before, reply))
         if judgment["status"] != "active":
-            yield from self._events.emit(judgment, GoalEnded())
             return {"judgment": judgment}
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
         if GOAL_ACTIONS[answer.action].edits:
@@ -112,4 +123,4 @@ def approval_node(workspace: Workspace | None = None, *, prompts: PromptSource =
         ValueError: A prompt is not valid.
         TypeError: `workspace` is not a `Workspace`.
     """
-    return ApprovalNode(LoopOptions.among(locals()))
+    return ApprovalNode(LoopOptions.among(locals()), knows_domain=False)

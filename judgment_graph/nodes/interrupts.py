@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from langchain_core.runnables import RunnableConfig
@@ -15,12 +16,13 @@ from pydantic import ValidationError
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
+from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import Answer, read_answer
-from judgment_graph.inbox.notes import ASKED_ASYNC, with_note
+from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, following_id, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.payload import SCHEMAS, interrupt_value, question_in
-from judgment_graph.workspace import Workspace, questions_if_active
+from judgment_graph.workspace import Workspace, questions_if_active, store_of
 
 _NO_TASK = str(uuid.UUID(int=0))
 
@@ -63,20 +65,62 @@ class ReceivedAnswer:
     overruled: bool
     """The run was resumed with another answer, but this one was first."""
     questions: QuestionStore | None
+    request: Request
+    """The question as it was put, which after a replay has a new id."""
 
 
 def _is_async() -> Steps[bool]:
     return effects.call(lambda: False, lambda: asyncio.sleep(0, True))
 
 
-def _file(workspace: Workspace, request: Request, claim: str | None) -> QuestionStore | None:
-    questions = questions_if_active(workspace)
-    if questions and questions.add(request):
+def _is_spent(known: Request, request: Request) -> bool:
+    """Whether a goal's question comes with the id of one that cannot take its answer, as in a replay or a copy."""
+    elsewhere = known.status == "withdrawn" or (known.closed and known.checkpoint_id != request.checkpoint_id)
+    return request.kind == "escalation" and (known.thread_id != request.thread_id or elsewhere)
+
+
+def _unspent(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
+    """The question under an id of its own, and its answer if that has been acted on before."""
+    first = request.id
+    while (known := questions.find(request.id)) and _is_spent(known, request):
+        request = with_note(request, FIRST_ID, first).model_copy(update={"id": following_id(request, "again")})
+    return request, known.answer if known and known.status == "done" else None
+
+
+def _close_overtaken(questions: QuestionStore, request: Request) -> None:
+    """Of runs that raced on one thread, LangGraph goes on from the latest checkpoint, so its question stays."""
+    for other in questions.passed(request.thread_id, request.loop, request.checkpoint_id, None):
+        questions.close(
+            request.id if other.status == "pending" and other.checkpoint_id > request.checkpoint_id else other.id
+        )
+
+
+def _file(
+    workspace: Workspace, request: Request, claim: str | None, is_async: bool
+) -> tuple[QuestionStore | None, Request, Answer | None]:
+    if (questions := questions_if_active(workspace)) is None:
+        if (store := store_of(workspace)).has_existed:
+            raise StorageError(
+                f"The workspace at {store.location} has been deleted, so the question cannot be filed. Create it "
+                "again, and `invoke(None, config)` will ask."
+            )
+        return None, request, None
+    request, settled = _unspent(questions, request)
+    if questions.add(with_note(request, ASKED_ASYNC, True) if is_async else request):
         # A new question ends the continuation that led to it, and takes over the care of the thread.
-        questions.close_passed(request.thread_id, request.loop, request.checkpoint_id, None)
+        _close_overtaken(questions, request)
         if claim and questions.find(claim):
             questions.close(claim)
-    return questions
+    return questions, request, settled
+
+
+def _later_offers(form: str) -> list[Answer]:
+    """On a checkpoint that has been answered, LangGraph hands out the first answer, and only then this run's."""
+    offers = []
+    with suppress(GraphInterrupt, ValueError):
+        while True:
+            offers.append(read_answer(interrupt(None), form))
+    return offers
 
 
 def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer]:
@@ -100,12 +144,20 @@ def ask_human(
     request: Request, position: current_run.ThreadPosition, workspace: Workspace | None
 ) -> Steps[ReceivedAnswer]:
     """File the question if there is a workspace, interrupt, and return the first answer that anyone gave."""
-    filed = with_note(request, ASKED_ASYNC, True) if (yield from _is_async()) else request
-    questions = (yield from effects.offload(_file, workspace, filed, position.claim)) if workspace else None
-    answer = offered = yield from _ask(request, position)
+    questions, settled = None, None
+    if workspace:
+        is_async = yield from _is_async()
+        questions, request, settled = yield from effects.offload(_file, workspace, request, position.claim, is_async)
+    try:
+        answer = offered = yield from _ask(request, position)
+    except GraphInterrupt:
+        if settled is None:
+            raise
+        return ReceivedAnswer(settled, False, questions, request)  # Nobody could answer it a second time.
     if questions:
         answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim)
-    overruled = replace(answer, by=None) != replace(offered, by=None)
+    offers = [offered, *(_later_offers(request.form) if settled else ())]
+    overruled = any(replace(offer, by=None) != replace(answer, by=None) for offer in offers)
     if overruled:
         _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
-    return ReceivedAnswer(answer, overruled, questions)
+    return ReceivedAnswer(answer, overruled, questions, request)

@@ -53,12 +53,15 @@ class FolderStore(Store):
             self.require()
         create_file(self.root / "FORMAT", f"{FORMAT}\n")
         create_file(self.root / ".gitignore", GITIGNORE)
+        self.has_existed = True
 
     def exists(self) -> bool:
         with reporting("open", self.root):
             if self.root.is_file():
                 raise StorageError(f"{self.root} is a file, and a workspace is a folder.")
-            return self.root.is_dir()
+            found = self.root.is_dir()
+        self.has_existed |= found
+        return found
 
     def require(self) -> None:
         if not self.exists():

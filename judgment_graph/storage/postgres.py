@@ -42,7 +42,7 @@ class PostgresStore(Store):
 
     def __init__(self, url: str) -> None:
         address = Address.of(url)
-        self.location, self.database, self._seen = address.shown, shared_database(address), False
+        self.location, self.database = address.shown, shared_database(address)
         self._rows = Rows(self.database.sql, "judgment_records")
 
     def create(self) -> None:
@@ -53,8 +53,8 @@ class PostgresStore(Store):
             self.require()
 
     def exists(self) -> bool:
-        self._seen = self._seen or bool(self.database.sql(_IS_CREATED))
-        return self._seen
+        self.has_existed = self.has_existed or bool(self.database.sql(_IS_CREATED))
+        return self.has_existed
 
     def require(self) -> None:
         if not self.exists():

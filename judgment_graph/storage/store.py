@@ -33,6 +33,8 @@ def still_held(name: str, seconds: float) -> StorageError:
 class Store(ABC):
     location: str
     """For messages, and so with no password."""
+    has_existed = False
+    """Whether this handle has seen the workspace, which tells a deleted one from a dormant one."""
     most_locks: int | None = None
     """How many long-lived locks one process can hold, if there is a limit."""
 

@@ -35,8 +35,8 @@ def _open(
 ) -> Steps[Continuations]:
     questions = yield from effects.offload(questions_of, checked_workspace(workspace))
     if isinstance(graph, RemoteGraph):
-        return Continuations(RemoteThreads(graph, config, context, context_for), questions)
-    return Continuations(LocalThreads(graph, config, context, context_for), questions)
+        return Continuations(RemoteThreads(graph, config, context, context_for), questions, counts_tries=True)
+    return Continuations(LocalThreads(graph, config, context, context_for), questions, counts_tries=True)
 
 
 def _the_question(
@@ -48,8 +48,10 @@ def _the_question(
     shown = [question for item in state.interrupts if (question := question_in(item.value))]
     for question in shown:  # It is missing if the loop had no workspace when it asked.
         if questions.find(question["id"]) is None:
-            questions.add(Request(**question, created=questions.clock(), checkpoint_id=checkpoint_of(state) or ""))
-    known = [questions.get(question["id"]) for question in shown] or questions.on_thread(thread_id)
+            questions.add(Request(**question, created=questions.clock(), checkpoint_id=checkpoint_of(state)))
+    known = [questions.get(question["id"]) for question in shown]
+    if all(request.closed for request in known):
+        known = questions.on_thread(thread_id)
     if request_id is not None:
         known = [questions.get(request_id)]
     known = [request for request in known if request.thread_id == thread_id]

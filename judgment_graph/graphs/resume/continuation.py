@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,8 +13,11 @@ from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
+from judgment_graph.graphs.resume.tries import MOST_TRIES, ask_whether_to_go_on, next_try, note_failure, take_up_again
+from judgment_graph.inbox.notes import ABOUT, TRIES, first_id, noted
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
+from judgment_graph.nodes.one_goal import REFUSED
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.storage.store import Lock
 
@@ -22,29 +26,37 @@ def _interrupt_for(request: Request, interrupts: Iterable[Interrupt]) -> Interru
     return next((item for item in interrupts if (question_in(item.value) or {}).get("id") == request.id), None)
 
 
-def checkpoint_of(state: StateSnapshot) -> str | None:
-    checkpoint_id: str | None = state.config["configurable"].get("checkpoint_id")
-    return checkpoint_id
+def checkpoint_of(state: StateSnapshot) -> str:
+    return str(state.config["configurable"].get("checkpoint_id") or "")
 
 
 def _holds(state: StateSnapshot, request: Request) -> bool:
     judgment = state.values.get("judgment") if isinstance(state.values, dict) else None
     question = judgment.get("question") if isinstance(judgment, dict) else None
-    return bool(question and question["id"] == request.id)
+    return bool(question and question["id"] == first_id(request))
 
 
 def _still_ours(state: StateSnapshot, request: Request) -> bool:
     """Whether the thread stands at the question, or wherever this question's continuation took it."""
     metadata: dict[str, Any] = dict(state.metadata or {})
-    if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) == request.id:
+    if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) in (
+        request.id,
+        noted(request, ABOUT) or request.id,
+    ):
         return True
     # `update_state` on a paused thread moves its checkpoint, and leaves the question in its state.
     return metadata.get("source") == "update" and _holds(state, request)
 
 
+def _was_refused(state: StateSnapshot) -> bool:
+    return any(REFUSED in str(task.error) for task in state.tasks)
+
+
 class Continuations:
-    def __init__(self, threads: Threads, questions: QuestionStore) -> None:
-        self.threads, self.questions = threads, questions
+    """`counts_tries` is for a worker, which would otherwise try a failing thread for ever."""
+
+    def __init__(self, threads: Threads, questions: QuestionStore, *, counts_tries: bool = False) -> None:
+        self.threads, self.questions, self._counts_tries = threads, questions, counts_tries
 
     def try_lock(self, thread_id: str) -> Steps[Lock | None]:
         """A server's run outlives a killed caller and its lock, so the thread must be idle as well."""
@@ -58,44 +70,75 @@ class Continuations:
                 yield from effects.release(lock)
         return lock if idle else None
 
-    def _go_on(self, request: Request, state: StateSnapshot, lock: Lock) -> Steps[Any]:
+    def _go_on(self, request: Request, state: StateSnapshot, lock: Lock, position: dict[str, str]) -> Steps[Any]:
         """A killed worker got past the gate, or the asker was killed before its interrupt was stored."""
         if not state.tasks and _holds(state, request):
             # `update_state` drops the jump to the middleware's approval node, and so ends the thread unanswered.
             yield from self.threads.update(request.thread_id, {"jump_to": "end"}, request.path[0])
         elif (result := (yield from self.threads.outcome(request, state))) is not None:
             return result
-        return (yield from self.threads.run(request, lock, None))
+        return (yield from self.threads.run(request, lock, None, **position))
+
+    def _before_refused_runs(self, thread_id: str) -> Steps[tuple[StateSnapshot, dict[str, str]]]:
+        """The thread's state, and its position if a goal that was refused has left later checkpoints."""
+        state, position, refused = (yield from self.threads.state(thread_id)), {}, False
+        while (refused := refused or _was_refused(state)) and state.parent_config:
+            refused = (state.metadata or {}).get("source") != "input"
+            position = {"checkpoint_id": state.parent_config["configurable"]["checkpoint_id"]}
+            state = yield from self.threads.state(thread_id, **position)
+        return state, position
+
+    def _locate(self, request: Request) -> Steps[tuple[StateSnapshot, dict[str, str]] | None]:
+        """The state to go on from, and its position unless it is the latest. `None` if the thread is not ours."""
+        state, position = yield from self._before_refused_runs(request.thread_id)
+        if _still_ours(state, request):
+            return state, position
+        position = {"checkpoint_id": request.checkpoint_id}
+        input_was_refused = _holds(state, request) and any(task.error for task in state.tasks)
+        state = yield from self.threads.state(request.thread_id, **position)
+        if state.created_at is None:  # It is another checkpointer's thread.
+            return None
+        if input_was_refused or _was_refused((yield from self.threads.state(request.thread_id))):
+            return state, position
+        yield from effects.offload(self.questions.close, request.id)
+        if request.status == "claimed":
+            return None
+        raise NoSuchQuestion(
+            f"Thread {request.thread_id!r} moved on before the answer to question {request.id} could be "
+            "applied. The question is now withdrawn."
+        )
+
+    def _run(self, request: Request, state: StateSnapshot, lock: Lock, position: dict[str, str]) -> Steps[Any]:
+        assert request.answer is not None
+        if (pending := _interrupt_for(request, state.interrupts)) is None:
+            result, position = (yield from self._go_on(request, state, lock, position)), {}
+            if (
+                pending := _interrupt_for(request, (yield from self.threads.state(request.thread_id)).interrupts)
+            ) is None:
+                return result
+        answer: Command[Any] = Command(resume={pending.id: request.answer.to_json()})
+        return (yield from self.threads.run(request, lock, answer, **position))
 
     def finish(self, request: Request, lock: Lock) -> Steps[Any | None]:
         """The thread's state at its next stop, or `None` if there is nothing to continue. `lock` is the thread's."""
-        state, position = (yield from self.threads.state(request.thread_id)), {}
-        if not _still_ours(state, request):
-            position = {"checkpoint_id": request.checkpoint_id}
-            input_was_refused = _holds(state, request) and any(task.error for task in state.tasks)
-            state = yield from self.threads.state(request.thread_id, **position)
-            if state.created_at is None:  # It is another checkpointer's thread.
-                return None
-            if not input_was_refused:
-                yield from effects.offload(self.questions.close, request.id)
-                if request.status == "claimed":
-                    return None
-                raise NoSuchQuestion(
-                    f"Thread {request.thread_id!r} moved on before the answer to question {request.id} could be "
-                    "applied. The question is now withdrawn."
-                )
+        if request.answer is None or (found := (yield from self._locate(request))) is None:
+            return None
+        state, position = found
+        if noted(request, ABOUT):
+            again = yield from effects.offload(take_up_again, self.questions, request)
+            return (yield from self.finish(again, lock)) if again else state.values
         yield from self.threads.context_of(request)  # A refusal leaves the answer unclaimed.
         yield from self.threads.wait_for_clock(request.thread_id, state)
-        if request.answer is None or not (yield from effects.offload(self.questions.claim, request.id)):
+        this_try = next_try(request, checkpoint_of(state))
+        if self._counts_tries and this_try["count"] > MOST_TRIES:
+            yield from effects.offload(ask_whether_to_go_on, self.questions, request, checkpoint_of(state))
             return None
-
-        pending = _interrupt_for(request, state.interrupts)
-        if pending is None:
-            result = yield from self._go_on(request, state, lock)
-            pending = _interrupt_for(request, (yield from self.threads.state(request.thread_id)).interrupts)
-        if pending is not None:
-            result = yield from self.threads.run(
-                request, lock, Command(resume={pending.id: request.answer.to_json()}), **position
-            )
+        try:
+            if not (yield from effects.offload(self.questions.claim, request.id, **{TRIES: this_try})):
+                return None
+            result = yield from self._run(request, state, lock, position)
+        except (Exception, CancelledError) as error:
+            yield from effects.offload(note_failure, self.questions, request, this_try, error)
+            raise
         yield from effects.offload(self.questions.close, request.id)
         return result

@@ -18,6 +18,7 @@ from langgraph.types import Command, StateSnapshot
 from judgment_graph._util import effects
 from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.exits import exits_as_errors
 from judgment_graph.errors import StorageError
 from judgment_graph.graphs.resume.ownership import Graph, asked_by, domain_options
 from judgment_graph.inbox.request import Request
@@ -145,7 +146,16 @@ class LocalThreads(Threads):
         config = self._on(request.thread_id, **position)
         config["metadata"] = {**config.get("metadata", {}), CLAIM: request.id}
         config, context = with_lock_check(config, lock), (yield from self.context_of(request))
-        return (yield from effects.invoke(self._graph, input, config, context=context, durability="sync"))
+
+        def blocking() -> Any:
+            with exits_as_errors():
+                return self._graph.invoke(input, config, context=context, durability="sync")
+
+        async def awaiting() -> Any:
+            with exits_as_errors():
+                return await self._graph.ainvoke(input, config, context=context, durability="sync")
+
+        return (yield from effects.call(blocking, awaiting))
 
     def wait_for_clock(self, thread_id: str, state: StateSnapshot) -> Steps[None]:
         """LangGraph orders checkpoints by the clock, so it would never read those of a worker that is behind."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections import deque
 from typing import Any
 
 from judgment_graph._util import effects, tasks
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.exits import is_from_outside
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
 from judgment_graph.graphs.resume.continuation import Continuations
+from judgment_graph.graphs.resume.tries import tries_of
 from judgment_graph.inbox.cancellations import drop_if_cancelled
 from judgment_graph.inbox.request import Request
 from judgment_graph.storage.store import Lock
@@ -37,6 +40,8 @@ class Pass:
         self._continuations, self._questions = continuations, continuations.questions
         self._results: dict[str, Any] = {}
         self._failures: dict[str, Exception] = {}
+        self._fatal: BaseException | None = None
+        """What a thread raised that is meant to be caught by nobody. It waits until the others have had their turn."""
 
     def _finish(self, request_id: str, lock: Lock) -> Steps[None]:
         request = yield from effects.offload(self._questions.get, request_id)
@@ -68,6 +73,11 @@ class Pass:
                     error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
                     self._failures[listed.thread_id] = error
                     break
+                except BaseException as error:
+                    if isinstance(error, CancelledError | GeneratorExit | SystemExit) or is_from_outside(error):
+                        raise
+                    self._fatal = error
+                    break
 
     def run(self, name: str | None, at_once: int = 1, only: str = "") -> Steps[dict[str, Any]]:
         """The state of each thread that was continued. `only` is a question's id."""
@@ -80,8 +90,12 @@ class Pass:
                 ours.setdefault(listed.thread_id, []).append(listed)
             else:
                 passed_over = True
-        waiting, lanes = deque(ours.values()), min(at_once, len(ours), self._questions.store.most_locks or at_once)
+        # A thread that may have killed a worker goes last.
+        waiting = deque(sorted(ours.values(), key=lambda requests: tries_of(requests[0])["count"]))
+        lanes = min(at_once, len(ours), self._questions.store.most_locks or at_once)
         yield from _together([self._lane(waiting) for _ in range(lanes)])
+        if self._fatal:
+            raise self._fatal
         results = {thread_id: self._results[thread_id] for thread_id in ours if thread_id in self._results}
         if self._failures:
             raise ResumeFailed.of(self._failures, results)

@@ -2,6 +2,7 @@
 
 import pytest
 from langgraph.runtime import get_runtime
+from langgraph.types import Command
 
 from judgment_graph import ResumeFailed, Verdict
 from tests.ways import call, status, thread
@@ -70,3 +71,14 @@ def test_a_failing_context_for_costs_only_its_thread(service, workspace):
     with pytest.raises(ResumeFailed) as raised:
         service.resume_answered(context_for=lambda request: {"globex": {"domain": "globex"}}[request.domain])
     assert (type(raised.value.failures["acme"]), list(raised.value.results)) == (KeyError, ["globex"])
+
+
+@pytest.mark.parametrize("make", ["goal_loop", "middleware", "subgraph"], indirect=True)
+def test_a_command_is_refused_another_tenants_context_too(service, key):
+    def send(tenant):
+        answer = Command(resume={"action": "retry", "message": "Go."})
+        return call(service.mode, service.graph, "invoke", answer, thread("acme"), context={key: tenant})
+
+    with pytest.raises(ValueError, match="context is for 'globex'"):
+        send("globex")
+    assert (status(send("acme")), service.ran_as) == ("satisfied", ["acme"])
