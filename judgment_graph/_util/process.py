@@ -115,8 +115,9 @@ def run_command(
                 start_new_session=True,
             )
         output, deadline, exit_code = _OutputBuffer(), time.monotonic() + timeout, None
-        reading = effects.spawn(lambda: output.drain(cast(BufferedReader, process.stdout), on_output), watch=False)
+        reading = None
         try:
+            reading = effects.spawn(lambda: output.drain(cast(BufferedReader, process.stdout), on_output), watch=False)
             on_start(process.pid)
             while exit_code is None and time.monotonic() < deadline and not cancelled.is_set():
                 with suppress(subprocess.TimeoutExpired):
@@ -124,7 +125,8 @@ def run_command(
         finally:
             kill_family(process.pid, alive=process.poll() is None)
             process.wait()
-            futures.wait([reading], timeout=2)  # A daemon that it started may hold the pipe open for ever.
+            if reading:
+                futures.wait([reading], timeout=2)  # A daemon that it started may hold the pipe open for ever.
             output.wanted = False
         if reading.done():
             reading.result()

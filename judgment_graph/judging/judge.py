@@ -19,6 +19,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import plain_bool
 from judgment_graph.judging.case import Case, to_case
+from judgment_graph.judging.evidence import shows_no_work
 from judgment_graph.judging.verdict import Verdict, failure
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.usage import metering
@@ -135,8 +136,10 @@ class _UserJudge(Judge):
         self.name = getattr(judge, "__name__", None) or getattr(judge, "name", None) or type(judge).__name__
 
     def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
-        question = {"goal": case.goal, "criteria": case.criteria, "messages": case.messages}
+        question: dict[str, Any] = {"goal": case.goal, "criteria": case.criteria, "messages": case.messages}
         question |= {key: value for key in ("evidence", "background") if (value := getattr(case, key))}
+        if shows_no_work(case):  # The key marks an attempt, so that a wrapped `LLMJudge` is not asked either.
+            question["background"] = case.background
         with metering() as meter, unstreamed():
             if isinstance(self._judge, Runnable):
                 opinion = yield from effects.invoke(self._judge, question, config)

@@ -119,6 +119,7 @@ def test_a_model_that_would_see_no_work_is_not_asked():
     unseen = run(LLMJudge(model))
     assert (unseen["status"], "evidence=" in unseen["reason"], model.calls) == ("judge_error", True, [])
     assert "evidence=" in run(Panel([LLMJudge(model, name=name) for name in "ab"]))["reason"]
+    assert "evidence=" in run(LLMJudge(model).with_retry())["reason"]
     assert run(LLMJudge(model), evidence=lambda case: {"sql": case.state["sql"]})["status"] == "satisfied"
     assert run(lambda case: "SELECT" in case.state["sql"])["status"] == "satisfied"
 

@@ -52,7 +52,7 @@ def test_a_tool_is_given_the_runs_store_and_context(mode):
     assert (output["judgment"]["status"], model.calls[1][-1].text) == ("satisfied", "Sales rose.")
 
 
-@pytest.mark.parametrize("way", ["middleware"])
+@pytest.mark.parametrize("way", ["middleware", "goal_loop"])
 def test_a_judge_reads_a_deep_agents_files(mode, way):
     files = pytest.importorskip("deepagents.middleware.filesystem", reason="needs deepagents, from the extra `dev`")
     worker = ScriptedModel([tool_call("write_file", file_path="/report.md", content="Sales rose."), "Done."])

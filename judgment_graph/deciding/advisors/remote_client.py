@@ -11,6 +11,7 @@ from typing import Self
 
 import httpx
 
+from judgment_graph._util import effects
 from judgment_graph._util.text import describe
 from judgment_graph._util.validation import duration, http_headers, http_url, whole_number
 from judgment_graph.deciding.advisors.protocol import Advisor, JudgmentQuery, JudgmentResponse, read_response
@@ -77,8 +78,8 @@ class JudgmentClient:
         await self.close()
 
     async def _post(self, body: str) -> bytes:
-        # A connection belongs to one event loop, and a loop under `invoke` asks each time from a new one.
-        self._certificates = self._certificates or await asyncio.to_thread(httpx.create_ssl_context)
+        # A connection belongs to one event loop, and one client may be asked from several.
+        self._certificates = self._certificates or await effects.arun(effects.offload(httpx.create_ssl_context))
         async with (
             httpx.AsyncClient(verify=self._certificates, timeout=None) as client,
             client.stream("POST", self._url, content=body, headers=self._headers) as response,
