@@ -21,7 +21,7 @@ from judgment_graph.inbox.answers import Answer, read_answer
 from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, following_id, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
-from judgment_graph.nodes.payload import SCHEMAS, interrupt_value, question_in
+from judgment_graph.nodes.payload import SCHEMAS, answer_to, interrupt_value, question_in
 from judgment_graph.workspace import Workspace, questions_if_active, store_of
 
 _NO_TASK = str(uuid.UUID(int=0))
@@ -114,12 +114,12 @@ def _file(
     return questions, request, settled
 
 
-def _later_offers(form: str) -> list[Answer]:
+def _later_offers(request: Request) -> list[Answer]:
     """On a checkpoint that has been answered, LangGraph hands out the first answer, and only then this run's."""
     offers = []
     with suppress(GraphInterrupt, ValueError):
         while True:
-            offers.append(read_answer(interrupt(None), form))
+            offers.append(read_answer(interrupt(None), request.form, dict(request)))
     return offers
 
 
@@ -137,7 +137,7 @@ def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer
         raise
     if nested:
         yield from _forget_bare_answer(position)
-    return read_answer(given.model_dump(), request.form)
+    return answer_to(request, given)
 
 
 def ask_human(
@@ -156,7 +156,7 @@ def ask_human(
         return ReceivedAnswer(settled, False, questions, request)  # Nobody could answer it a second time.
     if questions:
         answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim)
-    offers = [offered, *(_later_offers(request.form) if settled else ())]
+    offers = [offered, *(_later_offers(request) if settled else ())]
     overruled = any(replace(offer, by=None) != replace(answer, by=None) for offer in offers)
     if overruled:
         _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)

@@ -1,5 +1,7 @@
 """The answers that Agent Chat UI and Agent Inbox send. The models are scripted."""
 
+import json
+
 import pytest
 from langgraph.types import Command
 
@@ -19,6 +21,17 @@ def submitted(loop, **typed):
     [action] = interrupt.value["action_requests"]
     assert typed.keys() <= action["args"].keys()
     return {"decisions": [{"type": "edit", "edited_action": {"name": action["name"], "args": action["args"] | typed}}]}
+
+
+def test_a_hint_alone_is_a_retry(loop, workspace):
+    judgment = loop.send(Command(resume=submitted(loop, hint="Use the v2 API")))["judgment"]
+    assert (judgment["status"], judgment["answer"]["action"], len(judgment["history"])) == ("satisfied", "retry", 2)
+    assert (loop.last_told(), len(workspace.ledger.entries())) == ("Use the v2 API", 1)
+
+
+def test_a_hint_is_a_retry_through_resume_too(loop):
+    answer = submitted(loop, hint="Use the v2 API", criteria=json.dumps(["No new files."]))
+    assert loop.resume(answer)["judgment"]["answer"]["action"] == "retry"
 
 
 def test_a_hint_beside_a_new_goal_loses_neither(loop):

@@ -75,7 +75,7 @@ def _resume(
     # The question is fixed before any waiting, or a slow second answer would settle the next question.
     state = yield from continuations.threads.state(thread_id)
     request = yield from effects.offload(_the_question, continuations, thread_id, state, request_id)
-    answer = read_answer(given, request.form)
+    answer = read_answer(given, request.form, dict(request))
     if not continuations.threads.asked(request, name):
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
     request.refuse_second_answer()

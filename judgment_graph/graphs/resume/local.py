@@ -18,7 +18,7 @@ from langgraph.types import Command, StateSnapshot
 from judgment_graph._util import effects
 from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
-from judgment_graph._util.exits import exits_as_errors
+from judgment_graph._util.exits import exits_as_errors, guarded
 from judgment_graph.errors import StorageError
 from judgment_graph.graphs.resume.ownership import Graph, asked_by, domain_options
 from judgment_graph.inbox.request import Request
@@ -151,9 +151,8 @@ class LocalThreads(Threads):
             with exits_as_errors():
                 return self._graph.invoke(input, config, context=context, durability="sync")
 
-        async def awaiting() -> Any:
-            with exits_as_errors():
-                return await self._graph.ainvoke(input, config, context=context, durability="sync")
+        def awaiting() -> Any:
+            return guarded(lambda: self._graph.ainvoke(input, config, context=context, durability="sync"))
 
         return (yield from effects.call(blocking, awaiting))
 

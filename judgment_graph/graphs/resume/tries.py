@@ -29,14 +29,9 @@ def next_try(request: Request, checkpoint_id: str) -> dict[str, Any]:
     return last | {"count": 1 if got_further else last["count"] + 1, "at": checkpoint_id, "error": None}
 
 
-def _follows_exit(error: BaseException | None) -> bool:
-    """A task's `sys.exit()` ends the event loop, which then cancels us."""
-    return error is not None and (isinstance(error, SystemExit) or _follows_exit(error.__context__))
-
-
 def note_failure(questions: QuestionStore, request: Request, this_try: dict[str, Any], error: BaseException) -> None:
     """A cancellation or trouble with the workspace is not the thread's doing, so that try is given back."""
-    is_own = not isinstance(error, StorageError) if isinstance(error, Exception) else _follows_exit(error)
+    is_own = isinstance(error, Exception) and not isinstance(error, StorageError)
     with suppress(JudgmentError):  # The thread's own error says more.
         if is_own and this_try.get("is_last"):
             questions.close(request.id)

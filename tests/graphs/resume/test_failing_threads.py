@@ -13,10 +13,11 @@ import judgment_graph as jg
 from judgment_graph import ResumeFailed, goal_loop
 from judgment_graph.graphs.resume.tries import MOST_TRIES
 from judgment_graph.nodes import JudgmentState
+from judgment_graph.testing import tool_call
 from judgment_graph.workspace import questions_of
 from tests.graphs.resume.test_worker import answer_all, answered, cancelled, told_to_go
 from tests.lessons import KEY
-from tests.ways import call, done, status, thread
+from tests.ways import Driver, call, done, quick, status, thread
 
 
 class Death(BaseException):
@@ -71,7 +72,7 @@ def test_a_step_that_keeps_failing_is_put_to_a_person(workspace, mode, action):
 @pytest.mark.parametrize("at_once", [1, 2])
 @pytest.mark.parametrize(
     "error",
-    [asyncio.CancelledError(), StopIteration(), BaseExceptionGroup("", [SystemExit()])],
+    [SystemExit(3), asyncio.CancelledError(), StopIteration(), BaseExceptionGroup("", [SystemExit()])],
     ids=lambda error: type(error).__name__,
 )
 def test_what_looks_like_an_exit_is_one_threads_failure(workspace, mode, error, at_once):
@@ -100,23 +101,17 @@ def test_a_thread_that_kills_its_workers_is_set_aside_and_can_be_aborted(workspa
     assert (status(out), out["judgment"]["reason"], len(runs)) == ("aborted", "ops cancelled the goal.", MOST_TRIES + 2)
 
 
-def test_an_exit_that_ends_the_event_loop_is_counted(workspace):
-    """Nothing can catch a task's `SystemExit` before asyncio does."""
-    runs = []
+def test_an_exit_in_an_async_tool_does_not_end_the_event_loop(workspace):
+    async def parse() -> str:
+        """Parse the arguments."""
+        sys.exit(2)
 
-    async def deliver(state):
-        runs.append(1)
-        sys.exit(3)
-
-    loop = goal_loop(done, judge=told_to_go, workspace=workspace)
-    graph = StateGraph(JudgmentState).add_sequence([("loop", loop), deliver]).add_edge(START, "loop")
-    graph = graph.compile(InMemorySaver())
-    graph.invoke({"goal": "Ship."}, thread(), durability="sync")
+    script = [lambda messages: tool_call("parse") if messages[-1].text == "Go." else "Done."]
+    loop = Driver("goal_loop", "async", script, tools=[parse], judge=told_to_go, policy=quick(), workspace=workspace)
+    loop.start()
     answer_all(workspace)
-    for _ in range(MOST_TRIES + 4):
-        with suppress(SystemExit, ResumeFailed):
-            asyncio.run(jg.aresume_answered(graph, workspace))
-    assert (len(runs) <= MOST_TRIES + 1, len(workspace.inbox.pending())) == (True, 1)
+    [error] = [entry for entry in loop.resume_answered()["t1"]["judgment"]["history"] if entry["attempt"] == 2]
+    assert (error["status"], "SystemExit: 2" in error["reason"]) == ("agent_error", True)
 
 
 def test_a_cancelled_try_is_not_counted(workspace):
