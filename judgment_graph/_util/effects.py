@@ -100,8 +100,8 @@ def _raise_if_stopped() -> None:
         raise _Stopped
 
 
-async def arun(steps: Steps[T]) -> T:
-    """Clean-up is shielded, since anyio cancels again at every `await`."""
+async def arun(steps: Steps[T], stop: threading.Event | None = None) -> T:
+    """`stop` is as for `run`. Clean-up is shielded, since anyio cancels again at every `await`."""
     resume: Callable[[Any], Call] = steps.send
     value: Any = None
     task, cleaning_up = asyncio.current_task(), False
@@ -111,6 +111,9 @@ async def arun(steps: Steps[T]) -> T:
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
         try:
+            if stop is not None and stop.is_set() and not (cleaning_up or step.always):
+                cleaning_up = True
+                raise asyncio.CancelledError
             threads.watch_executor()
             resume, value = steps.send, await (_shielded(step) if cleaning_up else step.awaiting())
         except BaseException as error:
@@ -156,15 +159,17 @@ async def _shielded(step: Call) -> Any:
 
 async def _in_task(steps: Steps[T], seconds: float | None = None) -> T:
     """Run an operation in a task that is cancelled only once, so that what it awaits can clean up in peace."""
-    outcome = threads.watched(futures.Future[T]())
-    task = _start(lambda: arun(steps), outcome)
+    outcome, stop = threads.watched(futures.Future[T]()), threading.Event()
+    task = _start(lambda: arun(steps, stop), outcome)
     try:
         await asyncio.wait([task], timeout=seconds)
     except asyncio.CancelledError:
         task.cancel()
+        stop.set()
         await _outlast(task)
         raise
     if task.cancel():
+        stop.set()  # The call that it is in may swallow the cancellation.
         await asyncio.wait([task], timeout=_CLEANUP_SECONDS)
         raise DeadlinePassed
     return outcome.result()

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 from typing import TypedDict
 
 import anyio
@@ -159,6 +160,26 @@ def test_a_deadline_cancels_an_async_function(drive):
         return (yield from effects.has_stopped(work, LONG))
 
     assert drive(steps())
+
+
+@both_modes
+def test_a_call_that_swallows_its_cancellation_is_the_last(drive):
+    done = []
+
+    async def stubborn():
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(LONG)
+
+    def late():
+        yield from effects.user_call(stubborn)
+        yield from effects.offload(done.append, "later")
+
+    def steps():
+        with effects.watching() as work, pytest.raises(effects.DeadlinePassed):
+            yield from effects.within(0.05, late())
+        return (yield from effects.has_stopped(work, LONG))
+
+    assert (drive(steps()), done) == (True, [])
 
 
 def test_an_async_function_may_itself_block_on_an_operation():
