@@ -60,6 +60,7 @@ def test_the_prompt_as_an_argument_is_only_text(argument):
         (["Go", *DONE, "--protect", "test/**", "--", "true"], "matches no file"),
         (["Go", *DONE, "--criterion", "Neat", "--", "true"], "Only a judge"),
         (["Go", "--judge", "nobody:model", "--", "true"], "Cannot load the model"),
+        (["Go", *DONE, "--max-cost", "0", "--", "true"], "--max-cost"),
         (["Go", *DONE, "--timeout", "0", "--", "true"], "--timeout"),
         (["Go", *DONE, "--webhook", "ftp://secret", "--", "true"], "http://"),
         (["Go", *DONE, "--", "sh", "-c", "echo {prompt}"], "could be run as code"),
@@ -241,3 +242,11 @@ def test_a_server_that_comes_second_to_a_finished_run_reports_no_failure():
     answer("abort")
     judgment("resume", code=1)
     assert JobResumer(workspace := Workspace(), ".judgment").resume(workspace.inbox.get(question)) is None
+
+
+def test_max_cost_limits_the_judge_and_the_terminal_says_what_it_cost(server):
+    server.replies = [Reply('{"status": "unmet"}')] * 4
+    words = ["run", "Go", "--judge", "openai:gpt-4o-mini", "--no-ask", "--stall-after", "0"]
+    said = judgment(*words, "--max-cost", "0.0000001", "--", "true", code=1)
+    assert ("after 1 attempt. The budget of $" in said, "The judge cost " in said) == (True, True)
+    assert len(server.requests) == 1
