@@ -15,7 +15,7 @@ _NOISE = re.compile(
             r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",  # UUIDs
             r"\b\d{4}[-/]\d\d[-/]\d\d(?:t|\b)",  # dates
             r"(?<![\d:])\d{1,2}:\d\d(?::\d\d|\.\d+)(?:[.,]\d+)?z?",  # times of day, and stopwatches
-            r"(?P<span>\b(?:\d+[hm] ?)*\d+(?:[.,]\d+)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b)",
+            r"(?P<span>\b(?:\d+[hm] ?){0,3}\d+(?:[.,]\d+)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b)",
             r"(?P<took>\b(?:duration|elapsed|time|took)\w{0,8}\W{1,4}\d[\d.]*)",
             r"(?:/tmp|/var/folders|\\temp)[/\\]\S+?(?=[/\\][\w-]+\.\w+\b|[\s'\":]|$)",  # scratch folders
             r"\b(?:\w{0,20}_id|id|pid|port|seed|run|job|request|trace|thread|worker|session)[\s=:#'\"_-]{1,4}\w*\d[\w-]*",

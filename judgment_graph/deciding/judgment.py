@@ -122,8 +122,6 @@ class Bookkeeping(TypedDict):
     """With `waits`: the pauses since the last attempt that counted."""
     cancellation: NotRequired[str]
     """The id of a cancellation that the thread had before this goal began, and that is not meant for it."""
-    after: NotRequired[str | None]
-    """The id of the last message that came before this goal's work."""
     bounds: NotRequired[Bounds]
     work: NotRequired[dict[str, str]]
     """Excerpts of the last attempt's work, from its verdict until no question needs them."""

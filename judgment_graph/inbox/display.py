@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import Any
 
 from judgment_graph._util.text import one_line, printable
+from judgment_graph.inbox.edit_notes import edit_note, visible
 from judgment_graph.inbox.request import Request
 
 
@@ -23,6 +24,11 @@ def caveat_as_text(caveat: str) -> str:
     return f"Caveat: {one_line(caveat, 500)}"
 
 
+def _edit_lines(edit: Mapping[str, Any]) -> list[str]:
+    note = one_line(edit_note(edit), 1000)
+    return [f"Edit:\n{_quoted(visible(str(edit['diff'])))}", *([note] if note else [])]
+
+
 def fix_as_text(fix: Mapping[str, Any]) -> str:
     kind = " ".join(filter(None, (fix.get("fix_action_type"), fix.get("capability_subtype"))))
     facts = {"Cause": "diagnosed_cause", "Reach": "blast_radius_estimate", "To undo": "rollback_plan"}
@@ -30,7 +36,7 @@ def fix_as_text(fix: Mapping[str, Any]) -> str:
     lines += [f"Fix ({one_line(kind, 100)}):\n{_quoted(str(fix.get('fix')))}"]
     lines += [one_line(f"Pattern {id}: {fate}", 300) for id, fate in (fix.get("reassessment") or {}).items()]
     if fix.get("diff"):
-        lines += [f"Edit:\n{_quoted(str(fix['diff']))}"]
+        lines += _edit_lines(fix)
     elif fix.get("file"):
         lines += ["The file has this fix already, so it was not enough. Give another with an edit."]
     elif fix.get("draft_recipe_yaml"):
@@ -48,7 +54,7 @@ def refinement_as_text(run: Mapping[str, Any]) -> str:
     gate = run["gate"]
     lines = [one_line(f"Finding ({f['count']} times): {f['title']}", 300) for f in run["findings"]]
     lines += [f"Rationale:\n{_quoted(run['rationale'])}"] if run["rationale"].strip() else []
-    lines += [f"Edit:\n{_quoted(run['diff'])}", f"Gate: {one_line(gate['reason'], 1000)}"]
+    lines += [*_edit_lines(run), f"Gate: {one_line(gate['reason'], 1000)}"]
     lines += ["Passes in each case, before and after:"]
     for case in gate["report"]:
         change = f"{side_as_text(case['before'])} -> {side_as_text(case['after'])}"

@@ -48,7 +48,7 @@ def boundary(state: Mapping[str, Any], earlier: Judgment | None) -> dict[str, An
         step=_step(),
         unjudged=end - judged if judged or not earlier else 0,
     )
-    return {"after": messages[end - 1].id if end else None, "bounds": bounds}
+    return {"bounds": bounds}
 
 
 def own_start(messages: Sequence[BaseMessage], judgment: Judgment) -> int:

@@ -23,6 +23,7 @@ from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
+from judgment_graph.llm.prices import ready_for
 from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
 from judgment_graph.nodes.case import attempt_case
@@ -55,6 +56,7 @@ class JudgeNode(Node):
             return {}
         if run["clock"] is not None:  # The user's own node ran the agent, and measured nothing.
             start = start_of_new(messages, run["cursor"])
+            yield from ready_for(messages[start:])
             usage = of_replies(messages[:start], messages[start:])
             judgment = transitions.charged(judgment, usage, time.time() - run["clock"])
         judged_by = [*run["judged_by"], me] if again else [me]

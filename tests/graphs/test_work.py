@@ -15,7 +15,7 @@ from judgment_graph.judging.work import MAX_FILE_BYTES, read_work
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
 from tests.review import HOSTILE, serving
-from tests.ways import done, question, scripted_check, thread
+from tests.ways import create_deep_agent, done, question, scripted_check, thread
 
 MET = {"status": "met", "reason": "It is there."}
 
@@ -148,3 +148,15 @@ def test_a_structured_response_is_judged_shown_and_the_best_reply():
     out = create_agent(ScriptedModel([tool_call("Total", total=42)]), **options).invoke({"goal": "Add."}, thread())
     assert '<work name="structured_response">{"total": 42}</work>' in shown(judge)
     assert question(out)["last_reply"] == question(out)["best"]["reply"] == '{"total": 42}'
+
+
+def test_a_later_goal_is_not_judged_on_a_deep_agents_earlier_files():
+    def writes(name):
+        return [tool_call("write_file", file_path=f"/{name}.md", content=f"All about {name}."), "Written."]
+
+    judge = ScriptedJudge([True])
+    agent = create_deep_agent(ScriptedModel([*writes("bees"), *writes("ants")]))
+    loop = goal_loop(agent, judge=judge, evidence=lambda case: {"goal": case.goal}, checkpointer=InMemorySaver())
+    for goal in ("Bees.", "Ants."):
+        loop.invoke({"goal": goal}, thread())
+    assert judge.calls[-1].evidence == {"goal": "Ants.", "/ants.md": "All about ants."}

@@ -20,7 +20,7 @@ def views(workspace):
     """The one waiting question, wherever a person can read it."""
     [request] = workspace.inbox.pending()
     with serving(workspace) as client:
-        return [client.read(f"/questions/{request.id}")]
+        return [client.read(f"/questions/{request.id}"), judgment("inbox", request.id, "--workspace", workspace.path)]
 
 
 @pytest.mark.parametrize(
