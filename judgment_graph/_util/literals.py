@@ -12,7 +12,7 @@ _FILLED_IN = re.compile(
     r"\A(?:\$[A-Za-z_{(]|#\{|<.*>\Z|\[.*\]\Z|%\w+%|~?\.{0,2}/[a-z_.-]+(?:/|\Z)|\w+://|arn:|\\)"
     r"|\$[{(]|\{[\w.]*[}\[(:!]|\{\{|%[sd](?![a-z\d])|%\(|\\[wdsWDS]|\.\.\.|…|\A(?:[xX*_.-]+|\W+)\Z"
 )
-_ABOUT_SECRETS = {"password", "passwd", "passphrase", "pass", "pwd", "pw", "secret", "token", "key", "apikey", "your"}
+_ABOUT_SECRETS = {"password", "passwd", "passphrase", "pass", "pwd", "pw", "secret", "token", "key", "apikey"}
 _BOASTS = ("my", "super", "very", "top")
 _KEYWORDS = ("string", "required", "optional", "undefined", "always", "enable", "enabled", "disable", "disabled")
 _TERM = re.compile(r"(?i)b(?:ase)?(?:32|58|64)|sha\d{1,3}|utf\d\d?|oauth[12]|md5|x509|pkcs\d\d?|(?:int|float)\d\d?")
@@ -23,6 +23,8 @@ _MIN_CHARS, _MIN_PASSWORD_CHARS = 8, 6
 def is_random(value: str) -> bool:
     """Whether it is long, and changes between capitals, small letters and figures more often than words do."""
     words = _WORD.findall(value)
+    if (value.islower() or value.isupper()) and not any(map(str.isdigit, words)):
+        return False
     return (size := sum(map(len, words))) >= 16 and size < 3 * len(words) and len(value) < 1.25 * size
 
 
@@ -49,14 +51,20 @@ def guards_something(label: str) -> bool:
     return not label.lower().endswith("token") or bool(_OPENS.search("_".join(_words(label))))
 
 
+def _names_a_secret(value: str) -> bool:
+    """`access_token` and `x-api-key` do. `my-secret-key`, `secret123` and `test-key-abc` are what people choose."""
+    words = _words(value)
+    if not words or words[0] in _BOASTS or any(map(str.isdigit, words)):
+        return False
+    return words[0] == "your" or not _ABOUT_SECRETS.isdisjoint(words[-1:] if "-" in value else words)
+
+
 def is_placeholder(value: str) -> bool:
     """Whether text stands for a secret or says where it is: `${TOKEN}`, `API_KEY`, `your-password`, a path."""
     if _FILLED_IN.search(value):
         return not is_random(value) or "{" in value or "/" in value[1:8] or value[0] in "$<"
-    words = _words(value)
-    # People do choose `my-secret-key` and `secret123`, and nobody names a setting so.
-    about = not _ABOUT_SECRETS.isdisjoint(words) and words[0] not in _BOASTS and not any(map(str.isdigit, words))
-    return is_name(value) and (about or value.rstrip("?") in _KEYWORDS or (value.isupper() and "_" in value))
+    named = _names_a_secret(value) or value.rstrip("?") in _KEYWORDS or (value.isupper() and "_" in value)
+    return named and is_name(value)
 
 
 def _is_long_enough(label: str, value: str) -> bool:
@@ -65,13 +73,15 @@ def _is_long_enough(label: str, value: str) -> bool:
 
 def is_secret_text(label: str, value: str) -> bool:
     """Whether a value that is known to be text, as one in quotation marks is, is a secret."""
-    if not _is_long_enough(label, value) or is_placeholder(value):
+    if not _is_long_enough(label, value) or is_placeholder(value) or value == label:
         return False
     if " " in value:  # A phrase may be a password. A sentence is a message about one.
         phrase = re.fullmatch(r"[a-z\d]+(?: [a-z\d]+)+", value) and _ABOUT_SECRETS.isdisjoint(value.split())
         return bool(phrase) and _is_password(label)
     if label.lower() == "token" and is_name(value):  # A lexer's tokens have names such as `left_brace` and `NEWLINE`.
-        return value.isalpha() and value.islower()
+        return value.replace("-", "").isalpha() and value.islower()
+    if re.fullmatch("[a-z]{12,}", value) and not re.search("(?i)pag[ei]|next", label):
+        return True
     return guards_something(label) or (not is_name(value) and not re.search(r"[\[(]", value))
 
 

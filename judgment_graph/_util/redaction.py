@@ -44,7 +44,7 @@ _IS_LABEL = re.compile(rf"{LABEL}\Z", re.I)
 _ASSIGNED = re.compile(
     rf"""{LABEL}(?P<sign>(?:\\?["']\]?)?"""
     r"""(?:: ?[\w\[\] |]{1,30} = |[ \t]{0,16}(?::=|=>|=(?!=)|:(?!:))[ \t]{0,16}))"""
-    r"""(?=[bru]?(?P<quote>\\?["'`])(?P<text>[^\n]{1,4000}?)(?:(?P=quote)|$)"""
+    r"""(?=[bru]?(?P<quote>"{3}|'{3}|\\?["'`])(?P<text>[^\n]{0,4000}?)(?:(?P=quote)|$)"""
     rf"""|(?P<word>(?:(?!{LABEL}[=:])[^\s"'`,;()\[\]{{}}<\\]){{1,4000}}))""",
     re.I | re.M,
 )
@@ -85,9 +85,9 @@ def _assigned_secret(found: re.Match[str]) -> tuple[int, int] | None:
     """Where the secret is that is assigned to a label, if it is one."""
     before = found.string[max(found.start() - 60, 0) : found.start("sign")]
     label = re.split(r"[^\w-]|(?<=\\)[nrt]", before)[-1]
-    if text := found["text"]:
+    if (text := found["text"]) is not None:
         # In `"token=" + a + "&"`, the marks close one string and open the next.
-        is_code = re.match(r"[ ,)\]};]|[+.%].*[+.(]\Z", text)
+        is_code = re.match(r"[ ,)\]};]|\.\w+\(|[+.%].*[+.(,)]\Z", text)
         return found.span("text") if not is_code and is_secret_text(label, text) else None
     start, word = found.start("word"), found["word"]
     lead, after = before[: -len(label)], found.string[found.end("word") : found.end("word") + 1]

@@ -62,7 +62,7 @@ _ELLIPSIS = re.compile(r"\[?(?:\.\.\.|…|⋯)\]?")
 # A shorter quotation would be found in any transcript, so it supports nothing.
 _MIN_SUPPORT_CHARS = 4
 # What sets the task may repeat its criteria. In a reply or a result, a criterion's words may be the very proof.
-_ASKING = ("user", "system")
+_ASKING = ("user", "system", "other")
 
 
 def _quotes(point: str) -> list[str]:

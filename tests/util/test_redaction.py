@@ -14,6 +14,11 @@ items = fetch(page_token=next_cursor, token=response.meta.token2)
 Pass token=cursor2024_b.next, then api_key=os.environ["SHOP_KEY"].
 password = base64.b16encode(raw)
 password=password1,
+token=request.ctx.db.to.id.of.api.val
+password = "".join(drawn_characters)
+query = "password=".concat(user.input1)
+query = "password="+encode(typed1)
+{"nopassword": "nopassword" in line}
 self.secret = settings.oauth2_client_secret
 token = tokens[index + 1]
 token = await refreshV2Token
@@ -74,6 +79,9 @@ def test_code_is_left_alone(text):
         ("host=db password=§ port=1", "correcthorse"),
         ("Server=db;Password=§;Encrypt=true", "correcthorse"),
         ("Use token=§.", "9f8e7d6c5b4a"),
+        ("password = '''§'''", "correcthorse"),
+        ("api_key='§'", "test-key-abcdef"),
+        ("SHOP_TOKEN=§", "plainletters"),
         ("password: §", "correct-horse-battery"),
         ("  db_password: §", "S3cr3t!pw"),
         ("aws_secret_access_key = §", "q7Lm/Zx0PaB+kT2vNw8YcRd5HsJ1uEoGf4XiKb9A"),
