@@ -76,7 +76,9 @@ def build(way, model, tools=(), middleware=(), checkpointer=None, **options):
     if way == "subgraph":
         return as_subgraph(goal_loop(agent, **options), checkpointer)
     schema = PydanticState if way == "pydantic" else JudgmentState
-    return wire(schema, agent_node(agent, prompts=options.get("prompts")), checkpointer, **options)
+    return wire(
+        schema, agent_node(agent, prompts=options.get("prompts"), policy=options.get("policy")), checkpointer, **options
+    )
 
 
 def call(mode, target, method, *args, **kwargs):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -70,9 +70,8 @@ def _with_brief(request: ModelRequest[Any], brief: Brief) -> ModelRequest[Any]:
 class Calls:
     """Briefs, meters and limits each call, and turns its error into one that the policy decides on."""
 
-    def __init__(self, options: LoopOptions) -> None:
-        self._options = options
-        self.filters: list[Any] = []
+    def __init__(self, options: LoopOptions, filters: Sequence[Any]) -> None:
+        self._options, self._filters = options, filters
         self._steps: WeakValueDictionary[tuple[str, str | None], Limits] = WeakValueDictionary()
         """Tools that run together share what is left of the budgets."""
 
@@ -81,7 +80,7 @@ class Calls:
         return Limits(self._options.policy, judgment, elapsed=seconds - judgment["run"].get("began", seconds))
 
     def _begin(self, judgment: Judgment) -> Steps[Judgment]:
-        judgment, blocked = beginning(judgment, self.filters)
+        judgment, blocked = beginning(judgment, self._filters)
         yield from self._options.events.emit(judgment, AttemptStarted())
         timed = {} if self._options.policy.attempt_timeout is None else {"began": judgment["usage"]["seconds"]}
         return changed(judgment, run=timed | ({"error": blocked} if blocked else {}))

@@ -17,15 +17,14 @@ from langgraph.runtime import Runtime
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
-from judgment_graph.agents import prebuilt
 from judgment_graph.agents.brief import with_said
 from judgment_graph.deciding.judgment import Judgment, read_judgment
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Evidence
-from judgment_graph.middleware import neighbours
 from judgment_graph.middleware.calls import PLACEHOLDER, Calls, ModelResult
+from judgment_graph.middleware.neighbours import Neighbours
 from judgment_graph.middleware.state import State, for_nodes, refuse_bad_input, stored
 from judgment_graph.middleware.tool_costs import ToolResult, with_tool_costs
 from judgment_graph.nodes.loop_nodes import LoopNodes
@@ -78,15 +77,13 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         super().__init__()
         self._options = LoopOptions.among(locals())
         self._nodes = LoopNodes(self._options)
-        self._calls = Calls(self._options)
+        self._neighbours = Neighbours()
+        self._calls = Calls(self._options, self._neighbours.filters)
 
     @property
     def tools(self) -> Sequence[BaseTool]:
         """None. `create_agent` asks once, which is our chance to learn what other middleware it has."""
-        listed = neighbours.being_listed()
-        self._calls.filters += [item for item in prebuilt.input_filters(listed) if item not in self._calls.filters]
-        for other in listed[: listed.index(self)] if self in listed else ():
-            neighbours.guard_verdict(other)
+        self._neighbours.meet(self)
         return self._tools
 
     @tools.setter
@@ -138,6 +135,7 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
             update = consumed() | {"judgment": self._nodes.goal.fresh(view, judgment, "", [])}
         if update["judgment"]["status"] == "active":
             update["judgment"] = with_said(update["judgment"], update.get("messages", []))
+            update |= yield from self._neighbours.reopen(state)
         if placeholders:
             update["messages"] = [*map(RemoveMessage, placeholders), *update.get("messages", [])]
         # "end" leads back to `after_agent`. The question so gets a step of its own, and a resume repeats no judging.

@@ -9,9 +9,14 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
-from langgraph.graph import add_messages
+from langgraph.channels import UntrackedValue
+from langgraph.graph import StateGraph, add_messages
+from langgraph.runtime import get_runtime
 from langgraph.types import Command, Overwrite
 
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph.agents import prebuilt
 from judgment_graph.llm.messages import last_reply
 from judgment_graph.middleware.state import stored
 from judgment_graph.nodes.state import messages_of
@@ -20,12 +25,32 @@ from judgment_graph.nodes.work import RESPONSE, work_in
 _GUARDED = "judgment_guarded"
 
 
-def being_listed() -> Sequence[Any]:
+def _being_listed() -> Sequence[Any]:
     """The `middleware` argument of the `create_agent` call that we are in. LangChain tells no middleware of others."""
     frame, code = inspect.currentframe(), inspect.unwrap(create_agent).__code__
     while frame is not None and frame.f_code is not code:
         frame = frame.f_back
     return list(frame.f_locals["middleware"]) if frame else ()
+
+
+def _overrides(other: object, hook: str) -> bool:
+    return getattr(type(other), hook) is not getattr(AgentMiddleware, hook)
+
+
+def _resources(other: AgentMiddleware[Any, Any, Any]) -> set[str]:
+    """The keys that a middleware fills as a run starts, frees as it ends, and never stores, such as a shell session."""
+    if not all(_overrides(other, hook) or _overrides(other, f"a{hook}") for hook in ("before_agent", "after_agent")):
+        return set()
+    return {
+        key for key, channel in StateGraph(other.state_schema).channels.items() if isinstance(channel, UntrackedValue)
+    }
+
+
+def _reopen(other: AgentMiddleware[Any, Any, Any], state: Any) -> Steps[Any]:
+    runtime = get_runtime()
+    if not _overrides(other, "abefore_agent"):
+        return effects.offload(other.before_agent, state, runtime)
+    return effects.call(lambda: other.before_agent(state, runtime), lambda: other.abefore_agent(state, runtime))
 
 
 def _verified(state: Mapping[str, Any], judgment: Any) -> tuple[str, dict[str, str]]:
@@ -56,12 +81,12 @@ def _guard(name: str, state: Mapping[str, Any]) -> Callable[[Any], Any]:
     return check
 
 
-def guard_verdict(other: AgentMiddleware[Any, Any, Any]) -> None:
+def _guard_verdict(other: AgentMiddleware[Any, Any, Any]) -> None:
     """Make a middleware that is listed before ours, and so finishes after it, raise if it rewrites a verified reply.
 
     Most such hooks only log or clean up, so the order alone is not refused.
     """
-    kind, blocking, awaiting = type(other), other.after_agent, other.aafter_agent
+    blocking, awaiting = other.after_agent, other.aafter_agent
     if _GUARDED in vars(other):
         return
 
@@ -74,5 +99,33 @@ def guard_verdict(other: AgentMiddleware[Any, Any, Any]) -> None:
         return _guard(other.name, state)(await awaiting(state, *args, **kwargs))
 
     for name, hook in (("after_agent", after_agent), ("aafter_agent", aafter_agent)):
-        if getattr(kind, name) is not getattr(AgentMiddleware, name):
+        if _overrides(other, name):
             vars(other).update({name: hook, _GUARDED: True})
+
+
+class Neighbours:
+    """What our middleware must do about the others of its agent."""
+
+    def __init__(self) -> None:
+        self.filters: list[Any] = []
+        """Those that filter what a user says."""
+        self._holders: dict[int, tuple[Any, set[str]]] = {}
+
+    def meet(self, ours: object) -> None:
+        """Learn who they are, while `create_agent` is building the agent."""
+        if ours not in (listed := _being_listed()):
+            return
+        self.filters += [other for other in prebuilt.input_filters(listed) if other not in self.filters]
+        for other in listed[: listed.index(ours)]:
+            _guard_verdict(other)
+        for other in listed[listed.index(ours) + 1 :]:
+            if keys := _resources(other):
+                self._holders[id(other)] = other, keys
+
+    def reopen(self, state: Mapping[str, Any]) -> Steps[dict[str, Any]]:
+        """Get resources for a further attempt. Those listed after us freed theirs, since the run seemed to be over."""
+        update: dict[str, Any] = {}
+        for other, keys in self._holders.values():
+            opened = yield from _reopen(other, {key: value for key, value in state.items() if key not in keys})
+            update |= {key: opened[key] for key in keys if isinstance(opened, Mapping) and key in opened}
+        return update
