@@ -208,12 +208,9 @@ class GateSteps:
                 from_ledger.refuse(self._context.resolver.ledger, run.recommendation_id, (run.gate or {})["reason"])
 
     def gate(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
-        if (lock := (yield from effects.offload(self._run_store.store.try_lock, f"gating {run.id}"))) is None:
+        if (lock := (yield from effects.acquire(self._run_store.store.try_lock, f"gating {run.id}"))) is None:
             raise ValueError(f"Another process is gating run {run.id}.")
-        try:
-            run = yield from self._replay(run, flow, lock)
-        finally:
-            yield from effects.offload(lock.release)
+        run = yield from effects.releasing(lock, self._replay(run, flow, lock))
         flow.proposed = []
         yield from effects.offload(self._tell_ledger, run)
         if run.status == "awaiting_approval" and run.question_id == flow.question:
