@@ -1,6 +1,5 @@
 """The threads in a checkpointer, as sessions to collect findings from."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
@@ -43,7 +42,7 @@ def _sync_or_async(blocking: Callable[[], T], awaiting: Callable[[], Awaitable[T
         try:
             return await awaiting()
         except NotImplementedError:
-            return await asyncio.to_thread(blocking)
+            return await effects.arun(effects.offload(blocking))
 
     return effects.call(blocking, awaiting_if_it_can)
 

@@ -63,17 +63,41 @@ def _attempts_by_thread(events):
 
 
 def _repeats(evidence):
-    """An attempt may run again only if its worker was killed, and had begun no other since."""
+    """An attempt may run again only if its call was cancelled, or its worker was killed before going on."""
     last = {attempt["worker"]: attempt for attempt in only(evidence["events"], "attempt")}
-    killed, runs = set(), {}
+    killed, cancelled, runs = set(), set(), {}
+
+    def was_cut_off(attempt):
+        final, batch = last[attempt["worker"]], attempt["batch"]
+        was_last = final is attempt or (batch and final["batch"] == batch)
+        return batch in cancelled or (attempt["worker"] in killed and was_last)
+
     for event in evidence["events"]:
         if event["event"] == "killed":
             killed.add(event["worker"])
+        elif event["event"] == "cancelled":
+            cancelled.add(event["batch"])
         elif event["event"] == "attempt":
             earlier = runs.get(key := (event["thread"], event["turn"]))
-            if earlier and not (earlier["worker"] in killed and last[earlier["worker"]] is earlier):
-                yield "twice", f"{event['thread']} ran attempt {event['turn']} again, and no kill explains it"
+            if earlier and not was_cut_off(earlier):
+                yield "twice", f"{event['thread']} ran attempt {event['turn']} again, and nothing explains it"
             runs[key] = event
+
+
+def _overlaps(evidence):
+    """A thread runs one tool and one goal at a time."""
+    killed, running = set(), {}
+    for event in evidence["events"]:
+        if event["event"] == "killed":
+            killed.add(event["worker"])
+        elif event["event"] == "tool ended":
+            running.pop(event["thread"], None)
+        elif event["event"] == "tool began":
+            if event["thread"] in running and running[event["thread"]] not in killed:
+                yield "overlap", f"{event['thread']} began a tool while another was running"
+            running[event["thread"]] = event["worker"]
+        elif event["event"] == "intruded" and not event["refused"]:
+            yield "overlap", f"{event['thread']} took a new goal while it was being continued"
 
 
 def _budgets(evidence):
@@ -136,7 +160,18 @@ def _errors(evidence):
 
 
 def objections(evidence):
-    rules = (_errors, _answers, _corrections, _stranded, _repeats, _budgets, _successes, _fixes, _refinements)
+    rules = (
+        _errors,
+        _answers,
+        _corrections,
+        _stranded,
+        _repeats,
+        _overlaps,
+        _budgets,
+        _successes,
+        _fixes,
+        _refinements,
+    )
     return [objection for rule in rules for objection in rule(evidence)]
 
 
@@ -149,6 +184,9 @@ def totals(evidence):
             "satisfied": sum(state["status"] == "satisfied" for state in evidence["threads"].values()),
             "attempts": len(set(attempts)),
             "attempts repeated": len(attempts) - len(set(attempts)),
+            "async attempts": sum(bool(attempt["batch"]) for attempt in only(events, "attempt")),
+            "cancellations": len(only(events, "cancelled")),
+            "new goals refused": sum(sent["refused"] for sent in only(events, "intruded")),
             "questions": len(evidence["questions"]),
             "answers acknowledged": len(only(events, "answered")) + len(only(events, "decided")),
             "corrections acknowledged": len(only(events, "captured")),

@@ -1,5 +1,6 @@
 """What a round left behind, as plain JSON."""
 
+from judgment_graph.inbox.notes import ABOUT, noted
 from judgment_graph.workspace import ledger_files, questions_of
 from tests.crashes.journal import only
 from tests.crashes.site import FILES, WAYS
@@ -59,7 +60,7 @@ def gather(site):
         "seed": site.place.seed,
         "events": events,
         "threads": {begun["id"]: _thread(site, begun) for begun in started},
-        "questions": {request.id: _question(request) for request in asked},
+        "questions": {request.id: _question(request) for request in asked if not noted(request, ABOUT)},
         "corrections": [entry.raw_correction for entry in workspace.ledger.entries()],
         "damaged": [str(problem) for problem in workspace.ledger.validate() if problem.severity == "error"],
         "fixes": {approved["id"]: _fix(site, approved) for approved in only(events, "approved")},

@@ -1,11 +1,17 @@
 """What a worker does, through the calls that a user has. Each job says what it begins, and what was acknowledged."""
 
+import asyncio
+import contextvars
 import itertools
 import random
+import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 
-from judgment_graph import AlreadyAnswered, Workspace, resume, resume_answered
+from judgment_graph import AlreadyAnswered, JudgmentError, Workspace, aresume_answered, resume, resume_answered
+from judgment_graph.inbox.notes import ABOUT, noted
+from judgment_graph.nodes.one_goal import REFUSED
 from judgment_graph.workspace import questions_of
 from tests.crashes.journal import only, unfinished
 from tests.crashes.site import FILES, WAYS
@@ -13,7 +19,21 @@ from tests.lessons import FIELDS
 from tests.refinery import PROMPT, edit, request
 from tests.ways import thread
 
-PHASES = ("start", "attempt", "question", "answer", "resume", "capture", "draft", "fix", "gate", "apply", "rollback")
+PHASES = (
+    "start",
+    "attempt",
+    "question",
+    "answer",
+    "resume",
+    "cancel",
+    "intrude",
+    "capture",
+    "draft",
+    "fix",
+    "gate",
+    "apply",
+    "rollback",
+)
 ADDITION = "Mind the REFUND policy."
 _ACTIONS = ("retry", "retry", "retry", "edit", "accept", "skip", "abort")
 _FIX_KINDS = ("prompt_patch", "prompt_patch", "domain_reassessment", "capability_addition")
@@ -65,6 +85,10 @@ class Jobs:
                 self._first_run(begun["id"], begun["graph"], None if saved else begun["input"])
 
     def _answer(self, asked, action, route):
+        if noted(asked, ABOUT):  # Kill after kill has hit one step.
+            with suppress(AlreadyAnswered):
+                self.workspace.inbox.answer(asked.id, "retry")
+            return
         by = self._name("person")
         answer = {"action": action, "by": by, "message": f"Advice of {by}."}
         answer |= {"goal": f"Write another report. {answer.pop('message')}"} if action == "edit" else {}
@@ -83,11 +107,67 @@ class Jobs:
             route = route or self.random.choice(["inbox", "inbox", "resume"])
             self._answer(asked, action or self.random.choice(_ACTIONS), route)
 
+    def retry(self):
+        self.answer("retry", "inbox")
+
     def resume(self, names=WAYS):
         for name in names:
             graph = self.site.graph(name)
             self.enter("resume" if name in WAYS else "apply")
             resume_answered(graph, self.workspace)
+
+    async def _resume_async(self, way, cancel):
+        async def call():
+            self.site.batch = self._name("batch")
+            self.enter("resume")
+            await aresume_answered(graph, self.workspace, max_concurrency=3)
+
+        def disconnect(thread_id):
+            self.enter("cancel")
+            self.journal.add("cancelled", batch=self.site.batch)
+            events.call_soon_threadsafe(first.cancel)
+            assert called_again.wait(60)
+
+        events, called_again = asyncio.get_running_loop(), threading.Event()
+        self.site.in_tool = [disconnect] * cancel
+        async with self.site.place.async_saver() as saver:
+            graph, first = self.site.graph(way).copy({"checkpointer": saver}), asyncio.create_task(call())
+            try:
+                await first
+            except asyncio.CancelledError:
+                await call()  # While the tool is still running.
+            finally:
+                called_again.set()
+
+    def resume_async(self, ways=WAYS, cancel=False):
+        try:
+            for way in ways:
+                asyncio.run(self._resume_async(way, cancel))
+        finally:
+            self.site.batch, self.site.in_tool = None, []
+
+    def cancel(self, ways=WAYS):
+        self.resume_async(ways, cancel=True)
+
+    def _send_new_goal(self, way, thread_id):
+        """With a checkpointer of its own, as another process would."""
+        self.enter("intrude")
+        with self.site.place.saver() as saver:
+            try:
+                graph = self.site.graph(way).copy({"checkpointer": saver})
+                graph.invoke({"goal": "Write another."}, thread(thread_id), durability="sync")
+            except JudgmentError as error:
+                self.journal.add("intruded", thread=thread_id, refused=REFUSED in str(error))
+            else:
+                self.journal.add("intruded", thread=thread_id, refused=False)
+
+    def intrude(self, ways=WAYS):
+        for way in ways:
+            self.site.in_tool = [partial(contextvars.Context().run, self._send_new_goal, way)]
+            try:
+                self.resume([way])
+            finally:
+                self.site.in_tool = []
 
     def _capture(self, domain):
         text = f"Correction {self._name('note')}."
@@ -173,6 +253,11 @@ class Jobs:
     def lap(self):
         """Each job once, so that a round has something of every kind however its kills fall."""
         self.lap_without_replays()
+        for way, job in itertools.product(WAYS, (self.cancel, self.intrude)):
+            self.do(self.start, way)
+            for asked in self.workspace.inbox.pending():
+                self.do(self._answer, asked, "retry", "inbox")
+            self.do(job, [way])
         self.do(self.decide, "store", "applied")
         self.do(self.roll_back)
         self.do(self.decide, "inbox", "applied")
@@ -181,10 +266,12 @@ class Jobs:
         """Until it is killed. It favours the jobs that lead to the phase that the kill is aimed at."""
         leading_to = {
             "start": [self.start],
-            "attempt": [self.start, self.answer, self.resume],
-            "question": [self.start, self.answer, self.resume],
+            "attempt": [self.start, self.answer, self.resume, self.resume_async],
+            "question": [self.start, self.answer, self.resume, self.resume_async],
             "answer": [self.start, self.answer, self.answer],
-            "resume": [self.answer, self.resume],
+            "resume": [self.answer, self.resume, self.resume_async],
+            "cancel": [self.start, self.retry, self.cancel],
+            "intrude": [self.start, self.retry, self.intrude],
             "capture": [self.capture],
             "draft": [self.draft],
             "fix": [self.fix],

@@ -3,12 +3,14 @@
 import random
 import sqlite3
 import time
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import aiosqlite
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.config import get_config
 
 from judgment_graph import Check, Policy, Verdict, Workspace, refinement_graph
@@ -50,6 +52,17 @@ class Place:
             with closing(sqlite3.connect(self.folder / "threads.sqlite", 120, check_same_thread=False)) as connection:
                 yield SqliteSaver(connection)
 
+    @asynccontextmanager
+    async def async_saver(self):
+        if self.url:
+            from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+
+            async with AsyncPostgresSaver.from_conn_string(self.url) as saver:
+                yield saver
+        else:
+            async with aiosqlite.connect(self.folder / "threads.sqlite", timeout=120) as connection:
+                yield AsyncSqliteSaver(connection)
+
     def create(self):
         Workspace.init(self.location)
         with self.saver() as saver:
@@ -65,6 +78,10 @@ class Site:
     def __init__(self, place, saver, worker, enter):
         self.place, self.saver, self.worker, self.enter = place, saver, worker, enter
         self.workspace, self.journal, self._graphs = Workspace(place.location), place.journal, {}
+        self.batch = None
+        """Names the async call in progress, whose attempts run side by side."""
+        self.in_tool = []
+        """What the next tool call does, given its thread."""
 
     def _attempt(self, messages):
         thread_id, told = get_config()["configurable"]["thread_id"], [m for m in messages if m.type == "human"]
@@ -75,7 +92,8 @@ class Site:
         thread_id, turn, outcome, is_last = self._attempt(messages)
         self.enter("attempt")
         if isinstance(messages[-1], HumanMessage):
-            self.journal.add("attempt", thread=thread_id, turn=turn, worker=self.worker, told=origin_of(messages[-1]))
+            where = {"thread": thread_id, "worker": self.worker, "batch": self.batch}
+            self.journal.add("attempt", **where, turn=turn, told=origin_of(messages[-1]))
             return tool_call("work")
         if outcome == "raises" and is_last:
             self.enter("question")
@@ -97,7 +115,12 @@ class Site:
     def _loop(self, way):
         def work() -> str:
             """Do the work."""
+            where = {"thread": get_config()["configurable"]["thread_id"], "worker": self.worker}
+            self.journal.add("tool began", **where)
+            with suppress(IndexError):
+                self.in_tool.pop()(where["thread"])
             time.sleep(0.002)
+            self.journal.add("tool ended", **where)
             return "Worked."
 
         return build(

@@ -71,6 +71,8 @@ SABOTAGE = [
     ("twice", lambda e: retried(e)[0]["messages"].insert(0, ["human", retried(e)[1]["by"]])),
     ("twice", lambda e: e["corrections"].append(e["corrections"][0])),
     ("twice", repeat_an_attempt),
+    ("overlap", lambda e: e["events"].insert(0, only(e["events"], "tool began")[0])),
+    ("overlap", lambda e: only(e["events"], "intruded")[0].update(refused=False)),
     ("stranded", lambda e: retried(e)[1].update(status="claimed")),
     ("stranded", lambda e: retried(e)[0].update(next=["agent"])),
     ("stranded", lambda e: e["not_continued"].append("a question")),

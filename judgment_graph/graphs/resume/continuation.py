@@ -48,6 +48,10 @@ def _still_ours(state: StateSnapshot, request: Request) -> bool:
     return metadata.get("source") == "update" and _holds(state, request)
 
 
+def _is_input(state: StateSnapshot | None) -> bool:
+    return state is not None and (state.metadata or {}).get("source") == "input"
+
+
 def _was_refused(state: StateSnapshot) -> bool:
     return any(REFUSED in str(task.error) for task in state.tasks)
 
@@ -79,18 +83,34 @@ class Continuations:
             return result
         return (yield from self.threads.run(request, lock, None, **position))
 
-    def _before_refused_runs(self, thread_id: str) -> Steps[tuple[StateSnapshot, dict[str, str]]]:
-        """The thread's state, and its position if a goal that was refused has left later checkpoints."""
-        state, position, refused = (yield from self.threads.state(thread_id)), {}, False
-        while (refused := refused or _was_refused(state)) and state.parent_config:
-            refused = (state.metadata or {}).get("source") != "input"
-            position = {"checkpoint_id": state.parent_config["configurable"]["checkpoint_id"]}
-            state = yield from self.threads.state(thread_id, **position)
+    def _parent(self, thread_id: str, state: StateSnapshot) -> Steps[StateSnapshot | None]:
+        if state.parent_config is None:
+            return None
+        return (
+            yield from self.threads.state(thread_id, checkpoint_id=state.parent_config["configurable"]["checkpoint_id"])
+        )
+
+    def _never_began(self, request: Request, state: StateSnapshot) -> Steps[bool]:
+        """Whether this is of new input that the loop has refused, or has yet to see, as when its sender was killed."""
+        if _was_refused(state):
+            return True
+        is_waiting = bool(state.tasks) and not any(task.error or task.interrupts for task in state.tasks)
+        if not is_waiting or request.status != "claimed" or len(request.path) > 1 or _still_ours(state, request):
+            return False
+        return _is_input(state) or _is_input((yield from self._parent(request.thread_id, state)))
+
+    def _before_refused_runs(self, request: Request) -> Steps[tuple[StateSnapshot, dict[str, str]]]:
+        """The thread's state, and its position if goals that never began have left later checkpoints."""
+        state, position = (yield from self.threads.state(request.thread_id)), {}
+        of_refused_run = yield from self._never_began(request, state)
+        while of_refused_run and (parent := (yield from self._parent(request.thread_id, state))):
+            of_refused_run = not _is_input(state) or (yield from self._never_began(request, parent))
+            state, position = parent, {"checkpoint_id": checkpoint_of(parent)}
         return state, position
 
     def _locate(self, request: Request) -> Steps[tuple[StateSnapshot, dict[str, str]] | None]:
         """The state to go on from, and its position unless it is the latest. `None` if the thread is not ours."""
-        state, position = yield from self._before_refused_runs(request.thread_id)
+        state, position = yield from self._before_refused_runs(request)
         if _still_ours(state, request):
             return state, position
         position = {"checkpoint_id": request.checkpoint_id}
