@@ -22,6 +22,7 @@ from judgment_graph.agents.supervision import Limits, supervise
 from judgment_graph.journal.events import Event
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.messages import to_messages
+from judgment_graph.llm.prices import ready_for
 from judgment_graph.llm.usage import Usage, of_replies, tokens, total
 
 
@@ -164,6 +165,7 @@ class StateAgent(Agent):
             after.pop()
         new = history.new_in(after, before)
         after += history.unanswered_calls(new, stopped=outcome.error is not None)
+        yield from ready_for(new)
 
         old = {**(attempt.kept or {}), **shared}
         echoes = bool(given) and any(message.id == given[-1].id for message in returned)

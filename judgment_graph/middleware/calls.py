@@ -21,7 +21,7 @@ from judgment_graph.agents.supervision import Limits, Outcome, supervise
 from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment, changed
 from judgment_graph.journal.events import AttemptStarted, GoalEnded
-from judgment_graph.llm import usage
+from judgment_graph.llm import prices, usage
 from judgment_graph.middleware.state import active, refuse_bad_input, stored
 from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
 from judgment_graph.nodes.attempt import beginning, handing_off
@@ -94,9 +94,9 @@ class Calls:
         if outcome.error or (response and response.result and outcome.is_outage(response.result[-1])):
             response = None
         sent = [request.system_message, *request.messages] if request.system_message else request.messages
-        cost = usage.total(
-            [outcome.meter.usage, usage.of_replies(sent, response.result if response else [], outcome.meter)]
-        )
+        replies = response.result if response else []
+        yield from prices.ready_for(replies)
+        cost = usage.total([outcome.meter.usage, usage.of_replies(sent, replies, outcome.meter)])
         judgment = transitions.worked(judgment, cost, time.monotonic() - began, outcome.error)
         budgets.require_price(self._options.policy, judgment, outcome.meter.unpriced)
         return response, judgment

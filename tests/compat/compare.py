@@ -1,5 +1,6 @@
 """Says how today's facts would break a user of a release. Additions break nobody."""
 
+import ast
 import json
 
 _POSITIONAL = ("positional_only", "positional_or_keyword")
@@ -24,6 +25,14 @@ def _shape(then, now):
             yield f"{path} was {kind}, and is {now[path]}"
 
 
+def _same_default(then, now):
+    """Defaults are kept as their reprs. One that is a dict may gain keys, as any released dict may."""
+    if then == now or not (then.startswith("{'") and now.startswith("{'")):
+        return then == now
+    old, new = ast.literal_eval(then), ast.literal_eval(now)
+    return all(key in new and repr(new[key]) == repr(value) for key, value in old.items())
+
+
 def _signature(then, now):
     if then["async"] != now["async"]:
         yield "is now async" if now["async"] else "is no longer async"
@@ -43,7 +52,7 @@ def _signature(then, now):
                 yield f"{name} can no longer be passed by name"
             if default is not None and new_default is None:
                 yield f"{name} is now required"
-            elif default is not None and new_default != default:
+            elif default is not None and not _same_default(default, new_default):
                 yield f"{name} had the default {default}, and has {new_default}"
     known, had_rest = {name for name, _, _ in old}, any(kind == "var_positional" for _, kind, _ in old)
     for name, kind, default in new:

@@ -64,6 +64,11 @@ def test_a_default_from_a_factory_counts_by_its_value():
     assert changes(signature(Then), signature(Now)) == ["items had the default [], and has [1]"]
 
 
+@pytest.mark.parametrize(("now", "broken"), [({"a": 0, "b": None}, False), ({"a": False}, True), ({"b": 0}, True)])
+def test_a_default_that_is_a_dict_may_only_gain_keys(now, broken):
+    assert bool(changes(signature(lambda usage={"a": 0}: 0), signature(lambda usage=now: 0))) is broken
+
+
 def parsed(**parameters):
     def function(**given): ...
 
