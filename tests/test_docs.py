@@ -86,6 +86,25 @@ def test_the_overnight_example():
     assert example("overnight.py")["judgment"]["status"] == "satisfied"
 
 
+def test_the_pipeline_example():
+    ran = example("pipeline.py")
+    out = ran["out"]
+    assert (out["judgment"]["status"], out["judgment"]["attempts"], out["judgment"]["caveats"]) == ("satisfied", 2, [])
+    assert [row["customer"] for row in out["rows"]] == ["Ada", "Grace", "Linus"]
+
+
+def test_the_report_example():
+    pytest.importorskip("deepagents")
+    judgment = example("report.py")["out"]["judgment"]
+    assert ([turn["status"] for turn in judgment["history"]], judgment["caveats"]) == (["unmet", "met"], [])
+
+
+def test_the_tenants_example():
+    ran = example("tenants.py")
+    assert [state["judgment"]["status"] for state in ran["states"].values()] == ["satisfied"] * 2
+    assert sorted(ran["refunds"]) == [("north", "acct-001"), ("south", "acct-002")]
+
+
 def test_the_refitting_example(monkeypatch):
     ids = random.Random(0)  # Audits are drawn from goal ids.
     monkeypatch.setattr("judgment_graph.nodes.goal.uuid", SimpleNamespace(uuid4=lambda: UUID(int=ids.getrandbits(128))))
