@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -50,6 +51,21 @@ def input_filters(middleware: Iterable[Any]) -> list[Any]:
     return [item for item in middleware if isinstance(item, PIIMiddleware) and item.apply_to_input]
 
 
+def _clean(filters: Sequence[Any], text: str) -> str:
+    for item in filters:
+        if messages := (item.before_model({"messages": [HumanMessage(text)]}, Runtime()) or {}).get("messages"):
+            text = messages[-1].text
+    return text
+
+
+def filtered_goal_message(
+    judgment: Judgment, messages: Sequence[BaseMessage], filters: Sequence[Any]
+) -> list[BaseMessage]:
+    """The replacement for an edited goal's message that a person's own follows. Older filters read only the last."""
+    waiting = [m for m in messages[-2:-1] if m.id == judgment["run"]["goal_message"] and messages[-1].type == "human"]
+    return [m.model_copy(update={"content": text}) for m in waiting if (text := _clean(filters, m.text)) != m.text]
+
+
 def filtered(judgment: Judgment, filters: Sequence[Any]) -> Judgment:
     """The goal, criteria, lessons and people's words, after the agent's filters, which see only stored messages.
 
@@ -57,13 +73,7 @@ def filtered(judgment: Judgment, filters: Sequence[Any]) -> Judgment:
     """
     if not filters:
         return judgment
-
-    def clean(text: str) -> str:
-        for item in filters:
-            if messages := (item.before_model({"messages": [HumanMessage(text)]}, Runtime()) or {}).get("messages"):
-                text = messages[-1].text
-        return text
-
+    clean = partial(_clean, filters)
     context, said = judgment["context"], judgment["run"].get("said")
     return changed(
         judgment,

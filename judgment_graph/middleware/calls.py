@@ -17,6 +17,7 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.agents import history
 from judgment_graph.agents.brief import Brief, brief_of, lent
+from judgment_graph.agents.prebuilt import filtered_goal_message
 from judgment_graph.agents.supervision import Limits, Outcome, supervise
 from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment, changed
@@ -113,14 +114,17 @@ class Calls:
         if judgment["run"]["clock"] is not None:
             judgment = yield from self._begin(judgment)
         judgment, response = with_tool_costs(judgment, messages_of(request.state)), None
+        update: dict[str, Any] = {}
         if error := judgment["run"]["error"]:
             judgment = transitions.worked(judgment, usage.tokens(), 0.0, error)
         else:
+            if mended := filtered_goal_message(judgment, sent := request.messages, self._filters):
+                request, update = request.override(messages=[*sent[:-2], *mended, sent[-1]]), {"messages": mended}  # type: ignore[list-item]
             response, judgment = yield from self._reply(request, handler, judgment)
         if response:  # A reply whose id was used before would take the earlier one's place.
             used = {message.id for message in messages_of(request.state) if message.id}
             response.result = [history.with_new_id(m) if m.id in used else m for m in response.result]
-        return ExtendedModelResponse(response or _no_reply(), Command(update={"_judgment": judgment}))
+        return ExtendedModelResponse(response or _no_reply(), Command(update=update | {"_judgment": judgment}))
 
     def tool(self, request: ToolCallRequest, handler: Handler) -> Steps[ToolResult]:
         """Call a tool. Its cost and error go on its result, and a hand-off tells the parent how the goal ended."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.errors import ParentCommand
 from langgraph.types import Command, Durability
@@ -17,6 +18,7 @@ from judgment_graph._util.validation import flag
 from judgment_graph.agents.adapters import AgentLike, as_agent
 from judgment_graph.agents.base import Agent, Attempt, AttemptResult
 from judgment_graph.agents.brief import Brief, brief_of, with_said
+from judgment_graph.agents.prebuilt import filtered_goal_message
 from judgment_graph.agents.supervision import Limits
 from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
@@ -83,6 +85,7 @@ class AgentNode(Node):
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages, options = read_judgment(state.get("judgment")), messages_of(state), self._options
+        mended: list[BaseMessage] = []
         if active := judgment["status"] == "active":
             if (yield from options.cancellation.find(judgment)):
                 return {}
@@ -90,6 +93,8 @@ class AgentNode(Node):
             yield from options.events.emit(judgment, AttemptStarted())
             if blocked:
                 return {"judgment": transitions.worked(judgment, tokens(), 0.0, blocked)}
+            if mended := filtered_goal_message(judgment, messages, self._agent.filters):
+                messages = [*messages[:-2], *mended, messages[-1]]
         attempt = Attempt(
             brief=brief_of(options.prompts, judgment) if active else Brief(),
             messages=messages,
@@ -106,7 +111,7 @@ class AgentNode(Node):
         if not active and result.error:
             raise result.cause or RuntimeError(result.error["text"])
         update, after = self._taken(state, judgment, result)
-        update["messages"] = result.messages
+        update["messages"] = [*mended, *result.messages]
         if not active:
             return update | ({} if after is judgment else {"judgment": after})
         after = transitions.worked(after, result.usage, time.monotonic() - began, result.error)

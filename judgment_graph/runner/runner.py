@@ -201,7 +201,12 @@ class Runner:
                 return None
             self._process.end_leftover()
             with self._opened() as loop, closing(self._agent), closing(self._protection), closing(self._progress):
-                stop = JobOutcome(thread_id, self._go_on(loop, lock))
+                try:
+                    stop = JobOutcome(thread_id, self._go_on(loop, lock))
+                except StorageError:
+                    if self._jobs.checkpointer.exists():
+                        raise
+                    raise self._lost() from None
             if stop.judgment["status"] == "accepted":
                 self._protection.forget_changes()
             if stop.question_id is None:

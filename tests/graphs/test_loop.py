@@ -1,5 +1,6 @@
 """Behaviour that goal_loop, the middleware and the nodes share, in both modes. The models are scripted."""
 
+import inspect
 import time
 from contextlib import suppress
 
@@ -257,7 +258,10 @@ def test_the_agents_own_interrupt_passes_through(make, interrupt_mode):
         sent.append(True)
         return "sent"
 
-    review = HumanInTheLoopMiddleware({"send": True}, interrupt_mode=interrupt_mode)
+    options = {} if interrupt_mode == "batched" else {"interrupt_mode": interrupt_mode}
+    if not options.keys() <= inspect.signature(HumanInTheLoopMiddleware).parameters.keys():
+        pytest.skip("this LangChain has only batched approvals")
+    review = HumanInTheLoopMiddleware({"send": True}, **options)
     step = costing(100).model_copy(update={"tool_calls": tool_call("send").tool_calls})
     loop = make([step, costing(10)], tools=[send], middleware=[review], judge=ScriptedJudge(["blocked"]))
     [interrupt] = loop.start()["__interrupt__"]
