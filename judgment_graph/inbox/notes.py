@@ -14,6 +14,8 @@ FIRST_ID = "first_id"
 """For a question that a replay or a copy of its thread has asked again: the id that the thread's state has for it."""
 TRIES = "tries"
 """Of continuing the thread: their `count`, the checkpoint that the last began `at`, and its `error` if it had one."""
+MAX_ATTEMPTS = "max_attempts"
+"""The budget that an answer grants, which also bounds the tries that raise."""
 ABOUT = "about"
 """For a question on whether to try a continuation again: the id of the question whose answer that was."""
 

@@ -17,6 +17,7 @@ from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
+from judgment_graph.inbox.notes import MAX_ATTEMPTS, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import AnswerReceived, GoalEnded
@@ -97,6 +98,7 @@ class ApprovalNode(Node):
         if position is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
         request = self._with_deadline(request_for(before, question, state, position), question)
+        request = with_note(request, MAX_ATTEMPTS, question["max_attempts"])
         if self._knows_domain:  # An answer by `Command` has been through no resume function.
             refuse_other_domain(request, self._options.domain, current_run.run_context())
         reply = yield from self._ask(before, request, position)

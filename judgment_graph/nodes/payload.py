@@ -85,7 +85,7 @@ def interrupt_value(request: Request) -> dict[str, Any]:
             }
         ],
         "review_configs": [{"action_name": name, "allowed_decisions": list(DECISIONS[request.form])}],
-        "question": request.model_dump(mode="json", exclude=_CHANGING_FIELDS),
+        "question": request.model_dump(mode="json", exclude={*_CHANGING_FIELDS, *(request.model_extra or ())}),
     }
 
 

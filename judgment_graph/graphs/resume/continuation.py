@@ -13,7 +13,7 @@ from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
-from judgment_graph.graphs.resume.tries import MOST_TRIES, ask_whether_to_go_on, next_try, note_failure, take_up_again
+from judgment_graph.graphs.resume.tries import ask_whether_to_go_on, is_spent, next_try, note_failure, take_up_again
 from judgment_graph.inbox.notes import ABOUT, TRIES, first_id, noted
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
@@ -150,7 +150,7 @@ class Continuations:
         yield from self.threads.context_of(request)  # A refusal leaves the answer unclaimed.
         yield from self.threads.wait_for_clock(request.thread_id, state)
         this_try = next_try(request, checkpoint_of(state))
-        if self._counts_tries and this_try["count"] > MOST_TRIES:
+        if self._counts_tries and is_spent(request, this_try):
             yield from effects.offload(ask_whether_to_go_on, self.questions, request, checkpoint_of(state))
             return None
         try:

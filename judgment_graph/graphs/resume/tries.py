@@ -11,7 +11,7 @@ from typing import Any
 from judgment_graph._util.text import describe
 from judgment_graph.errors import JudgmentError, StorageError
 from judgment_graph.inbox.cancellations import cancel
-from judgment_graph.inbox.notes import ABOUT, TRIES, ends_goal, following_id, noted, with_note
+from judgment_graph.inbox.notes import ABOUT, MAX_ATTEMPTS, TRIES, ends_goal, following_id, noted, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 
@@ -27,6 +27,12 @@ def next_try(request: Request, checkpoint_id: str) -> dict[str, Any]:
     last = tries_of(request)
     got_further = last["at"] != checkpoint_id and not last["error"]
     return last | {"count": 1 if got_further else last["count"] + 1, "at": checkpoint_id, "error": None}
+
+
+def is_spent(request: Request, this_try: dict[str, Any]) -> bool:
+    """A try that raised may have run the agent, so there are no more of those than attempts, but always a second."""
+    attempts = noted(request, MAX_ATTEMPTS) if tries_of(request)["error"] else None
+    return bool(this_try["count"] > min(MOST_TRIES, max(2, attempts or MOST_TRIES)))
 
 
 def note_failure(questions: QuestionStore, request: Request, this_try: dict[str, Any], error: BaseException) -> None:

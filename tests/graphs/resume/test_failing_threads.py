@@ -41,7 +41,7 @@ def delivering(workspace, deliver):
     def last(state):
         return deliver() if state["judgment"]["goal"] == "bad" else None
 
-    loop = goal_loop(done, judge=told_to_go, workspace=workspace)
+    loop = goal_loop(done, judge=told_to_go, policy=quick(max_attempts=9), workspace=workspace)
     graph = StateGraph(JudgmentState).add_sequence([("loop", loop), last]).add_edge(START, "loop")
     graph = graph.compile(InMemorySaver())
     for name in ("bad", "good"):
@@ -67,6 +67,20 @@ def test_a_step_that_keeps_failing_is_put_to_a_person(workspace, mode, action):
     workspace.inbox.answer(asked.id, action)
     assert poll(mode, graph, workspace, 4) == ({"bad": "satisfied"} if action == "retry" else {})
     assert (len(tries), questions_of(workspace).open()) == (MOST_TRIES + 1 + (action == "retry"), [])
+
+
+@pytest.mark.parametrize(("max_attempts", "expected"), [(1, 2), (2, 2), (3, 3)])
+def test_an_attempt_that_cannot_be_recorded_is_not_repeated_past_the_budget(workspace, mode, max_attempts, expected):
+    runs = []
+
+    def agent(state):
+        return runs.append(1) if state["messages"][-1].text == "Go." else done(state)
+
+    policy = quick(max_attempts=max_attempts)
+    loop = goal_loop(agent, judge=told_to_go, policy=policy, workspace=workspace, checkpointer=InMemorySaver())
+    loop.invoke({"goal": "Pay"}, thread(), durability="sync")
+    answer_all(workspace)
+    assert (poll(mode, loop, workspace, 8), len(runs), len(workspace.inbox.pending())) == ({}, expected, 1)
 
 
 @pytest.mark.parametrize("at_once", [1, 2])
