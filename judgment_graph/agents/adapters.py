@@ -20,11 +20,11 @@ AgentLike: TypeAlias = Agent | Runnable[Any, Any] | Callable[..., Any]
 
 
 def as_agent(
-    agent: AgentLike, durability: Durability = "exit", *, store: BaseStore | None = None, keeps_state: bool = False
+    agent: AgentLike, durability: Durability = "exit", *, store: BaseStore | None = None, schema: type | None = None
 ) -> Agent:
     """Wrap a graph, a Runnable or a function. Raises `TypeError` for anything else, a bare model included.
 
-    The options are for a graph. `keeps_state` carries its own keys across attempts, as a prebuilt agent's always are.
+    `schema` is the loop's `state_schema`. With one, a graph's own keys last across attempts, as a prebuilt agent's do.
     """
     if isinstance(agent, BaseLanguageModel) or not (isinstance(agent, Agent | Runnable) or callable(agent)):
         raise TypeError(
@@ -34,7 +34,7 @@ def as_agent(
     if durability not in get_args(Durability):
         raise ValueError(f"The agent's durability is one of {get_args(Durability)}, got {durability!r}.")
     if isinstance(agent, Pregel):
-        return GraphAgent(agent, durability, store, keeps_state=keeps_state)
+        return GraphAgent(agent, durability, store, keeps_state=schema is not None)
     if isinstance(agent, Runnable):
         return RunnableAgent(agent)
-    return agent if isinstance(agent, Agent) else FunctionAgent(agent)
+    return agent if isinstance(agent, Agent) else FunctionAgent(agent, schema)

@@ -13,10 +13,9 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.errors import ParentCommand
 from langgraph.types import Command
-from pydantic import BaseModel
 
 from judgment_graph._util.effects import Steps
-from judgment_graph.agents import history, values
+from judgment_graph.agents import history, inner_graphs, values
 from judgment_graph.agents.brief import Brief, with_brief, without_brief
 from judgment_graph.agents.supervision import Limits, supervise
 from judgment_graph.journal.events import Event
@@ -36,6 +35,8 @@ class Attempt:
     """The conversation, which ends with the goal, the feedback or a person's words."""
     state: Mapping[str, Any] | None = None
     """The graph's other keys. `None` says that only new messages cross."""
+    original: Mapping[str, Any] | None = None
+    """What `state` was copied from, if it was. It shows what the agent has changed in place."""
     needs_messages: bool = True
     """Whether output with no `messages` is a mistake. It is not where other keys hold the work."""
     kept: Mapping[str, Any] | None = None
@@ -90,8 +91,8 @@ class Agent(ABC):
 
 def read_output(output: object, *, needs_messages: bool = True) -> tuple[list[BaseMessage], Mapping[str, Any]]:
     """The messages that an agent returned, and all its keys. Raises `TypeError` if it returned no state."""
-    keys = dict(output) if isinstance(output, BaseModel) else output
-    if not isinstance(keys, Mapping) or (needs_messages and not {"messages", "structured_response"} & keys.keys()):
+    keys = values.keys_of(output)
+    if keys is None or (needs_messages and not {"messages", "structured_response"} & keys.keys()):
         raise TypeError(
             f'The agent must return {{"messages": [...]}}, or keys of a state_schema, got {reprlib.repr(output)}.'
         )
@@ -107,6 +108,8 @@ class Output:
     """From the step in progress. Of tools that run together, some may finish before another raises."""
     written: set[str] = field(default_factory=set)
     """The keys that it is known to have written, though a value changed in place may look the same."""
+    is_whole: bool = False
+    """Whether its keys are known to hold whole values, and not updates."""
     removed: bool = False
     """Whether it is known to have removed messages."""
     reply: AIMessage | None = None
@@ -151,7 +154,8 @@ class StateAgent(Agent):
         given = with_brief(history.in_order(before), attempt.brief, has_system_prompt=self.has_system_prompt)
         try:
             work = self.call({**shared, "messages": list(given)}, attempt, writing)
-            outcome = yield from supervise(work, attempt.limits, attempt.brief, given, attempt.stop)
+            with inner_graphs.watching({} if self.returns_whole_state else attempt.original or {}) as graphs:
+                outcome = yield from supervise(work, attempt.limits, attempt.brief, given, attempt.stop)
             output = replace(writing)  # Work that did not stop may write on.
             if isinstance(command := output.state, Command):
                 if command.graph == Command.PARENT:
@@ -173,8 +177,12 @@ class StateAgent(Agent):
             key
             for key, value in keys.items()
             if self.returns_whole_state
+            or output.is_whole
+            or graphs.is_whole(key, value)
             or (echoes and key in old and (value is old[key] or values.extends(old[key], value)))
         }
+        if attempt.original is not None and not self.returns_whole_state:
+            old = {key: value for key, value in attempt.original.items() if not values.hides_changes(value)}
         unchanged = {key for key in whole - output.written if key in old and values.same(keys[key], old[key])}
         return AttemptResult(
             messages=history.new_in(after, before) if attempt.state is None else history.update_for(before, after),

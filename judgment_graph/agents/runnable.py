@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from langchain_core.runnables import Runnable
+from langgraph.pregel.protocol import PregelProtocol
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
@@ -19,3 +20,4 @@ class RunnableAgent(StateAgent):
 
     def call(self, state: dict[str, Any], attempt: Attempt, output: Output) -> Steps[None]:
         output.state = yield from effects.invoke(self.runnable, state)
+        output.is_whole = isinstance(self.runnable, PregelProtocol)

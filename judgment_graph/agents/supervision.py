@@ -21,7 +21,7 @@ from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.llm.errors import ClassifiedError, Kind, classify, is_control_flow
-from judgment_graph.llm.usage import Meter, metering, total
+from judgment_graph.llm.usage import Meter, metering, of_replies, total
 
 SHORTEST_GRACE, LONGEST_GRACE = 5.0, 60.0
 """Work that has timed out gets as long again to stop, within these bounds."""
@@ -41,11 +41,12 @@ class Limits:
     meters: list[Meter] = field(default_factory=list)
     """Those of the work, which for tools that run together is all of them."""
 
-    def reached(self, seconds: float) -> str | None:
-        """Which budget stops the work now, if any does."""
+    def reached(self, seconds: float, unmetered: Sequence[BaseMessage] = ()) -> str | None:
+        """Which budget stops the work now, if any does. `unmetered` replies are charged too."""
         if self.policy.max_cost is None and not self.policy.hard_limits:
             return None
-        judgment = transitions.charged(self.judgment, total(meter.usage for meter in self.meters), seconds)
+        used = total([*(meter.usage for meter in self.meters), of_replies([], unmetered)])
+        judgment = transitions.charged(self.judgment, used, seconds)
         return budgets.spent_within_attempt(self.policy, judgment)
 
 
@@ -64,13 +65,15 @@ class _Watcher(BaseCallbackHandler):
     ) -> None:
         self._limits, self._brief, self._given, self._stop = limits, brief, {m.id for m in given if m.id}, stop
         self._began, self._namespace, self._is_first = time.monotonic(), current_run.namespace(), True
+        self._resumed_from: list[BaseMessage] = []
+        """What this attempt had said before an interrupt, which no meter has seen."""
         self.limit: str | None = None
         self.failure: Exception | None = None
         """The error of `create_agent`'s latest model call."""
 
     def _check(self, *_: Any, **__: Any) -> None:
         if self._limits and not self.limit:
-            self.limit = self._limits.reached(time.monotonic() - self._began)
+            self.limit = self._limits.reached(time.monotonic() - self._began, self._resumed_from)
         if self.limit or self._stop.is_set():
             raise _Stop
 
@@ -81,14 +84,20 @@ class _Watcher(BaseCallbackHandler):
             raise _Stop
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
-        self._check()
         where = kwargs.get("metadata") or {}
         namespace = where.get("langgraph_checkpoint_ns", "")
         # A summarizer may have left none of the given messages, and then only its place tells the agent's own call.
         is_own = self._namespace in (namespace, namespace.rpartition("|")[0]) and where.get("langgraph_node") == "model"
         if "lc_source" not in where and (any(m.id in self._given for m in messages[0]) or (is_own and self._is_first)):
+            if self._is_first and self._limits:
+                self._resumed_from = self._unmetered(messages[0], self._limits.meters)
             self._is_first = False
             restore(self._brief, messages[0])
+        self._check()
+
+    def _unmetered(self, sent: Sequence[BaseMessage], meters: Sequence[Meter]) -> list[BaseMessage]:
+        last = max((n for n, message in enumerate(sent) if message.id in self._given), default=len(sent))
+        return [m for m in sent[last + 1 :] if m.id and not any(m.id in meter.reply_ids for meter in meters)]
 
     def on_llm_end(self, *_: Any, **__: Any) -> None:
         self.failure = None

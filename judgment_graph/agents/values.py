@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.types import Overwrite
+from pydantic import BaseModel
 
 Change = list[Any]
 """`["set", path, value]`, `["extend", path, items]` or `["delete", path]`, where a path is a list of keys."""
+
+
+def keys_of(state: object) -> Mapping[str, Any] | None:
+    """The keys of a mapping, a pydantic model or a dataclass. Anything else is no state."""
+    if dataclasses.is_dataclass(state):
+        return {field.name: getattr(state, field.name, None) for field in dataclasses.fields(state)}
+    return dict(state) if isinstance(state, BaseModel) else state if isinstance(state, Mapping) else None
 
 
 def copied(value: Any) -> Any:
@@ -26,6 +35,11 @@ def same(left: object, right: object) -> bool:
     with suppress(ValueError, TypeError):
         return left is right or (type(left) is type(right) and (left == right) is True)
     return False
+
+
+def hides_changes(value: object) -> bool:
+    """Whether it can be changed in place, and `copied` does not copy it."""
+    return not isinstance(value, Hashable) and type(value) not in (list, dict)
 
 
 def extends(old: object, new: object) -> bool:

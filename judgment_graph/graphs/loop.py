@@ -14,7 +14,7 @@ from judgment_graph.agents.adapters import AgentLike, as_agent
 from judgment_graph.agents.base import Agent
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.graphs.loop_agent import LoopAgentNode
-from judgment_graph.graphs.loop_state import TODOS, GoalInput, GoalState, defaults_of, schemas
+from judgment_graph.graphs.loop_state import TODOS, GoalInput, GoalState, checked_schema, keys_of, schemas
 from judgment_graph.graphs.pruning import refuse_lost_history, refuse_shallow
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
@@ -139,7 +139,7 @@ def goal_loop(
     options = LoopOptions.among(locals())
     if store is not None and not isinstance(store, BaseStore):
         raise TypeError(f"store must be a LangGraph store, got {store!r}.")
-    adapter = as_agent(agent, agent_durability, store=store, keeps_state=state_schema is not None)
+    adapter = as_agent(agent, agent_durability, store=store, schema=checked_schema(state_schema))
     return build_loop(adapter, options, checkpointer, store, state_schema)
 
 
@@ -154,7 +154,8 @@ def build_loop(
     refuse_shallow(checkpointer)
     nodes = LoopNodes(options)
     graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(**schemas(agent, state_schema))
-    work = LoopAgentNode(agent, options, graph.channels, defaults_of(state_schema), needs_messages=state_schema is None)
+    work = LoopAgentNode(agent, options, graph.channels, state_schema)
+    nodes.judge.work_keys = list(keys_of(state_schema)) if state_schema else []
     nodes.goal.carried = (KEPT, RESPONSE, FILES, TODOS)
     for node in filter(None, (nodes.goal, nodes.context, work, nodes.judge, nodes.decide, nodes.ask)):
         node.precondition = refuse_lost_history

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, get_type_hints
 
 from langchain_core.messages import RemoveMessage
 from langgraph.errors import ParentCommand
@@ -16,7 +16,7 @@ from judgment_graph.agents import values
 from judgment_graph.agents.base import Agent, AttemptResult
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, changed
-from judgment_graph.graphs.loop_state import KEPT_FORMAT
+from judgment_graph.graphs.loop_state import KEPT_FORMAT, defaults_of
 from judgment_graph.graphs.pruning import mark_of
 from judgment_graph.journal.events import GoalEnded
 from judgment_graph.llm.errors import ClassifiedError
@@ -32,23 +32,24 @@ from judgment_graph.nodes.work import RESPONSE
 class LoopAgentNode(AgentNode):
     """Knows the loop's channels, so it stores all of the agent's state, as changes, and passes a hand-off on."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        options: LoopOptions,
-        channels: Mapping[str, object],
-        defaults: Mapping[str, Callable[[], Any]],
-        *,
-        needs_messages: bool,
-    ) -> None:
+    def __init__(self, agent: Agent, options: LoopOptions, channels: Mapping[str, object], schema: type | None) -> None:
         super().__init__(agent, options, share_state=True)
-        self._channels, self._defaults, self._needs_messages = channels, defaults, needs_messages
+        self._channels, self._defaults, self._needs_messages = channels, defaults_of(schema), schema is None
+        declared = get_type_hints(schema) if schema else {}
+        # An agent with a `judgment` is itself a loop, and would take these for a goal of its own.
+        self._reads = [key for key in ("goal", "criteria") if key in declared and "judgment" not in declared]
 
     def _given(self, state: Mapping[str, Any], judgment: Judgment) -> dict[str, Any]:
         shared = {key: make() for key, make in self._defaults.items()} | shared_keys(state)
         shared.pop(RESPONSE, None)
+        shared |= {key: value for key, value in judgment.items() if key in self._reads}
         kept = values.copied(state.get(KEPT) or {})
-        return {"state": values.copied(shared), "kept": kept, "needs_messages": self._needs_messages}
+        return {
+            "state": values.copied(shared),
+            "original": shared,
+            "kept": kept,
+            "needs_messages": self._needs_messages,
+        }
 
     def _taken(self, state: Mapping[str, Any], judgment: Judgment, result: AttemptResult) -> tuple[Update, Judgment]:
         update = {key: make() for key, make in self._defaults.items() if key not in state}

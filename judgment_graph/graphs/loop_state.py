@@ -74,7 +74,17 @@ def _apply_changes(kept: Any, writes: Sequence[Any]) -> Any:
     return kept
 
 
-def _keys_of(schema: type) -> dict[str, Any]:
+def checked_schema(schema: Any) -> type | None:
+    """Raise `TypeError` unless this can be a `state_schema`."""
+    if schema is None or (
+        isinstance(schema, type)
+        and (is_typeddict(schema) or dataclasses.is_dataclass(schema) or issubclass(schema, BaseModel))
+    ):
+        return schema
+    raise TypeError(f"state_schema is a TypedDict, a pydantic model or a dataclass, got {schema!r}.")
+
+
+def keys_of(schema: type) -> dict[str, Any]:
     """A schema's keys and their annotations, apart from those that LangGraph or the loop manages."""
     hints = get_type_hints(schema, include_extras=True)
     ours = {*GoalState.__annotations__, "jump_to", KEPT}
@@ -95,17 +105,12 @@ def schemas(agent: Agent, state_schema: type | None) -> dict[str, Any]:
     Beside the keys of `state_schema` they have a prebuilt agent's files and todo list. Its other keys are `KEPT`,
     which is in neither the input nor the output.
     """
-    is_schema = isinstance(state_schema, type) and (
-        is_typeddict(state_schema) or dataclasses.is_dataclass(state_schema) or issubclass(state_schema, BaseModel)
-    )
-    if state_schema is not None and not is_schema:
-        raise TypeError(f"state_schema is a TypedDict, a pydantic model or a dataclass, got {state_schema!r}.")
-    taken = given = _keys_of(state_schema) if state_schema else {}
+    taken = given = keys_of(state_schema) if state_schema else {}
     graph, hidden = agent.runnable, {}
     if isinstance(graph, CompiledStateGraph):
         builder = graph.builder
         if prebuilt.is_prebuilt(graph):
-            theirs = _keys_of(builder.output_schema)
+            theirs = keys_of(builder.output_schema)
             given = {key: theirs[key] for key in (FILES, TODOS) if key in theirs} | given
             taken = {key: given[key] for key in given if key in taken or key in builder.schemas[builder.input_schema]}
         if set(agent.own_keys) - given.keys():
@@ -136,4 +141,4 @@ def defaults_of(schema: Any) -> dict[str, Callable[[], Any]]:
             else partial(values.copied, field.default)
             for field in dataclasses.fields(schema)
         }
-    return {key: makers[key] for key in _keys_of(schema) if callable(makers.get(key))}
+    return {key: makers[key] for key in keys_of(schema) if callable(makers.get(key))}

@@ -5,20 +5,20 @@ from __future__ import annotations
 import json
 import os
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 from pydantic_core import to_jsonable_python
 
 from judgment_graph._util.text import count, describe, one_line
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FOLDER_FILES = 100
-# Left to choose among all encodings, the library misreads short texts, even some in UTF-8.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+# In order. Left to choose, even between these, the library misreads short texts and coloured logs in UTF-8.
+_ENCODINGS = (["utf_8"], ["utf_16", "utf_32", "cp1252"])
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -26,6 +26,17 @@ def _files_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if not path.name.startswith(".") and path.name != "__pycache__" and not path.is_symlink():
             yield from _files_in(path) if path.is_dir() else [path]
+
+
+def _are_paths(items: Sequence[object]) -> bool:
+    found = [item for item in items if item is not None]
+    return bool(found) and all(isinstance(item, os.PathLike) for item in found)
+
+
+def _holds_path(value: object) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_holds_path, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, os.PathLike)
 
 
 def _both_ends(path: Path) -> bytes:
@@ -45,10 +56,12 @@ class Work:
     caveats: list[str] = field(default_factory=list)
 
     def add(self, name: str, value: object) -> None:
+        if isinstance(value, Iterator | Set):  # Such as a glob, whose order is the file system's.
+            value = sorted(items, key=str) if _are_paths(items := list(value)) else items
         if isinstance(value, os.PathLike):
             self._add_path(name, Path(value))
-        elif isinstance(value, list | tuple) and value and all(isinstance(item, os.PathLike) for item in value):
-            for path in value:
+        elif isinstance(value, list | tuple) and _are_paths(value):
+            for path in self._first_files(name, filter(None, value)):
                 self._add_path(f"{name}: {os.fspath(path)}", Path(path))
         elif isinstance(value, bytes):
             self._add_bytes(name, value, len(value))
@@ -59,6 +72,14 @@ class Work:
                 self.texts[name] = json.dumps(to_jsonable_python(value), ensure_ascii=False)
             except ValueError as error:
                 raise TypeError(f"{name!r} is not text, JSON or a Path ({describe(error, 200)})") from error
+            if _holds_path(value):
+                self.caveats.append(f"The judge saw only the names of the files inside {one_line(name, 100)}.")
+
+    def _first_files(self, name: str, paths: Iterable[Path]) -> list[Path]:
+        files = list(islice(paths, MAX_FOLDER_FILES + 1))
+        if len(files) > MAX_FOLDER_FILES:
+            self.caveats.append(f"Only the first {MAX_FOLDER_FILES} files of {one_line(name, 100)} were read.")
+        return files[:MAX_FOLDER_FILES]
 
     def _add_path(self, name: str, path: Path) -> None:
         if path.is_dir():
@@ -70,16 +91,14 @@ class Work:
             self._add_bytes(name, _both_ends(path) if size > MAX_FILE_BYTES else path.read_bytes(), size)
 
     def _add_folder(self, name: str, folder: Path) -> None:
-        files = list(islice(_files_in(folder), MAX_FOLDER_FILES + 1))
-        if not files:
+        if not (files := self._first_files(name, _files_in(folder))):
             self.texts[name] = f"[The folder {folder} is empty.]"
-        if len(files) > MAX_FOLDER_FILES:
-            self.caveats.append(f"Only the first {MAX_FOLDER_FILES} files of {one_line(name, 100)} were read.")
-        for file in files[:MAX_FOLDER_FILES]:
+        for file in files:
             self._add_path(f"{name.rstrip('/')}/{file.relative_to(folder).as_posix()}", file)
 
     def _add_bytes(self, name: str, data: bytes, size: int) -> None:
-        text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        readings = (from_bytes(data, cp_isolation=names, preemptive_behaviour=False) for names in _ENCODINGS)
+        text = next(chain.from_iterable(readings), None)
         if text is None:
             self.texts[name] = f"[{count(size, 'byte')} that are not text in Unicode or Windows-1252.]"
             self.caveats.append(f"The judge could not read {one_line(name, 100)}, which is not UTF-8 text.")

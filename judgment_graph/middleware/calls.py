@@ -23,6 +23,7 @@ from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment, changed
 from judgment_graph.journal.events import AttemptStarted, GoalEnded
 from judgment_graph.llm import prices, usage
+from judgment_graph.middleware.hook_costs import spent_on_the_way
 from judgment_graph.middleware.state import active, refuse_bad_input, stored
 from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
 from judgment_graph.nodes.attempt import beginning, handing_off
@@ -114,6 +115,7 @@ class Calls:
         if judgment["run"]["clock"] is not None:
             judgment = yield from self._begin(judgment)
         judgment, response = with_tool_costs(judgment, messages_of(request.state)), None
+        judgment = transitions.charged(judgment, spent_on_the_way(), 0.0)
         update: dict[str, Any] = {}
         if error := judgment["run"]["error"]:
             judgment = transitions.worked(judgment, usage.tokens(), 0.0, error)

@@ -18,6 +18,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.agents import prebuilt
 from judgment_graph.llm.messages import last_reply
+from judgment_graph.middleware.hook_costs import meter_hooks
 from judgment_graph.middleware.state import stored
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.nodes.work import RESPONSE, work_in
@@ -116,9 +117,11 @@ class Neighbours:
         if ours not in (listed := _being_listed()):
             return
         self.filters += [other for other in prebuilt.input_filters(listed) if other not in self.filters]
-        for other in listed[: listed.index(ours)]:
+        before, after = listed[: listed.index(ours)], listed[listed.index(ours) + 1 :]
+        meter_hooks(before, after)
+        for other in before:
             _guard_verdict(other)
-        for other in listed[listed.index(ours) + 1 :]:
+        for other in after:
             if keys := _resources(other):
                 self._holders[id(other)] = other, keys
 

@@ -34,9 +34,15 @@ def attempt_case(state: Mapping[str, Any], judgment: Judgment) -> Case:
 
 
 def reply_of(state: Mapping[str, Any], judgment: Judgment) -> tuple[str | None, str]:
-    """This goal's latest reply: its message's id and its shortened text. A structured response has no id."""
+    """This goal's latest reply: its message's id and its shortened text.
+
+    A structured response has no id, nor has the result of a tool that ends the turn.
+    """
     messages = messages_of(state)
-    reply = last_reply(messages[own_start(messages, judgment) :])
+    own = messages[own_start(messages, judgment) :]
+    reply = last_reply(own)
     if (reply is None or reply is not messages[-1]) and (response := work_in(state, judgment).get(RESPONSE)):
         return None, clip(encodable(response), REPLY_CHARS)
+    if own and own[-1].type == "tool" and judgment["verdict"] and (reply is None or vars(reply).get("tool_calls")):
+        return None, clip(encodable(messages[-1].text), REPLY_CHARS)
     return (reply.id, clip(encodable(reply.text), REPLY_CHARS)) if reply else (None, "")

@@ -36,6 +36,9 @@ from judgment_graph.nodes.state import last_id, messages_of, start_of_new
 class JudgeNode(Node):
     """Gives the last attempt its verdict, and counts it."""
 
+    work_keys: Sequence[str] = ()
+    """The keys of the state that hold the agent's work. A change to one is no stall."""
+
     def __init__(self, options: LoopOptions, name: str = "judge") -> None:
         super().__init__(name)
         self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
@@ -80,7 +83,10 @@ class JudgeNode(Node):
         if (rejected := rejected_tool(messages)) != run.get("rejected"):
             judgment = changed(judgment, run={"rejected": rejected})
         has_judge = self._verifier.judge is not None
-        judgment = transitions.judged(judgment, verdict, replace(case, evidence=work), has_judge=has_judge, again=again)
+        held = {f"state {key}": repr(state.get(key)) for key in self.work_keys if verdict.status == "unmet"}
+        judgment = transitions.judged(
+            judgment, verdict, replace(case, evidence={**held, **work}), has_judge=has_judge, again=again
+        )
         yield from self._events.emit(judgment, VerdictReached())
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}
