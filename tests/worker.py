@@ -45,9 +45,9 @@ def die_at(moment):
     when, name = moment.split()
     original = getattr(QuestionStore, name)
 
-    def dying(*args):
+    def dying(*args, **notes):
         if when == "after":
-            original(*args)
+            original(*args, **notes)
         os.kill(os.getpid(), signal.SIGKILL)
 
     setattr(QuestionStore, name, dying)

@@ -5,14 +5,21 @@ import threading
 import time
 
 import pytest
-from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
+    SummarizationMiddleware,
+    ToolRetryMiddleware,
+)
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from judgment_graph import LLMJudge, goal_loop
 from judgment_graph.agents import supervision
+from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
-from tests.ways import Driver, call, question, quick, status
+from tests.ways import Driver, call, create_deep_agent, question, quick, status
 
 PRICED = "gpt-4o"
 
@@ -56,6 +63,31 @@ def test_a_runaway_tool_loop_stops_at_its_next_call_and_a_retry_grants_the_budge
     assert said.replace(",", "") in question(out)["reason"].replace(",", "")
     assert (out["judgment"]["attempts"], out["judgment"]["usage"]["cost"]) == (1, pytest.approx(0.75))
     assert (status(loop.answer("retry")), loop.turns, is_valid(loop.model.calls[-1])) == ("awaiting_human", 6, True)
+
+
+def test_a_budget_holds_across_the_agents_own_interrupts(make):
+    approval, policy = HumanInTheLoopMiddleware({"look": True}), quick(max_cost=0.6, ask_human=False)
+    loop = make([billed(tool_call("look"))] * 9 + ["Done."], tools=[look], middleware=[approval], policy=policy)
+    out = loop.start()
+    while "__interrupt__" in out:
+        out = loop.send(Command(resume={"decisions": [{"type": "approve"}]}))
+    assert (status(out), loop.turns, out["judgment"]["usage"]["cost"]) == ("exhausted", 3, pytest.approx(0.75))
+
+
+def test_a_summarizers_calls_are_paid_for(make):
+    summarizer = ScriptedModel([billed("So far, nothing.")])
+    summaries = SummarizationMiddleware(summarizer, trigger=("messages", 4), keep=("messages", 2))
+    loop = make([billed(tool_call("look"))] * 3 + [billed("Done.")], tools=[look], middleware=[summaries])
+    assert loop.start()["judgment"]["usage"]["cost"] == pytest.approx(0.25 * (4 + len(summarizer.calls)))
+    assert summarizer.calls
+
+
+def test_so_are_those_of_a_deep_agents_summarizer_which_wraps_the_middleware(mode):
+    model = ScriptedModel([billed("Done.", tokens=1000)], profile={"max_input_tokens": 10_000})
+    history = [(role, "word " * 500) for _ in range(12) for role in ("user", "ai")]
+    agent = create_deep_agent(model, middleware=[JudgmentMiddleware(judge=ScriptedJudge([True]))])
+    out = call(mode, agent, "invoke", {"goal": "Finish", "messages": history})
+    assert (len(model.calls), out["judgment"]["usage"]["input_tokens"]) == (2, 2000)
 
 
 def test_without_hard_limits_an_attempt_runs_to_its_end(make):

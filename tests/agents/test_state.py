@@ -11,6 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ToolCallLimitMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
@@ -163,6 +164,69 @@ def test_an_agent_may_return_only_keys_of_the_schema(schema, agent, mode):
     given = {"step": 5} if schema is Rows else {}
     out = call(mode, goal_loop(agent, [TWO_ROWS], state_schema=schema), "invoke", {"goal": "Load", **given})
     assert (status(out), out["rows"], out["step"]) == ("satisfied", [5, 5], 5)
+
+
+class Counter(TypedDict):
+    sent: Annotated[int, operator.add]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda graph: graph.with_retry(),
+        lambda graph: graph.with_fallbacks([graph]),
+        lambda graph: (lambda state: state) | graph,
+        lambda graph: lambda state: graph.invoke(state),
+        lambda graph: lambda state: graph.invoke({"sent": 0}),
+        lambda graph: RunnableLambda(lambda state: {"sent": 1}),
+    ],
+)
+def test_a_value_goes_through_its_reducer_once_however_the_graph_is_wrapped(wrap, mode):
+    graph = StateGraph(Counter).add_node("send", lambda state: {"sent": 1}).add_edge(START, "send").compile()
+    loop = goal_loop(wrap(graph), [Check("8 sent", lambda case: case.state["sent"] >= 8)], state_schema=Counter)
+    out = call(mode, loop, "invoke", {"goal": "Send 8", "sent": 5})
+    assert (status(out), out["sent"], out["judgment"]["attempts"]) == ("satisfied", 8, 3)
+
+
+def add_in_place(state):
+    state["rows"].append(5)
+    return state
+
+
+def add_to_model(state: RowsModel):
+    state.rows.append(state.step)
+    return state
+
+
+def add_to_class(state: RowsClass):
+    return {"rows": [state.step]}
+
+
+@pytest.mark.parametrize(
+    ("agent", "schema"), [(add_in_place, Rows), (add_to_model, RowsModel), (add_to_class, RowsClass)]
+)
+def test_a_function_may_take_the_schemas_class_and_change_its_state_in_place(agent, schema, mode):
+    loop = goal_loop(agent, [TWO_ROWS], state_schema=schema, checkpointer=InMemorySaver())
+    call(mode, loop, "invoke", {"goal": "Load"}, thread())
+    assert loop.get_state(thread()).values["rows"] == [5, 5]
+
+
+def test_a_schema_with_a_goal_is_given_it_at_every_attempt(mode):
+    class Plan(BaseModel):
+        goal: str = ""
+        rows: Annotated[list[str], operator.add] = []
+
+    graph = StateGraph(Plan).add_node("plan", lambda state: {"rows": [state.goal]}).add_edge(START, "plan").compile()
+    out = call(mode, goal_loop(graph, [TWO_ROWS], state_schema=Plan), "invoke", {"goal": "Ship"})
+    assert (out["rows"], out["goal"]) == (["Ship", "Ship"], "")
+
+
+@pytest.mark.parametrize(("added", "expected"), [([1], ("satisfied", 6)), ([], ("exhausted", 3))])
+def test_work_that_grows_in_the_state_is_no_stall(added, expected):
+    six = Check("six rows", lambda case: len(case.state["rows"]) == 6)
+    loop = goal_loop(lambda state: {"rows": added}, [six], policy=Policy(max_attempts=9), state_schema=Rows)
+    out = loop.invoke({"goal": "Load"})
+    assert (status(out), out["judgment"]["attempts"]) == expected
 
 
 def test_what_a_graph_wrote_before_its_own_interrupt_is_kept_once(mode):

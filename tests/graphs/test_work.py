@@ -7,6 +7,7 @@ from datetime import date
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -15,7 +16,7 @@ from judgment_graph.judging.work import MAX_FILE_BYTES, read_work
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
 from tests.review import HOSTILE, serving
-from tests.ways import create_deep_agent, done, question, scripted_check, thread
+from tests.ways import Driver, create_deep_agent, done, question, scripted_check, thread
 
 MET = {"status": "met", "reason": "It is there."}
 
@@ -110,6 +111,32 @@ def test_files_are_read_as_people_save_them(tmp_path, encoding):
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
     work = read_work({"a": tmp_path / "a.csv"})
     assert (work.texts, work.caveats) == ({"a": text}, [])
+
+
+def test_a_coloured_log_in_utf_8_is_not_taken_for_another_encoding():
+    log = "\x1b[32m✓\x1b[0m café\n" + "test_other passed\n" * 500
+    assert read_work({"log": log.encode()}).texts == {"log": log}
+
+
+def test_files_are_never_shown_by_name_alone_in_silence(tmp_path):
+    (path := tmp_path / "a.md").write_text("To do.")
+    for files in (tmp_path.glob("*.md"), {path}, [path, None]):
+        work = read_work({"reports": files})
+        assert (list(work.texts.values()), work.caveats) == (["To do."], [])
+    assert "only the names" in read_work({"reports": {"first": path}}).caveats[0]
+    assert "first 100 files" in read_work({"reports": [path] * 101}).caveats[0]
+
+
+@pytest.mark.parametrize("way", ["goal_loop", "middleware"])
+def test_the_result_of_a_tool_that_ends_the_turn_is_the_reply(way, mode):
+    @tool(return_direct=True)
+    def finish() -> str:
+        """Answer."""
+        return "It is 42."
+
+    options = {"tools": [finish], "judge": ScriptedJudge([True]), "policy": Policy(confirm_done=True)}
+    asked = question(Driver(way, mode, [tool_call("finish")], **options).start())
+    assert asked["last_reply"] == asked["best"]["reply"] == "It is 42."
 
 
 def test_what_is_not_a_text_file_is_said_to_be_what_it_is(tmp_path):

@@ -88,7 +88,7 @@ def test_a_continuation_killed_in_the_agents_turn_is_finished_by_the_next_call(s
     assert (scene.texts.count("from ops"), scene.texts.count("Fixed.")) == (1, 1)
 
 
-@pytest.mark.parametrize("moment", ["after claim", "after take", "before close"])
+@pytest.mark.parametrize("moment", ["after claim", "after accept_answer", "before close"])
 def test_a_kill_around_any_write_to_the_inbox_loses_and_repeats_nothing(scene, moment):
     scene.ask()
     request_id = scene.answer()
@@ -98,7 +98,7 @@ def test_a_kill_around_any_write_to_the_inbox_loses_and_repeats_nothing(scene, m
 
 
 def test_a_question_filed_just_before_a_kill_can_be_answered(scene):
-    assert scene.spawn("start", die_at="after file").wait() == -signal.SIGKILL
+    assert scene.spawn("start", die_at="after add").wait() == -signal.SIGKILL
     scene.answer()
     assert (scene.resumed(), scene.turns) == ({"t1": "satisfied"}, ["from ops"])
 
