@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -19,6 +20,12 @@ def _own_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("LANGSMITH_", "LANGCHAIN_", "OPENAI_", "ANTHROPIC_")) or name == "JUDGMENT_WORKSPACE":
             monkeypatch.delenv(name)
+
+
+def pytest_collection_finish():
+    """Every library is loaded by now. Without this, the collector would walk them all again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_generate_tests(metafunc):

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from judgment_graph import goal_loop, resume
+from judgment_graph import agent_replay, goal_loop, resume
 from judgment_graph._util import effects
 from judgment_graph.agents.adapters import as_agent
 from judgment_graph.agents.base import Agent, Attempt, AttemptResult
@@ -63,6 +63,11 @@ class Counting(Agent):
         yield from ()
         number = (attempt.handle or 0) + 1
         return AttemptResult(messages=[AIMessage(f"Attempt {number}.", id=f"m{number}")], handle=number)
+
+
+def test_any_agent_can_be_replayed():
+    replay = agent_replay(lambda files: Counting(), judge=lambda case: case.messages[-1].text == "Attempt 1.")
+    assert replay({}, {"id": "a", "goal": "Go"}).status == "met"
 
 
 def test_a_handle_reaches_the_next_attempt_even_after_a_restart(workspace, tmp_path):
