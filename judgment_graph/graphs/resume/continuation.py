@@ -150,7 +150,7 @@ class Continuations:
         yield from self.threads.context_of(request)  # A refusal leaves the answer unclaimed.
         yield from self.threads.wait_for_clock(request.thread_id, state)
         this_try = next_try(request, checkpoint_of(state))
-        if self._counts_tries and is_spent(request, this_try):
+        if self._counts_tries and is_spent(request, this_try, state):
             yield from effects.offload(ask_whether_to_go_on, self.questions, request, checkpoint_of(state))
             return None
         try:

@@ -8,6 +8,8 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from langgraph.types import StateSnapshot
+
 from judgment_graph._util.text import describe
 from judgment_graph.errors import JudgmentError, StorageError
 from judgment_graph.inbox.cancellations import cancel
@@ -29,9 +31,15 @@ def next_try(request: Request, checkpoint_id: str) -> dict[str, Any]:
     return last | {"count": 1 if got_further else last["count"] + 1, "at": checkpoint_id, "error": None}
 
 
-def is_spent(request: Request, this_try: dict[str, Any]) -> bool:
-    """A try that raised may have run the agent, so there are no more of those than attempts, but always a second."""
-    attempts = noted(request, MAX_ATTEMPTS) if tries_of(request)["error"] else None
+def _is_in_goal(request: Request, state: StateSnapshot) -> bool:
+    if len(request.path) > 1:
+        return any(task.name == request.path[0] for task in state.tasks)
+    return bool((state.values.get("judgment") or {}).get("status") == "active")
+
+
+def is_spent(request: Request, this_try: dict[str, Any], state: StateSnapshot) -> bool:
+    """A try that raised within the goal may have run the agent. So those get only its attempts, but at least two."""
+    attempts = noted(request, MAX_ATTEMPTS) if tries_of(request)["error"] and _is_in_goal(request, state) else None
     return bool(this_try["count"] > min(MOST_TRIES, max(2, attempts or MOST_TRIES)))
 
 

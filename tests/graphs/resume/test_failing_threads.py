@@ -41,7 +41,7 @@ def delivering(workspace, deliver):
     def last(state):
         return deliver() if state["judgment"]["goal"] == "bad" else None
 
-    loop = goal_loop(done, judge=told_to_go, policy=quick(max_attempts=9), workspace=workspace)
+    loop = goal_loop(done, judge=told_to_go, workspace=workspace)
     graph = StateGraph(JudgmentState).add_sequence([("loop", loop), last]).add_edge(START, "loop")
     graph = graph.compile(InMemorySaver())
     for name in ("bad", "good"):
