@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 import sys
@@ -20,6 +21,11 @@ def _own_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("LANGSMITH_", "LANGCHAIN_", "OPENAI_", "ANTHROPIC_")) or name == "JUDGMENT_WORKSPACE":
             monkeypatch.delenv(name)
+
+
+def pytest_configure():
+    """Tests start hundreds of processes. Under `PYTHONDONTWRITEBYTECODE`, each would compile the package anew."""
+    compileall.compile_dir(Path(__file__).parents[1] / "judgment_graph", quiet=1)
 
 
 def pytest_collection_finish():
