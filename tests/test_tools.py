@@ -64,7 +64,9 @@ def test_over_mcp_with_the_same_names_and_arguments(tmp_path):
 
     async def main():
         command = ["-m", "judgment_graph.cli", "mcp", "--root", str(project)]
-        async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=command)) as client:
+        async with mcp.Client(
+            mcp.stdio_client(mcp.StdioServerParameters(command=sys.executable, args=command))
+        ) as client:
 
             async def use(name, **args):
                 return json.loads((await client.call_tool(PREFIX + name, args)).content[0].text)
@@ -88,7 +90,9 @@ def test_mcp_flags_a_failure_and_says_which_tools_write(tmp_path):
 
     async def main():
         command = ["-m", "judgment_graph.cli", "mcp", "--root", str(project)]
-        async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=command)) as client:
+        async with mcp.Client(
+            mcp.stdio_client(mcp.StdioServerParameters(command=sys.executable, args=command))
+        ) as client:
 
             async def use(name, **args):
                 before, result = files(), await client.call_tool(PREFIX + name, args)
