@@ -64,13 +64,12 @@ def _without_measurements(text: str) -> tuple[str, list[float]]:
     return text, [figures.value_of(number[0]) for number in measured]
 
 
-def failure_of(verdict: Verdict, case: Case | None) -> Failure | str:
+def failure_of(verdict: Verdict, case: Case) -> Failure | str:
     """What to keep of an `unmet` attempt, to compare it with the next.
 
     A failed check is compared by its output, whatever the agent says. A judge words one complaint anew each
     time, so there the agent's replies and tool calls are compared. New files or evidence always make a difference.
     """
-    case = case or Case("Unknown.")
     if compared := [clip(text, _READ_CHARS) for text in _failed_checks(verdict)]:
         calls, followed = [], []
     else:

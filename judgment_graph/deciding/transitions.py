@@ -22,7 +22,7 @@ from judgment_graph.deciding.judgment import (
     passing,
 )
 from judgment_graph.deciding.policy import Decision, Policy
-from judgment_graph.deciding.stall import failure_of, signature
+from judgment_graph.deciding.stall import failure_of, signature, signature_of
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.verdict import Verdict
@@ -122,7 +122,7 @@ def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
 def judged(
     judgment: Judgment, verdict: Verdict, case: Case | None = None, *, has_judge: bool = True, again: bool = False
 ) -> Judgment:
-    """After a verdict on that case. With `again` it replaces an earlier `met` on the same attempt."""
+    """After a verdict. `case` tells a stall. With `again` it replaces an earlier `met` on the same attempt."""
     criteria = judgment["criteria"]
     earlier = [caveat for caveat in judgment["caveats"] if caveat != unread(criteria)] if again else []
     were_read = has_judge or (again and unread(criteria) not in judgment["caveats"])
@@ -130,7 +130,7 @@ def judged(
         judgment = changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1])
     stored, caveats = verdict.to_json(), caveats_of(verdict, [] if were_read else criteria, earlier)
     reason = stored["reason"] or f"The verdict is {verdict.status}."
-    failure = failure_of(verdict, case) if verdict.status == "unmet" else None
+    failure = (failure_of(verdict, case) if case else signature_of(verdict)) if verdict.status == "unmet" else None
     return _logged(changed(judgment, verdict=stored, caveats=caveats), verdict.status, reason, failure)
 
 

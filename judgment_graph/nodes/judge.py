@@ -83,10 +83,10 @@ class JudgeNode(Node):
         if (rejected := rejected_tool(messages)) != run.get("rejected"):
             judgment = changed(judgment, run={"rejected": rejected})
         has_judge = self._verifier.judge is not None
-        held = {f"state {key}": repr(state.get(key)) for key in self.work_keys if verdict.status == "unmet"}
-        judgment = transitions.judged(
-            judgment, verdict, replace(case, evidence={**held, **work}), has_judge=has_judge, again=again
-        )
+        compared = None
+        if verdict.status == "unmet" and self._policy.stall_after:
+            compared = replace(case, evidence={**{f"state {k}": repr(state.get(k)) for k in self.work_keys}, **work})
+        judgment = transitions.judged(judgment, verdict, compared, has_judge=has_judge, again=again)
         yield from self._events.emit(judgment, VerdictReached())
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}
