@@ -47,8 +47,8 @@ def verdict(status: str) -> AIMessage:
     )
 
 
-def _options(attempts: int, timeout: float | None = None) -> dict[str, Any]:
-    policy = Policy(max_attempts=attempts, stall_after=None, ask_human=False)
+def _options(attempts: int, timeout: float | None = None, stall_after: int | None = None) -> dict[str, Any]:
+    policy = Policy(max_attempts=attempts, stall_after=stall_after, ask_human=False)
     return {"judge": LLMJudge(ScriptedModel([verdict("unmet")]), timeout=timeout), "policy": policy}
 
 
@@ -62,8 +62,8 @@ def peer(attempts: int, saver: SqliteSaver | None = None) -> Run:
     return _runner(agent, {"messages": [("user", GOAL)], "rubric": GOAL}, attempts)
 
 
-def our_middleware(attempts: int, saver: SqliteSaver | None = None, timeout: float | None = None) -> Run:
-    middleware = JudgmentMiddleware(**_options(attempts, timeout))
+def our_middleware(attempts: int, saver: SqliteSaver | None = None, **options: Any) -> Run:
+    middleware = JudgmentMiddleware(**_options(attempts, **options))
     agent = create_agent(ScriptedModel([REPLY]), middleware=[middleware], checkpointer=saver)
     return _runner(agent, {"goal": GOAL}, attempts)
 
@@ -122,11 +122,20 @@ def request_chars(goal: str, history: list[BaseMessage], reply: str) -> list[int
 
 
 def cpu_rows(rounds: int = 200) -> list[Row]:
-    runs = [our_middleware(10), our_middleware(10, timeout=120), empty_middleware(10), peer(10)]
-    ours, timed, empty, theirs = map(statistics.median, milliseconds([partial(run, {}) for run in runs], rounds))
+    runs = [
+        our_middleware(10),
+        our_middleware(10, timeout=120),
+        our_middleware(10, stall_after=10),
+        empty_middleware(10),
+        peer(10),
+    ]
+    ours, timed, watched, empty, theirs = map(
+        statistics.median, milliseconds([partial(run, {}) for run in runs], rounds)
+    )
     return [
         compared("**Middleware CPU**, 10 attempts", ours, theirs, PEER, "ms", 0.8),
         compared("… with our own timeout on the judge", timed, theirs, PEER, "ms"),
+        compared("… with stall detection", watched, theirs, PEER, "ms"),
         compared("… of an empty middleware loop", empty, theirs, PEER, "ms"),
     ]
 
