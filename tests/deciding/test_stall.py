@@ -3,7 +3,7 @@
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
-from judgment_graph import CriterionResult, Policy, Verdict, goal_loop
+from judgment_graph import Case, CriterionResult, Policy, Verdict, goal_loop
 from judgment_graph.deciding.stall import failure_of, is_stalled, signature_of
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.testing import ScriptedJudge
@@ -99,5 +99,5 @@ def test_a_figure_that_clearly_improves_is_progress_and_noise_is_not(text, value
 def test_failures_that_an_earlier_release_stored_still_count():
     verdict = Verdict("unmet", checks=[CheckResult("tests", "failed", "2 failed in 0.31s")])
     assert signature_of(verdict) == "b2f9753c"
-    assert is_stalled(["b2f9753c", "b2f9753c", failure_of(verdict, None)], 3)
-    assert not is_stalled(["0badf00d", "b2f9753c", failure_of(verdict, None)], 3)
+    assert is_stalled(["b2f9753c", "b2f9753c", failure_of(verdict, Case("Pass the tests."))], 3)
+    assert not is_stalled(["0badf00d", "b2f9753c", failure_of(verdict, Case("Pass the tests."))], 3)
