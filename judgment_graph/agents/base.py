@@ -91,7 +91,7 @@ class Agent(ABC):
 
 def read_output(output: object, *, needs_messages: bool = True) -> tuple[list[BaseMessage], Mapping[str, Any]]:
     """The messages that an agent returned, and all its keys. Raises `TypeError` if it returned no state."""
-    keys = values.keys_of(output)
+    keys = values.fields_of(output)
     if keys is None or (needs_messages and not {"messages", "structured_response"} & keys.keys()):
         raise TypeError(
             f'The agent must return {{"messages": [...]}}, or keys of a state_schema, got {reprlib.repr(output)}.'

@@ -36,12 +36,12 @@ class InnerGraphs(BaseCallbackHandler):
         return key in self._returned and values.same(value, self._wholes[key][-1])
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self._given[run_id] = [key for key, value in (values.keys_of(inputs) or {}).items() if self._has(key, value)]
+        self._given[run_id] = [key for key, value in (values.fields_of(inputs) or {}).items() if self._has(key, value)]
         if any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ()):
             self._graphs.add(kwargs.get("parent_run_id"))
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        given, returned = self._given.pop(run_id, []), values.keys_of(outputs) or {}
+        given, returned = self._given.pop(run_id, []), values.fields_of(outputs) or {}
         for key in returned.keys() & given if run_id in self._graphs else ():
             self._wholes[key].append(returned[key])
             self._returned.add(key)

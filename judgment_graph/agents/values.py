@@ -16,8 +16,8 @@ Change = list[Any]
 """`["set", path, value]`, `["extend", path, items]` or `["delete", path]`, where a path is a list of keys."""
 
 
-def keys_of(state: object) -> Mapping[str, Any] | None:
-    """The keys of a mapping, a pydantic model or a dataclass. Anything else is no state."""
+def fields_of(state: object) -> Mapping[str, Any] | None:
+    """The fields of a mapping, a pydantic model or a dataclass. Anything else is no state."""
     if dataclasses.is_dataclass(state):
         return {field.name: getattr(state, field.name, None) for field in dataclasses.fields(state)}
     return dict(state) if isinstance(state, BaseModel) else state if isinstance(state, Mapping) else None

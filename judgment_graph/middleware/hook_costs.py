@@ -21,6 +21,11 @@ _STEP_HOOKS = ("before_model", "after_model", "abefore_model", "aafter_model")
 _AROUND: ContextVar[Meter | None] = ContextVar("judgment_graph_around", default=None)
 
 
+def overrides(other: object, hook: str) -> bool:
+    """Whether a middleware has this hook, as `create_agent` tells."""
+    return getattr(type(other), hook) is not getattr(AgentMiddleware, hook)
+
+
 def spent_on_the_way() -> Usage:
     """What the middleware that wraps ours has spent on this model call so far."""
     meter = _AROUND.get()
@@ -56,7 +61,7 @@ def _around(request: object) -> Iterator[Callable[[Any], Any]]:
 def _within(scope: Callable[[Any], Any], other: Any, name: str) -> None:
     """Run the middleware's hook in the scope from now on, if it has that hook."""
     hook = getattr(other, name)
-    if getattr(type(other), name) is getattr(AgentMiddleware, name) or hasattr(hook, "judgment_metered"):
+    if not overrides(other, name) or hasattr(hook, "judgment_metered"):
         return
 
     @wraps(hook)
@@ -80,6 +85,6 @@ def meter_hooks(before: Sequence[Any], after: Sequence[Any]) -> None:
         for name in _STEP_HOOKS:
             _within(_step, other, name)
     for name in ("wrap_model_call", "awrap_model_call"):
-        wrapping = (other for other in before if getattr(type(other), name) is not getattr(AgentMiddleware, name))
+        wrapping = (other for other in before if overrides(other, name))
         if outermost := next(wrapping, None):
             _within(_around, outermost, name)

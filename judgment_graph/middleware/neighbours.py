@@ -18,7 +18,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.agents import prebuilt
 from judgment_graph.llm.messages import last_reply
-from judgment_graph.middleware.hook_costs import meter_hooks
+from judgment_graph.middleware.hook_costs import meter_hooks, overrides
 from judgment_graph.middleware.state import stored
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.nodes.work import RESPONSE, work_in
@@ -34,13 +34,9 @@ def _being_listed() -> Sequence[Any]:
     return list(frame.f_locals["middleware"]) if frame else ()
 
 
-def _overrides(other: object, hook: str) -> bool:
-    return getattr(type(other), hook) is not getattr(AgentMiddleware, hook)
-
-
 def _resources(other: AgentMiddleware[Any, Any, Any]) -> set[str]:
     """The keys that a middleware fills as a run starts, frees as it ends, and never stores, such as a shell session."""
-    if not all(_overrides(other, hook) or _overrides(other, f"a{hook}") for hook in ("before_agent", "after_agent")):
+    if not all(overrides(other, hook) or overrides(other, f"a{hook}") for hook in ("before_agent", "after_agent")):
         return set()
     return {
         key for key, channel in StateGraph(other.state_schema).channels.items() if isinstance(channel, UntrackedValue)
@@ -49,7 +45,7 @@ def _resources(other: AgentMiddleware[Any, Any, Any]) -> set[str]:
 
 def _reopen(other: AgentMiddleware[Any, Any, Any], state: Any) -> Steps[Any]:
     runtime = get_runtime()
-    if not _overrides(other, "abefore_agent"):
+    if not overrides(other, "abefore_agent"):
         return effects.offload(other.before_agent, state, runtime)
     return effects.call(lambda: other.before_agent(state, runtime), lambda: other.abefore_agent(state, runtime))
 
@@ -100,7 +96,7 @@ def _guard_verdict(other: AgentMiddleware[Any, Any, Any]) -> None:
         return _guard(other.name, state)(await awaiting(state, *args, **kwargs))
 
     for name, hook in (("after_agent", after_agent), ("aafter_agent", aafter_agent)):
-        if _overrides(other, name):
+        if overrides(other, name):
             vars(other).update({name: hook, _GUARDED: True})
 
 

@@ -1,14 +1,15 @@
 """The state that the nodes share, and ways to read it."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage
 from langgraph.channels import LastValue
 from langgraph.graph import add_messages
-from pydantic import BaseModel, Field
+from pydantic import Field
 from typing_extensions import TypedDict
+
+from judgment_graph.agents.values import fields_of
 
 LOOP_KEYS = ("goal", "criteria", "judgment")
 KEPT = "_agent"
@@ -48,15 +49,10 @@ def as_mapping(state: object) -> Mapping[str, Any]:
     """A graph's state as a mapping, whether its schema is a `TypedDict`, a pydantic model or a dataclass."""
     if isinstance(state, Mapping):
         return state
-    if isinstance(state, BaseModel):
-        values = dict(state)
-    elif dataclasses.is_dataclass(state):
-        values = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
-    else:
+    if (fields := fields_of(state)) is None:
         raise TypeError(f"State is a mapping, a pydantic model or a dataclass, got {type(state).__name__}.")
-    if values.get("goal") == "":  # The field's default, and not a blank goal that someone passed.
-        del values["goal"]
-    return values
+    # An empty goal is the field's default, and not a blank goal that someone passed.
+    return {key: value for key, value in fields.items() if key != "goal" or value != ""}
 
 
 def consumed() -> dict[str, Any]:
