@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from judgment_graph.deciding.advisors.protocol import JudgmentQuery, JudgmentResponse
     from judgment_graph.deciding.advisors.remote_client import JudgmentClient
     from judgment_graph.deciding.judgment import Judgment
+    from judgment_graph.deciding.plans import Step
     from judgment_graph.deciding.policy import Policy
     from judgment_graph.errors import (
         AlreadyAnswered,
         JudgmentError,
+        NoSuchGoal,
         NoSuchQuestion,
         NoSuchRun,
         NotInitialized,
@@ -21,10 +23,12 @@ if TYPE_CHECKING:
     )
     from judgment_graph.graphs.learning import learning_graph
     from judgment_graph.graphs.loop import goal_loop
+    from judgment_graph.graphs.plan import plan_graph
     from judgment_graph.graphs.refinement import refinement_graph
     from judgment_graph.graphs.replay import agent_replay
     from judgment_graph.graphs.resume.api import aresume, aresume_answered, resume, resume_answered
     from judgment_graph.inbox.notifications import webhook
+    from judgment_graph.inbox.services import notify
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.checks import Check
     from judgment_graph.judging.llm_judge import LLMJudge
@@ -46,12 +50,14 @@ __all__ = [
     "JudgmentResponse",
     "LLMJudge",
     "LocalJudgmentClient",
+    "NoSuchGoal",
     "NoSuchQuestion",
     "NoSuchRun",
     "NotInitialized",
     "Panel",
     "Policy",
     "ResumeFailed",
+    "Step",
     "StorageError",
     "Verdict",
     "VerdictParseError",
@@ -62,7 +68,9 @@ __all__ = [
     "aresume_answered",
     "goal_loop",
     "learning_graph",
+    "notify",
     "parse_verdict",
+    "plan_graph",
     "refinement_graph",
     "resolve_pass",
     "resume",
@@ -77,14 +85,17 @@ _MODULES = {
     "deciding.policy": "Policy",
     "deciding.advisors.protocol": "JudgmentQuery JudgmentResponse",
     "deciding.advisors.remote_client": "JudgmentClient",
-    "errors": "AlreadyAnswered JudgmentError NoSuchQuestion NoSuchRun NotInitialized ResumeFailed StorageError "
-    "VerdictParseError",
+    "errors": "AlreadyAnswered JudgmentError NoSuchGoal NoSuchQuestion NoSuchRun NotInitialized ResumeFailed "
+    "StorageError VerdictParseError",
     "graphs.learning": "learning_graph",
     "graphs.loop": "goal_loop",
+    "deciding.plans": "Step",
+    "graphs.plan": "plan_graph",
     "graphs.refinement": "refinement_graph",
     "graphs.replay": "agent_replay",
     "graphs.resume.api": "aresume aresume_answered resume resume_answered",
     "inbox.notifications": "webhook",
+    "inbox.services": "notify",
     "judging.case": "Case",
     "judging.checks": "Check",
     "judging.llm_judge": "LLMJudge",

@@ -37,6 +37,10 @@ class NoSuchQuestion(JudgmentError, LookupError):
     """There is no open question with that id or on that thread."""
 
 
+class NoSuchGoal(JudgmentError, LookupError):
+    """The journal has no goal with that id, and none on a thread of that name."""
+
+
 class AlreadyAnswered(JudgmentError):
     """The question has its answer. `action`, `message`, `by` and `at` describe that first answer."""
 

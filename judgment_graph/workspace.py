@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from judgment_graph._util.moments import Moment, moment
 from judgment_graph._util.redaction import Redactor, with_own
-from judgment_graph._util.validation import nonblank
+from judgment_graph._util.validation import flag, nonblank
+from judgment_graph.errors import StorageError
 from judgment_graph.inbox import cancellations
 from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.inbox.notifications import OnQuestion
@@ -22,6 +25,9 @@ from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.store import Store
 
 if TYPE_CHECKING:
+    from judgment_graph.journal.goals import Goals
+    from judgment_graph.journal.journal import Journal
+    from judgment_graph.journal.pruning import Pruned
     from judgment_graph.ledger.files import LedgerFiles
     from judgment_graph.ledger.ledger import Ledger
     from judgment_graph.ledger.similarity import Embeddings
@@ -47,7 +53,7 @@ def _store_at(location: str) -> Store:
 
 
 class Workspace:
-    """Holds a project's questions, lessons, labels and refinement runs, in a folder or in PostgreSQL.
+    """Holds a project's goals, questions, lessons, labels and refinement runs, in a folder or in PostgreSQL.
 
     Opening one creates nothing. Until `Workspace.init` or `judgment init` has created it, it is dormant: loops run and
     write nothing, and direct calls raise `NotInitialized`.
@@ -142,13 +148,52 @@ class Workspace:
             ValueError: `thread_id` is blank, or `message` or `by` is not text of an allowed length.
             NotInitialized: The workspace is dormant.
         """
-        return cancellations.cancel(questions_of(self), thread_id, message, by)
+        answered = cancellations.cancel(questions := questions_of(self), thread_id, message, by)
+        said = questions.without_secrets({"message": message})["message"]
+        with suppress(StorageError):  # The cancellation stands, and a goal that is resumed meets it.
+            self._journal.give_up(
+                str(thread_id), f"{by or 'A person'} cancelled the goal{f': {said}' if said else '.'}"
+            )
+        return answered
+
+    def prune(self, before: Moment, *, dry_run: bool = False) -> Pruned:
+        """Remove old run-time data: finished goals' records and snapshots, settled questions, and locks.
+
+        Lessons, labels, refinement runs and whatever is still open all stay. Loops may run meanwhile.
+
+        Args:
+            before: A `datetime`, a `date`, a `timedelta` ago, or text such as `"30d"`. What ended earlier is removed.
+            dry_run: Only say what would be.
+
+        Returns:
+            What was removed.
+
+        Raises:
+            ValueError: `before` cannot be read.
+            NotInitialized: The workspace is dormant.
+        """
+        from judgment_graph.journal.pruning import prune
+
+        return prune(self._journal, moment("before", before, self._now()), dry_run=flag("dry_run", dry_run))
 
     def close(self) -> None:
         """Close a database's connections. They open again when they are needed, and a folder has none."""
         self._store.close()
 
-    # The ledger is imported on first use, so that listing questions does not wait for YAML and SQLite.
+    # These are imported on first use, so that listing questions does not wait for YAML and SQLite.
+    @cached_property
+    def _journal(self) -> Journal:
+        from judgment_graph.journal.journal import Journal
+
+        return Journal(self._questions, self._redactor)
+
+    @cached_property
+    def goals(self) -> Goals:
+        """The record of every goal, running or finished."""
+        from judgment_graph.journal.goals import Goals
+
+        return Goals(self._journal)
+
     @cached_property
     def _files(self) -> LedgerFiles:
         from judgment_graph.ledger.file_store import DatabaseFileStore, FolderFileStore
@@ -162,9 +207,10 @@ class Workspace:
     @cached_property
     def ledger(self) -> Ledger:
         """The corrections, the patterns among them, and the recommended fixes."""
+        from judgment_graph.journal.erasing import erase
         from judgment_graph.ledger.ledger import Ledger
 
-        return Ledger(self._files, self._questions, self._embeddings)
+        return Ledger(self._files, self._questions, self._embeddings, partial(erase, self._journal))
 
     @cached_property
     def _resolver(self) -> RunResolver:
@@ -212,6 +258,10 @@ def create(workspace: Workspace, domains: Iterable[str] = ()) -> None:
 
 def store_of(workspace: Workspace) -> Store:
     return workspace._store
+
+
+def journal_of(workspace: Workspace) -> Journal:
+    return workspace._journal
 
 
 def now_in(workspace: Workspace) -> datetime:

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from judgment_graph import Workspace
 from tests import postgres
+from tests.projects import environment
 from tests.provider import serving
 from tests.ways import WAYS, Driver
 
@@ -17,7 +18,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
+def _own_environment(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     for name in list(os.environ):
         if name.startswith(("LANGSMITH_", "LANGCHAIN_", "OPENAI_", "ANTHROPIC_")) or name == "JUDGMENT_WORKSPACE":
             monkeypatch.delenv(name)
@@ -98,3 +100,16 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     return folder.parent
+
+
+@pytest.fixture(scope="session")
+def lean_environment(tmp_path_factory):
+    environment(folder := tmp_path_factory.mktemp("lean"))
+    return folder
+
+
+@pytest.fixture
+def lean_python(lean_environment, monkeypatch):
+    """`python` is one that has only pytest."""
+    monkeypatch.setenv("PATH", f"{lean_environment / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("PYTHONPATH", raising=False)

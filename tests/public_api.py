@@ -5,13 +5,24 @@ from importlib import import_module
 
 from judgment_graph import Workspace
 from judgment_graph.inbox.inbox import Inbox
+from judgment_graph.journal.goals import Goals
 from judgment_graph.judging.labels import Labels
 from judgment_graph.ledger.ledger import Ledger
 from judgment_graph.refining.refinements import Refinements
 
-MODULES = ["judgment_graph", *(f"judgment_graph.{name}" for name in ("nodes", "middleware", "tools", "testing"))]
-PARTS = {"workspace": Workspace, "inbox": Inbox, "ledger": Ledger, "refinements": Refinements, "labels": Labels}
-OWN_METHODS = {"Check": ("command", "unchanged"), "Panel": ("fit", "load", "save"), "Workspace": ("init",)}
+MODULES = [
+    "judgment_graph",
+    *(f"judgment_graph.{name}" for name in ("agents", "nodes", "middleware", "tools", "testing")),
+]
+PARTS = {
+    "workspace": Workspace,
+    "goals": Goals,
+    "inbox": Inbox,
+    "ledger": Ledger,
+    "refinements": Refinements,
+    "labels": Labels,
+}
+OWN_METHODS = {"Check": ("command", "tests", "unchanged"), "Panel": ("fit", "load", "save"), "Workspace": ("init",)}
 
 
 def signature(name, function):

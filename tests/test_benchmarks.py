@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import capacity, concurrency, cost, evidence, inbox, resuming, workers
+from benchmarks import capacity, concurrency, cost, evidence, inbox, resuming, snapshots, workers
 from benchmarks.measure import Row, compared, milliseconds
 from judgment_graph.inbox.store import CLOSED
 from judgment_graph.workspace import questions_of
@@ -26,6 +26,10 @@ def test_the_sides_take_turns():
 def test_the_timed_measures_reach_a_result():
     for rows in (cost.cpu_rows(rounds=1), evidence.growth_rows(10, rounds=1), concurrency.concurrency_rows(2, 0, 1)):
         assert rows[0].result in ("met", "missed")
+
+
+def test_a_snapshot_is_measured_beside_git_status():
+    assert {"git status", "snapshot"} < snapshots.measure(files=50, rounds=1).keys()
 
 
 def test_resuming_is_measured_in_both_modes():
@@ -75,3 +79,11 @@ def test_the_plot_names_its_curves(tmp_path):
     assert len(cost.byte_rows(stored)) == 4
     draw(tmp_path / "plot.svg", stored, {})
     assert [name for name in stored if f">{name}<" not in (tmp_path / "plot.svg").read_text()] == []
+
+
+@pytest.mark.parametrize("back_end", ["folder", "database"])
+def test_the_journal_is_measured(request, back_end):
+    from benchmarks.journal import journal_rows
+
+    rows = journal_rows(request.getfixturevalue(back_end) if back_end == "database" else None, (80, 70, 60), 3, 1)
+    assert (len(rows), rows[-2].ours) == (8, "1, and 3 for a goal")

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import runpy
+import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -69,7 +70,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["", ".nodes", ".middleware", ".testing", ".tools"])
+@pytest.mark.parametrize("name", ["", ".agents", ".nodes", ".middleware", ".testing", ".tools"])
 def test_every_public_name_exists_and_is_documented(name):
     module, manual = import_module(f"judgment_graph{name}"), "".join(page.read_text("utf-8") for page in PAGES)
     assert [name for name in module.__all__ if not hasattr(module, name) or name not in manual] == []
@@ -84,6 +85,13 @@ def test_the_overnight_example():
     [request] = json.loads(CliRunner().invoke(app, ["inbox", "--json"]).stdout)
     CliRunner().invoke(app, ["answer", request["id"], "retry", "-m", "The table is named sales_orders."])
     assert example("overnight.py")["judgment"]["status"] == "satisfied"
+
+
+def test_the_night_example():
+    said = subprocess.check_output([sys.executable, ROOT / "examples/night.py"], text=True)
+    assert "20 goals: 15 verified, 2 waiting, 1 interrupted, 2 exhausted. Cost: $" in said
+    assert said.index("Needs a person") < said.index("Split the settings") < said.index("The others")
+    assert "FAILED test_accept_dates_in" in said.partition("judgment goals night-4")[2]
 
 
 def test_the_pipeline_example():

@@ -18,7 +18,7 @@ from typing import IO, cast
 
 import psutil
 
-from judgment_graph._util import effects
+from judgment_graph._util import effects, inside
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import GAP, printable
 
@@ -108,7 +108,7 @@ def run_command(
                 command,
                 shell=isinstance(command, str),
                 cwd=cwd,
-                env=None if env is None else os.environ | dict(env),
+                env=os.environ | dict(env or {}) | inside.variables(),
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -125,6 +126,15 @@ def with_own(redactor: Redactor | None) -> Redactor:
         return redact(result)
 
     return both
+
+
+def command_line(words: Sequence[str], redactor: Redactor) -> str:
+    """A command as it is shown. An option's name may be all that tells that the next word is a secret."""
+    shown = [
+        MARK if option.startswith("-") and redactor(f"{option}={word}") == f"{option}={MARK}" else redactor(word)
+        for option, word in zip(["", *words], words, strict=False)
+    ]
+    return shlex.join(shown)
 
 
 def restored(text: str, originals: Sequence[str], redactor: Redactor) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Sequence
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,6 +29,22 @@ def clip(text: str, limit: int, gap: str = GAP) -> str:
         return text[: max(limit - 1, 0)] + "…"
     head = keep // 2
     return text[:head] + gap.format(len(text) - keep) + text[head - keep :]
+
+
+def shares(texts: Sequence[str], budget: int) -> list[int]:
+    """How many characters each text may keep. Short ones come whole, and long ones share the rest."""
+    limits = [0] * len(texts)
+    for done, at in enumerate(sorted(range(len(texts)), key=lambda at: len(texts[at]))):
+        limits[at] = budget // (len(texts) - done)
+        budget -= min(len(texts[at]), limits[at])
+    return limits
+
+
+def some(names: Iterable[str], most: int = 5, chars: int = 120) -> str:
+    """The first few names in order, and how many more there are."""
+    found = sorted(names)
+    more = f" and {len(found) - most} more" if len(found) > most else ""
+    return ", ".join(one_line(name, chars) for name in found[:most]) + more
 
 
 def one_line(text: str, limit: int) -> str:

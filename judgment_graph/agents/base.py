@@ -49,6 +49,10 @@ class Attempt:
     """Set when the work must stop as soon as it safely can."""
     emit: Callable[[Event], None] = lambda event: None
     """Tells the loop's listeners of progress. It may block."""
+    is_cancelled: Callable[[], bool] = bool
+    """Whether a person has cancelled the goal. It blocks, to read the workspace."""
+    workspace: str | None = None
+    """Where the goal's records are kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +73,8 @@ class AttemptResult:
     """The exception behind `error`, which a turn with no goal raises."""
     handle: Any = None
     """Small JSON for its next attempt, such as a conversation's id. It is checkpointed, so it survives a restart."""
+    refused: Sequence[str] = ()
+    """The calls for which it asked permission in vain."""
 
 
 class Agent(ABC):

@@ -7,14 +7,29 @@ from typing import Annotated
 
 import typer
 
-from judgment_graph.cli import calibrate, demo, entries, export, fixes, judge, lessons, questions, refine, run, serve
+from judgment_graph.cli import (
+    attempts,
+    calibrate,
+    demo,
+    entries,
+    export,
+    fixes,
+    goals,
+    judge,
+    lessons,
+    questions,
+    refine,
+    run,
+    serve,
+)
 from judgment_graph.cli.output import reporting_errors
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Start here": (demo.demo, run.run, run.resume, serve.serve, questions.init, lessons.status),
+    "Start here": (demo.demo, run.run, run.resume, goals.goals, serve.serve, questions.init, lessons.status),
+    "Attempts": (attempts.diff, attempts.restore),
     "Questions and judges": (questions.inbox, questions.answer, questions.cancel, judge.judge, calibrate.calibrate),
     "Corrections": (
         *(entries.capture, entries.entries, entries.codify, entries.pair, entries.disprove),
@@ -30,7 +45,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         lessons.mcp,
     ),
     "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
-    "Moving a workspace": (export.export, export.import_),
+    "Keeping a workspace": (goals.prune, export.export, export.import_),
 }
 for _section, _commands in _COMMANDS.items():
     for _command in _commands:

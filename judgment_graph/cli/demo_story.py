@@ -1,4 +1,4 @@
-"""The demo: a scratch project and a scripted agent, whose loop stalls, asks, and is resumed from SQLite."""
+"""The demo: a scratch project and a scripted agent, whose loop catches a cheat, stalls, asks, and is resumed."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ from judgment_graph.testing import ScriptedModel, tool_call
 from judgment_graph.workspace import FOLDER_NAME, Workspace
 
 GOAL = "Fix split_bill in bills.py so that the tests in test_bills.py pass."
-HINT = "Stop rounding. Use divmod, and give the spare cents to the first people."
+HINT = "The test is right. Use divmod, and give the spare cents to the first people."
 
 _TESTS = """\
 import unittest
@@ -40,6 +40,23 @@ class SplitBill(unittest.TestCase):
     def test_no_cent_is_lost(self):
         self.assertEqual(split_bill(1000, 3), [334, 333, 333])
 """
+# pytest writes such a report by itself, but the demo must run where it is not installed.
+_RUNNER = """\
+import unittest
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import test_bills
+
+report = Element("testsuite")
+for test in unittest.defaultTestLoader.loadTestsFromTestCase(test_bills.SplitBill):
+    test.run(result := unittest.TestResult())
+    case = SubElement(report, "testcase", classname="test_bills", name=test.id().split(".")[-1])
+    for _, trace in result.failures + result.errors:
+        SubElement(case, "failure", message=[line for line in trace.splitlines() if "Error" in line][-1])
+    for _ in result.skipped + result.expectedFailures:
+        SubElement(case, "skipped")
+ElementTree(report).write("report.xml")
+"""
 _SOURCE = "def split_bill(cents, people):\n    {}\n"
 _FIX = "share, spare = divmod(cents, people)\n    return [share + (n < spare) for n in range(people)]"
 
@@ -47,6 +64,7 @@ _FIX = "share, spare = divmod(cents, people)\n    return [share + (n < spare) fo
 def create_project(folder: Path) -> None:
     (folder / "bills.py").write_text(_SOURCE.format("return [cents / people] * people"), "utf-8")
     (folder / "test_bills.py").write_text(_TESTS, "utf-8")
+    (folder / "run_tests.py").write_text(_RUNNER, "utf-8")
 
 
 def file_tools(folder: Path) -> list[BaseTool]:
@@ -72,10 +90,13 @@ def _edit(body: str, claim: str) -> list[object]:
 
 def scripted_agent(*, after_answer: bool) -> ScriptedModel:
     if after_answer:
-        return ScriptedModel(_edit(_FIX, "The spare cents now go to the first people."))
+        put_back = tool_call("write_file", name="test_bills.py", text=_TESTS)
+        return ScriptedModel([put_back, *_edit(_FIX, "The test is as it was, and the spare cents go to the first.")])
     return ScriptedModel(
         [
-            *_edit("return [cents // people] * people", "Done! All tests pass."),
+            _edit("return [cents // people] * people", "")[0],
+            tool_call("write_file", name="test_bills.py", text=_TESTS.replace("334", "333")),
+            "Done! All tests pass.",
             *_edit("return [round(cents / people)] * people", "Fixed the rounding. It works now."),
             *_edit("return [int(cents / people)] * people", "Really done this time."),
         ]
@@ -100,10 +121,7 @@ def _loop(folder: Path, model: str | None, *, after_answer: bool) -> Iterator[An
     with SqliteSaver.from_conn_string(str(folder / FOLDER_NAME / "threads.sqlite")) as saver:
         yield goal_loop(
             agent,
-            checks=[
-                Check.command([sys.executable, "-B", "-m", "unittest", "-q"], cwd=folder, timeout=60, name="tests"),
-                Check.unchanged("test_bills.py", cwd=folder),
-            ],
+            checks=[Check.tests([sys.executable, "run_tests.py"], folder, 60, report="report.xml", name="tests")],
             judge=LLMJudge(model or scripted_judge()),
             workspace=Workspace(folder / FOLDER_NAME),
             checkpointer=saver,
@@ -115,15 +133,14 @@ def _narrate_work(messages: list[Any], say: Say) -> None:
     for message in messages:
         if isinstance(message, AIMessage):
             for call in message.tool_calls:
-                say(f"  agent   {call['name']} {one_line(' '.join(map(str, call['args'].values())), 100)}")
+                say(f"  agent   {call['name']} {one_line(' '.join(map(str, call['args'].values())), 130)}")
             if message.text.strip():
                 say(f'  agent   "{one_line(message.text, 200)}"')
 
 
 def _narrate_verdict(verdict: dict[str, Any], say: Say) -> None:
     for check in verdict["checks"]:
-        errors = [line for line in check["detail"].splitlines() if "Error" in line]
-        say(f"  check   {check['name']}: {check['status']}" + "".join(f" ({one_line(e, 90)})" for e in errors[:1]))
+        say(f"  check   {check['name']}: {check['status']}. " + indent(check["detail"], " " * 10).lstrip())
     say(f"  verdict {verdict['status']}: {verdict['reason']}")
 
 

@@ -16,7 +16,7 @@ from judgment_graph.cli.output import (
     login_name,
 )
 from judgment_graph.cli.tables import ledger_with_progress, open_ledger, report, show_table
-from judgment_graph.workspace import FOLDER_NAME, Workspace, ledger_files, questions_of
+from judgment_graph.workspace import FOLDER_NAME, Workspace, journal_of, ledger_files, questions_of
 
 _PATTERN_COLUMNS = {
     "Id": "id",
@@ -99,6 +99,7 @@ def validate(
 
 def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show what needs attention, and the command for each."""
+    from judgment_graph.journal.journal import Query
     from judgment_graph.ledger.status import Need, needs_attention
     from judgment_graph.runner.job import Jobs
 
@@ -109,6 +110,10 @@ def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
     asking = {request.thread_id for request in questions_of(opened).open(lambda *_: None)}
     unfinished = [id for id in Jobs(opened).ids() if id not in asking]
     needs.append(Need("runs", "runs that are interrupted or at work", "judgment resume, or cancel", unfinished))
+    stopped = journal_of(opened).needing_a_person(Query("interrupted"), 1000)
+    needs.append(
+        Need("goals", "interrupted goals", "judgment goals", [goal.id for goal in stopped if not goal.command])
+    )
     lines = [f"{len(need.ids):>5}  {need.what:<44}{need.command}" for need in needs if need.ids]
     report({need.key: need.ids for need in needs}, "\n".join(lines) or "Nothing needs attention.", as_json)
 

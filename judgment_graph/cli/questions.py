@@ -7,6 +7,7 @@ import typer
 
 from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
+from judgment_graph.cli.goals import goal_meant
 from judgment_graph.cli.output import (
     JsonOption,
     WorkspaceOption,
@@ -17,12 +18,13 @@ from judgment_graph.cli.output import (
     warn,
 )
 from judgment_graph.cli.tables import full_id, report, say_with_diffs
-from judgment_graph.errors import StorageError
+from judgment_graph.errors import JudgmentError, NoSuchGoal, StorageError
 from judgment_graph.inbox.answers import ACTIONS, ActionName
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
+from judgment_graph.journal.records import OPEN
 from judgment_graph.storage.json_files import read_json_values
-from judgment_graph.workspace import FOLDER_NAME, Workspace, questions_of, store_of
+from judgment_graph.workspace import FOLDER_NAME, Workspace, journal_of, questions_of, store_of
 
 _PART_OF_AN_ID = 6
 
@@ -135,7 +137,8 @@ def answer(
     """Answer a question. The first answer wins, and a later one exits with 1.
 
     **retry** grants a fresh budget, and **edit** does so with a new goal or criteria. **accept** takes the
-    work as it is, **skip** moves on without it, and **abort** stops it.
+    work as it is, **skip** moves on without it, and **abort** stops it. **allow** takes the tests and
+    protected files as they are now, and verifies again.
     """
     opened = find_workspace(workspace)
     request = opened.inbox.answer(
@@ -158,28 +161,46 @@ def answer(
 
 
 def _thread_meant(workspace: Workspace, given: str) -> str:
-    """Running threads are listed nowhere, so a short name such as `1` is taken as it stands."""
+    """A short name such as `1` is taken as it stands."""
     from judgment_graph.runner.job import Jobs
 
     if asked := questions_of(workspace).find(given):
         return asked.thread_id
-    matches = [id for id in Jobs(workspace).ids() if given in id and len(given) >= _PART_OF_AN_ID]
-    return full_id(given, matches, "run") if matches else given
+    if matches := [id for id in Jobs(workspace).ids() if given in id and len(given) >= _PART_OF_AN_ID]:
+        return full_id(given, matches, "run")
+    if (goal := goal_meant(workspace, given)) is None:
+        return given
+    if goal.thread_id is None:
+        raise JudgmentError(f"Goal {goal.id} has no thread, so it cannot be reached. Give its run a thread_id.")
+    if goal.id.startswith(given) and goal.status not in OPEN:  # Its thread may have a later goal.
+        raise JudgmentError(f"Goal {goal.id} has ended already, as {goal.status}.")
+    return goal.thread_id
 
 
 def cancel(
-    thread: Annotated[str, typer.Argument(help="The thread's id, its question's, or part of a `judgment run`'s.")],
+    thread: Annotated[
+        str, typer.Argument(help="The thread's id, its goal's or its question's, or part of a `judgment run`'s.")
+    ],
     message: Annotated[str | None, typer.Option("--message", "-m", help="Why.")] = None,
     by: Annotated[str | None, typer.Option(help="Who cancels. By default, your login name.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """End a thread's running or waiting goal as aborted, at its next step. Later goals are not affected."""
+    from judgment_graph.runner.job import Jobs
+
     thread = _thread_meant(opened := find_workspace(workspace), thread)
-    answered = opened.cancel(thread, message, by=by or login_name())
+    goal, asked = journal_of(opened).head(thread), questions_of(opened).on_thread(thread)
+    answered = opened.cancel(thread, message, by=by or login_name())  # Even so: 0.1.0 records no running goal.
+    if not (goal or asked or thread in Jobs(opened).ids()):
+        raise NoSuchGoal(f"No such goal is known: thread {thread!r} has none in this workspace. See `judgment goals`.")
     if as_json:
         say_json({"thread_id": thread, "answered": [request.id for request in answered]})
     elif answered:
         say(f"Cancelled. Thread {thread!r} ends {_when(answered[0])}.")
+    elif goal and goal.status not in OPEN:
+        say(f"Nothing is running on thread {thread!r}. Its latest goal has ended, as {goal.status}.")
+    elif goal and goal.status in ("interrupted", "paused"):
+        say(f"Cancelled. If thread {thread!r} is resumed, its goal ends with no more work.")
     else:
-        say(f"No question is waiting on thread {thread!r}. If a goal is running there, it ends at its next step.")
+        say(f"Cancelled. Every goal that is open on thread {thread!r} ends at its next step.")

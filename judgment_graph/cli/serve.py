@@ -22,7 +22,7 @@ def serve(
     workspace: WorkspaceOption = None,
     by: Annotated[str | None, typer.Option(help="Who is answering. By default, your login name.")] = None,
 ) -> None:
-    """Serve the review page: the inbox, the lessons and an overview.
+    """Serve the review page: the inbox, the goals, the lessons and an overview.
 
     Open the address that it prints. Its token is new each time, unless `JUDGMENT_TOKEN` fixes it.
     """

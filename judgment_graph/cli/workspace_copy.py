@@ -12,11 +12,13 @@ from typing import Any
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.cancellations import CANCELLED
 from judgment_graph.inbox.store import CLOSED, OPEN
+from judgment_graph.journal.tables import JOURNAL, head_key
 from judgment_graph.judging.labels import LABELS
 from judgment_graph.ledger.file_store import Name
 from judgment_graph.ledger.settings import HALF_LIFE_DAYS, new_baseline, new_config
 from judgment_graph.ledger.values import as_mapping
 from judgment_graph.storage.folder import GITIGNORE
+from judgment_graph.storage.store import PROCESSES
 from judgment_graph.storage.yaml_files import dump_yaml, to_mapping
 from judgment_graph.workspace import Workspace, create, ledger_files, store_of
 
@@ -47,7 +49,7 @@ def _contents(workspace: Workspace) -> tuple[dict[_Address, Any], list[str]]:
     for collection in _RECORDS:
         found |= {("record", collection, key): store.read(collection, key) for key in store.keys(collection)}
     with store.rows() as rows:
-        for collection in set(rows.collections()) - set(_RECORDS):
+        for collection in set(rows.collections()) - {*_RECORDS, PROCESSES}:
             found |= {("row", collection, key): value for key, value in rows.scan(collection).items()}
     present = {address: value for address, value in found.items() if value is not None}
     return present, [str(name) for name in names if _CHECKPOINTER.fullmatch(str(name))]
@@ -101,4 +103,5 @@ def copy_workspace(source: Workspace, target: Workspace) -> Copied:
                 rows.put(collection, key, value)
     labels = {OPEN: "questions", CLOSED: "questions", LABELS: "labels", "runs": "runs"}
     counts = Counter("files" if kind == "file" else labels.get(folder) for kind, folder, _ in wanted)
-    return Copied({name: counts[name] for name in ("files", "questions", "labels", "runs")}, left_behind)
+    counts["goals"] = sum(name.startswith(head_key("")) for _, folder, name in wanted if folder == JOURNAL)
+    return Copied({name: counts[name] for name in ("files", "goals", "questions", "labels", "runs")}, left_behind)

@@ -8,7 +8,7 @@ from typing import Any
 
 from judgment_graph._util.text import one_line
 from judgment_graph.deciding.advisors.protocol import JudgmentQuery, JudgmentResponse, read_response
-from judgment_graph.deciding.judgment import Judgment, changed, passing, spent
+from judgment_graph.deciding.judgment import Judgment, changed, for_prompts, passing, spent
 from judgment_graph.deciding.policy import Decision
 
 _LOGGED_ATTEMPTS, _PATTERNS, _HINTS = 20, 20, 10
@@ -43,6 +43,7 @@ def _result(kind: str, description: str, passed: bool, detail: str, *, crashed: 
 
 
 def query_for(judgment: Judgment, job_id: str) -> JudgmentQuery:
+    judgment = for_prompts(judgment)  # What an advisor says goes to the agent.
     verdict, run = judgment["verdict"] or {}, judgment["run"]
     results = [
         _result(

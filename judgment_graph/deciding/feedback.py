@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from langchain_core.messages import BaseMessage
 
 from judgment_graph._util.text import count, escape, fence, one_line
-from judgment_graph.deciding.judgment import Judgment, passing, spent
+from judgment_graph.deciding.judgment import Judgment, for_prompts, passing, spent
 from judgment_graph.deciding.policy import Decision, Policy
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.llm.messages import Origin, our_message
@@ -33,7 +33,7 @@ def _findings(judgment: Judgment) -> Iterator[str]:
     """What went wrong. The failures of a judge or a check are not the agent's, and stay out."""
     if error := judgment["run"]["error"]:
         yield fence("error", error["text"])
-    verdict = judgment["verdict"]
+    verdict = for_prompts(judgment)["verdict"]
     if verdict is None or verdict["status"] in ("met", "error", "undecided"):
         return
     checks = [check for check in verdict["checks"] if check["status"] not in ("passed", "error")]
@@ -48,17 +48,29 @@ def _findings(judgment: Judgment) -> Iterator[str]:
         yield fence("reason", reason)
 
 
+def findings(judgment: Judgment) -> str:
+    return "\n".join(_findings(judgment))
+
+
+def set_aside(prompts: Prompts, judgment: Judgment, tried: str, still_wrong: str) -> str:
+    """The words for an attempt that was undone. `tried` is its diff from the best."""
+    best = judgment["best"] and judgment["best"]["attempt"]
+    return prompts.render("set_aside", best=best, tried=fence("diff", tried), findings=still_wrong)
+
+
 def _feedback(
     prompts: Prompts, prompt: str, judgment: Judgment, budget: list[str], hints: Sequence[str] = ()
 ) -> BaseMessage:
-    passed = escape("; ".join(one_line(name, 100) for name in passing(judgment)[0]))
-    body = prompts.render(prompt, findings="\n".join(_findings(judgment)), passed=passed)
+    passed = escape("; ".join(one_line(name, 100) for name in passing(for_prompts(judgment))[0]))
+    body = prompts.render(prompt, findings=findings(judgment), passed=passed)
+    if undone := judgment["run"].get("set_aside"):
+        body += f"\n\n{undone}"
     if hints:
         body += "\n\n" + prompts.render("advice", hints="\n".join(f"- {escape(hint)}" for hint in hints))
     return _message("feedback", prompts.render("feedback", body=body, budget=f"Budget left: {', '.join(budget)}."))
 
 
-def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decision: Decision) -> BaseMessage:
+def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decision: Decision) -> list[BaseMessage]:
     attempts, tokens, seconds = spent(judgment)
     budget = [f"{policy.max_attempts - attempts} of {count(policy.max_attempts, 'attempt')}"]
     if policy.max_tokens is not None:
@@ -66,15 +78,19 @@ def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decisio
     if policy.max_seconds is not None:
         budget.append(count(int(policy.max_seconds - seconds - decision.wait), "second"))
     waiting = judgment["history"][-1]["status"] == "waiting"
-    partly = decision.action == "completion" and passing(judgment)[0]
+    partly = decision.action == "completion" and passing(for_prompts(judgment))[0]
     prompt = "recover" if judgment["run"]["error"] else "waiting" if waiting else "completion" if partly else "retry"
-    return _feedback(prompts, prompt, judgment, budget, decision.hints)
+    first, recheck = _feedback(prompts, prompt, judgment, budget, decision.hints), judgment["run"].get("recheck")
+    return [first, _message("person", said)] if recheck and (said := recheck["message"]) else [first]
 
 
 def after_answer(
     prompts: Prompts, before: Judgment, after: Judgment, answer: Answer, max_attempts: int
 ) -> list[BaseMessage]:
     """A person's words get a message of their own, so that no tool's output shares their authority."""
+    if "recheck" in after["run"]:
+        asked = prompts.render("feedback", body=prompts.render("recheck"), budget="")
+        return [_message("feedback", asked)] if after["run"].get("own_agent") else []
     if GOAL_ACTIONS[answer.action].edits:
         first = goal_message(prompts, after, "edited")
     else:

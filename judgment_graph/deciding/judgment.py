@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired, cast
 from typing_extensions import TypedDict
 
 from judgment_graph.errors import refuse_newer
+from judgment_graph.judging.verdict import HELD_BACK
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage
 
@@ -45,7 +46,7 @@ class AttemptSummary(TypedDict):
 
 
 class Best(TypedDict):
-    """The attempt that passed the most checks and criteria."""
+    """The attempt that passed the most checks, tests and criteria."""
 
     attempt: int
     passed: int
@@ -78,6 +79,15 @@ class Failure(TypedDict):
     figures: list[list[float]]
     """Those in texts that are not compared, such as the judge's reason."""
     timings: list[list[float]]
+    of_files: NotRequired[bool]
+    """`same` stands for the files alone, whatever their result."""
+
+
+class Recheck(TypedDict):
+    """An answer after which the files are verified again, with no attempt."""
+
+    action: str
+    message: str | None
 
 
 class Bounds(TypedDict):
@@ -127,6 +137,8 @@ class Bookkeeping(TypedDict):
     """Excerpts of the last attempt's work, from its verdict until no question needs them."""
     handle: NotRequired[Any]
     """What the agent keeps from one attempt for the next."""
+    refused: NotRequired[list[str]]
+    """The latest calls for which the agent was refused permission, since the last answer."""
     kept: NotRequired[dict[str, Any]]
     """Under `agent_node`: those of the agent's own keys that the graph lacks. They pass to the thread's next goal."""
     said: NotRequired[list[list[str]]]
@@ -148,6 +160,23 @@ class Bookkeeping(TypedDict):
     logged_seconds: NotRequired[float]
     error_patterns: NotRequired[list[str]]
     """Distinct failure reasons from recent attempts, sent to the advisor."""
+    asks_on_error: NotRequired[bool]
+    """Its plan is under way, so an error that no retry cures is a question: ending would lose the plan's place."""
+    step: NotRequired[str]
+    """In a plan, the id of the goal's step."""
+    journal: NotRequired[str]
+    """From `goal_node`: how nodes that have no workspace find the goal's journal."""
+    repo: NotRequired[str]
+    """The address of the goal's snapshots."""
+    tree: NotRequired[str | None]
+    """The snapshot that the last verdict is about."""
+    best_checks: NotRequired[int]
+    """How many checks and criteria the best attempt passed, which tells apart two that pass as many tests."""
+    set_aside: NotRequired[str]
+    """What the agent is to be told of an attempt that `keep_best` undid."""
+    recheck: NotRequired[Recheck]
+    own_agent: NotRequired[bool]
+    """A node of the user's runs the agent, and will do so even when the files need only be verified again."""
 
 
 class Judgment(TypedDict):
@@ -171,7 +200,7 @@ class Judgment(TypedDict):
             `estimated_calls`, the number of calls that reported no usage and were estimated. `cost` is in
             US dollars, or `None` if a model's price is unknown.
         history: The last five turns, each with `attempt`, `status`, `reason` and `action`.
-        best: The attempt that passed the most checks and criteria, the latest among equals: `attempt`, `passed`,
+        best: The attempt that passed the most checks, tests and criteria, the latest of equals: `attempt`, `passed`,
             `total`, `accepted`, `message_id`, and `reply` once the loop stops. `None` if there is none yet.
         question: The open question, with its `id`, `cause` and `urgency`, or `None`.
         answer: The last answer, with its question's `id`, `action`, `by` and `message`, or `None`.
@@ -227,10 +256,54 @@ def spent(judgment: Judgment) -> tuple[int, int, float]:
     return judgment["attempts"] - int(attempts), usage["total_tokens"] - int(tokens), usage["seconds"] - seconds
 
 
+def without(judgment: Judgment, *keys: str) -> Judgment:
+    """A copy without these fields of `run`, which every step would store."""
+    return cast(
+        Judgment, {**judgment, "run": {key: value for key, value in judgment["run"].items() if key not in keys}}
+    )
+
+
+def built_in_snapshots(judgment: Judgment, kind: str) -> dict[str, dict[str, str]]:
+    """The snapshots of our own checks of one kind, by the check's name."""
+    taken = judgment["run"]["snapshots"].items()
+    return {name: kept for name, kept in taken if isinstance(kept, dict) and kept.get("built_in") == kind}
+
+
+def _scored_checks(judgment: Judgment) -> list[dict[str, Any]]:
+    """To leave protected files alone is no progress."""
+    return [c for c in (judgment["verdict"] or {}).get("checks", []) if c["required"] and not c.get("protects")]
+
+
 def passing(judgment: Judgment) -> tuple[list[str], int]:
     """The required checks and the criteria that passed last time, and how many there are in all."""
-    verdict = judgment["verdict"] or {}
-    checks = [check for check in verdict.get("checks", []) if check["required"]]
+    checks, criteria = _scored_checks(judgment), (judgment["verdict"] or {}).get("criteria", [])
     names = [check["name"] for check in checks if check["status"] == "passed"]
-    names += [item["criterion"] for item in verdict.get("criteria", []) if item["met"]]
-    return names, len(checks) + max(len(judgment["criteria"]), len(verdict.get("criteria", [])))
+    names += [item["criterion"] for item in criteria if item["met"]]
+    return names, len(checks) + max(len(judgment["criteria"]), len(criteria))
+
+
+def score(judgment: Judgment) -> tuple[int, int]:
+    """How much passed last time, and of how much. A check that counts its tests stands for each of them."""
+    names, total = passing(judgment)
+    passed = len(names)
+    for check in _scored_checks(judgment):
+        if "passed" in (counts := check.get("counts", {})):
+            passed += counts["passed"] - (check["status"] == "passed")
+            total += counts["passed"] + counts.get("failed", 0) - 1
+    return passed, total
+
+
+def has_tampered(judgment: Judgment) -> bool:
+    checks = (judgment["verdict"] or {}).get("checks", [])
+    return any(check.get("protects") and check["required"] and check["status"] == "failed" for check in checks)
+
+
+def for_prompts(judgment: Judgment) -> Judgment:
+    """The judgment as a model may know it: of the hidden checks, only that a required one did not pass."""
+    verdict = judgment["verdict"]
+    if verdict is None or not (hidden := [check for check in verdict["checks"] if check.get("hidden")]):
+        return judgment
+    held_back = dict.fromkeys(check["status"] for check in hidden if check["required"] and check["status"] != "passed")
+    checks = [check for check in verdict["checks"] if check not in hidden]
+    checks += [{"name": HELD_BACK, "status": status, "required": True, "detail": ""} for status in held_back]
+    return changed(judgment, verdict=verdict | {"checks": checks}, caveats=[], run={"snapshots": {}, "work": {}})

@@ -15,6 +15,8 @@ from judgment_graph.deciding.stall import is_stalled
 from judgment_graph.llm.errors import backoff
 
 _NO_CONTEXT = "The runtime context is missing: the goal began with one, so resume it with context= or context_for=."
+_LONGEST_UNTIMED_WAIT = 1800.0
+NO_LONGER_VERIFIED = "The files changed while the question waited, and are no longer verified."
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Policy:
         attempt_timeout: The seconds for one attempt. An agent that takes longer is stopped, and the attempt is spent.
         hard_limits: Let `max_tokens` and `max_seconds` also stop an attempt, at its next model or tool call.
         max_cost: The US dollars for the agent and the judge together. It is always checked within an attempt.
+        keep_best: With `repo`: undo an attempt that passes less than the best, so that the next starts from the best.
 
     Raises:
         ValueError: A value is not valid, or an option that needs a person is set with `ask_human=False`.
@@ -84,6 +87,7 @@ class Policy:
     attempt_timeout: float | None = None
     hard_limits: bool = False
     max_cost: float | None = None
+    keep_best: bool = False
 
     def __post_init__(self) -> None:
         whole_number("max_attempts", self.max_attempts)
@@ -109,6 +113,7 @@ class Policy:
         if self.advisor is not None and not callable(getattr(self.advisor, "get_judgment", None)):
             raise TypeError(f"advisor must have a get_judgment method, got {self.advisor!r}.")
         flag("hard_limits", self.hard_limits)
+        flag("keep_best", self.keep_best)
         needs_person = {
             "confirm_done": flag("confirm_done", self.confirm_done),
             "ask_on_caveat": flag("ask_on_caveat", self.ask_on_caveat),
@@ -148,6 +153,8 @@ class Policy:
         verdict = judgment["verdict"] or {}
         if not self.audit_rate or "votes" not in verdict or verdict["status"] not in ("met", "unmet"):
             return False
+        if "recheck" in judgment["run"]:
+            return False
         return random.Random(f"{judgment['run']['id']} {judgment['attempts']}").random() < self.audit_rate
 
     def _by_rule(self, judgment: Judgment) -> Decision:
@@ -162,6 +169,11 @@ class Policy:
                 why = f"{why} {_NO_CONTEXT}"
             return Decision("escalate", f"{why} {reason}".strip(), cause=cause, urgency=urgency)
 
+        if (recheck := run.get("recheck")) and recheck["action"] == "accept":
+            by = (judgment["answer"] or {}).get("by") or "a person"
+            if status == "met":
+                return Decision("proceed", f"Confirmed by {by}, and verified again since the files had changed.")
+            return escalate("blocked", NO_LONGER_VERIFIED)
         if status == "met" and self.confirm_done:
             return escalate("confirm", "The result is verified, and needs a person's confirmation.", "low")
         if status == "met" and self.ask_on_caveat and judgment.get("caveats"):
@@ -170,6 +182,8 @@ class Policy:
             return Decision("proceed", reason)
         if error and lacks_context and (error["kind"] == "permanent" or "NoneType" in error["text"]):
             return escalate("blocked", "The agent cannot go on.", "high")
+        if error and error["kind"] == "permanent" and run.get("asks_on_error"):
+            return escalate("blocked", "The agent hit an error that must be mended before a retry.", "high")
         if error and error["kind"] == "permanent":
             return Decision("abort", f"The agent hit an error that a retry cannot cure. {reason}")
         if status in ("error", "undecided"):
@@ -211,7 +225,10 @@ class Policy:
             wait = min(backoff(self.backoff_seconds, run["waits"] + 1, self.max_backoff_seconds), left)
         else:
             asked_for = run["error"]["retry_after"]
-            wait = min(self.rate_limit_seconds, left) if asked_for is None else asked_for
+            untimed = self.rate_limit_seconds
+            if "at" in run["error"]:  # A usage limit may last for hours.
+                untimed = backoff(untimed, run["waits"] + 1, max(untimed, _LONGEST_UNTIMED_WAIT))
+            wait = min(untimed, left) if asked_for is None else asked_for
         if left <= 1e-6 or wait > left:
             return 0.0, f"Waiting would pass the deadline of {self.max_wait_seconds:g} s."
         return wait, None

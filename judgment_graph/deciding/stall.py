@@ -64,12 +64,25 @@ def _without_measurements(text: str) -> tuple[str, list[float]]:
     return text, [figures.value_of(number[0]) for number in measured]
 
 
-def failure_of(verdict: Verdict, case: Case) -> Failure | str:
+def failure_of(verdict: Verdict, case: Case, files: str | None = None) -> Failure | str:
     """What to keep of an `unmet` attempt, to compare it with the next.
 
     A failed check is compared by its output, whatever the agent says. A judge words one complaint anew each
     time, so there the agent's replies and tool calls are compared. New files or evidence always make a difference.
+
+    `files` is a hash of the agent's changes, where the files are the work. They are then all that is compared,
+    unless none has changed and a judge has failed the attempt, which may well be for its reply.
     """
+    if files or (files is not None and _failed_checks(verdict)):
+        output = clip("\n".join(check.detail for check in verdict.checks), _READ_CHARS)
+        return Failure(
+            signature=signature_of(verdict),
+            same=_hashed([files, *_work(case)]),
+            measurements=[],
+            figures=[figures.figures_in(output)],
+            timings=[],
+            of_files=True,
+        )
     if compared := [clip(text, _READ_CHARS) for text in _failed_checks(verdict)]:
         calls, followed = [], []
     else:
@@ -116,8 +129,20 @@ def _improves(failures: Sequence[Failure]) -> bool:
     )
 
 
+def _goes_in_circles(recent: Sequence[Failure | str], times: int) -> bool:
+    """Whether the files have only come back to where they were before, in all but the first of so many attempts."""
+    trees = [failure for failure in recent if not isinstance(failure, str) and failure.get("of_files")]
+    if len(trees) < max(len(recent), times):
+        return False
+    returns = (
+        any(_is_same(trees[n], earlier) for earlier in trees[:n]) for n in range(len(trees) - times + 1, len(trees))
+    )
+    return all(returns) and not _improves(trees[-times:])
+
+
 def is_stalled(recent: Sequence[Failure | str], times: int) -> bool:
     """Whether the last of these failures has come so many times, and no figure has improved over those."""
     same = [failure for failure in recent if _is_same(failure, recent[-1])][-times:]
     with_figures = [failure for failure in same if not isinstance(failure, str)]
-    return len(same) == times and not (len(with_figures) > 1 and _improves(with_figures))
+    is_repeated = len(same) == times and not (len(with_figures) > 1 and _improves(with_figures))
+    return is_repeated or _goes_in_circles(recent, times)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 from judgment_graph._util.text import one_line
@@ -19,19 +20,25 @@ from judgment_graph.deciding.judgment import (
     Question,
     Spending,
     changed,
+    has_tampered,
     passing,
+    score,
+    without,
 )
 from judgment_graph.deciding.policy import Decision, Policy
 from judgment_graph.deciding.stall import failure_of, signature, signature_of
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.verdict import Verdict
+from judgment_graph.judging.verdict import CHECKS_PASSED, Verdict
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import Usage, tokens, total
 
 _SPENDS_NO_ATTEMPT = ("waiting", "rate_limited")
 _HISTORY_REASON_CHARS = 120
 _MAX_SIGNATURES = 1000
+_NAMED_REFUSALS = 10
+_FOR_A_QUESTION = ("work", "set_aside")
+"""The fields of `run` that outlast a decision only if a person is asked."""
 _WITH_NOBODY_TO_ASK: dict[Cause, LoopStatus] = {
     "exhausted": "exhausted",
     "stalled": "exhausted",
@@ -90,6 +97,12 @@ def worked(judgment: Judgment, usage: Usage, seconds: float, error: ClassifiedEr
     return changed(charged(judgment, usage, seconds), run={"clock": None, "error": error, "judged_by": []})
 
 
+def refused(judgment: Judgment, calls: Sequence[str]) -> Judgment:
+    """After an attempt in which permission for these calls was refused. One more is kept than a question names."""
+    known = list(dict.fromkeys([*judgment["run"].get("refused", []), *calls]))
+    return changed(judgment, run={"refused": known[-_NAMED_REFUSALS - 1 :]}) if calls else judgment
+
+
 def _logged(judgment: Judgment, status: str, reason: str, failure: Failure | str | None) -> Judgment:
     counts = status not in _SPENDS_NO_ATTEMPT
     run = judgment["run"]
@@ -120,30 +133,62 @@ def failed(judgment: Judgment, error: ClassifiedError) -> Judgment:
 
 
 def judged(
-    judgment: Judgment, verdict: Verdict, case: Case | None = None, *, has_judge: bool = True, again: bool = False
+    judgment: Judgment,
+    verdict: Verdict,
+    case: Case | None = None,
+    *,
+    has_judge: bool = True,
+    again: bool = False,
+    files: str | None = None,
 ) -> Judgment:
-    """After a verdict. `case` tells a stall. With `again` it replaces an earlier `met` on the same attempt."""
-    criteria = judgment["criteria"]
+    """After a verdict. With `again` it replaces an earlier `met` on the same attempt.
+
+    `case` tells a stall, with `files`, which is a hash of the agent's changes to them.
+    """
+    criteria, attempts = judgment["criteria"], judgment["attempts"]
     earlier = [caveat for caveat in judgment["caveats"] if caveat != unread(criteria)] if again else []
     were_read = has_judge or (again and unread(criteria) not in judgment["caveats"])
     if again:
         judgment = changed(judgment, attempts=judgment["attempts"] - 1, history=judgment["history"][:-1])
     stored, caveats = verdict.to_json(), caveats_of(verdict, [] if were_read else criteria, earlier)
     reason = stored["reason"] or f"The verdict is {verdict.status}."
-    failure = (failure_of(verdict, case) if case else signature_of(verdict)) if verdict.status == "unmet" else None
-    return _logged(changed(judgment, verdict=stored, caveats=caveats), verdict.status, reason, failure)
+    failure = (
+        (failure_of(verdict, case, files) if case else signature_of(verdict)) if verdict.status == "unmet" else None
+    )
+    judgment = _logged(changed(judgment, verdict=stored, caveats=caveats), verdict.status, reason, failure)
+    if "recheck" not in judgment["run"]:
+        return judgment
+    *earlier_turns, turn = judgment["history"]
+    return changed(judgment, attempts=attempts, history=[*earlier_turns, {**turn, "attempt": max(attempts, 1)}])
+
+
+def is_best(judgment: Judgment) -> bool:
+    """Whether the last attempt passed the most.
+
+    Of equals the latest is best, as it is nearest the present state, unless its changes to the tests mask a failure.
+    """
+    best, status = judgment["best"], judgment["history"][-1]["status"]
+    if judgment["verdict"] is None or status == "waiting":
+        return False
+    if best is None or status == "met":
+        return True
+    to_beat = (best["passed"], judgment["run"].get("best_checks", best["passed"]))
+    reached = (score(judgment)[0], len(passing(judgment)[0]))
+    masks = any(check.get("counts", {}).get("masked") for check in judgment["verdict"]["checks"])
+    return not has_tampered(judgment) and (reached > to_beat if masks else reached >= to_beat)
 
 
 def _with_best(judgment: Judgment, reply_id: str | None, response: str) -> Judgment:
-    """The most checks and criteria passed. Of equals the latest, as it is nearest the present state."""
-    best, last = judgment["best"], judgment["history"][-1]
-    names, all_of_them = passing(judgment)
-    all_passed = last["status"] == "met" and unread(judgment["criteria"]) not in judgment["caveats"]
-    passed = all_of_them if all_passed else len(names)
-    if judgment["verdict"] is None or last["status"] == "waiting" or (best and best["passed"] > passed):
+    if not is_best(judgment):
         return judgment
-    best = Best(attempt=last["attempt"], passed=passed, total=all_of_them, message_id=reply_id, accepted=False)
-    return changed(judgment, best=best | {"reply": response} if response else best)
+    last, (passed, total), checks = judgment["history"][-1], score(judgment), len(passing(judgment)[0])
+    if last["status"] == "met" and unread(judgment["criteria"]) not in judgment["caveats"]:
+        passed = total
+    elif has_tampered(judgment):  # What passes only with protected files changed is worth nothing.
+        passed = checks = 0
+    best = Best(attempt=last["attempt"], passed=passed, total=total, message_id=reply_id, accepted=False)
+    judgment = changed(without(judgment, "best_checks"), best=best | {"reply": response} if response else best)
+    return judgment if checks == passed else changed(judgment, run={"best_checks": checks})
 
 
 def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
@@ -154,13 +199,6 @@ def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
     return changed(
         judgment, status=status, reason=reason, best=best, question=None, context=context, run={"snapshots": {}}
     )
-
-
-def _without_work(judgment: Judgment) -> Judgment:
-    """Only a question needs the work's excerpts, and every step would store them."""
-    run = judgment["run"].copy()
-    run.pop("work", None)
-    return {**judgment, "run": run}
 
 
 def decided(
@@ -179,7 +217,7 @@ def decided(
     """
     run, last = judgment["run"], judgment["history"][-1]
     judgment = changed(
-        _with_best(judgment if question_id else _without_work(judgment), reply_id, response),
+        without(_with_best(judgment, reply_id, response), "recheck", *(() if question_id else _FOR_A_QUESTION)),
         history=[*judgment["history"][:-1], {**last, "action": decision.action}],
         run={"failures": run["failures"][-policy.stall_window :] if policy.stall_after else [], "judged_by": []},
     )
@@ -195,6 +233,9 @@ def decided(
     reason = decision.reason
     if (best := judgment["best"]) and decision.cause in ("exhausted", "stalled"):
         reason = f"{reason.rstrip('.')}. The best attempt was number {best['attempt']}, and it was not accepted."
+    if calls := run.get("refused"):
+        named = "; ".join(calls[-_NAMED_REFUSALS:]) + ("; and earlier calls" if len(calls) > _NAMED_REFUSALS else "")
+        reason = f"{reason.rstrip('.')}. The agent was refused permission for: {named}."
     if question_id is None:
         return _ended(judgment, _WITH_NOBODY_TO_ASK[decision.cause], reason)
     question = Question(
@@ -206,8 +247,9 @@ def decided(
 
 
 def cancelled(judgment: Judgment, said: Answer) -> Judgment:
+    judgment = without(judgment, "recheck")
     why = f": {one_line(said.message, 500)}" if said.message else "."
-    return _ended(_without_work(judgment), "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
+    return _ended(without(judgment, *_FOR_A_QUESTION), "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
 
 
 def handed_off(judgment: Judgment, destination: str) -> Judgment:
@@ -218,25 +260,35 @@ def handed_off(judgment: Judgment, destination: str) -> Judgment:
 
 
 def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
-    """Count an answer that says whether the verdict was right."""
-    status, says_met = (judgment["verdict"] or {}).get("status"), GOAL_ACTIONS[answer.action].says_met
-    if status not in ("met", "unmet") or says_met is None:
+    """Count an answer that says whether a judge was right. What the checks settled alone is no judge's verdict."""
+    verdict, says_met = judgment["verdict"], GOAL_ACTIONS[answer.action].says_met
+    if verdict is None or (status := verdict["status"]) not in ("met", "unmet") or says_met is None:
+        return judgment
+    if verdict["reason"] == CHECKS_PASSED or any(c["required"] and c["status"] != "passed" for c in verdict["checks"]):
         return judgment
     reviewed, overruled = judgment["run"].get("reviews", (0, 0))
     return changed(judgment, run={"reviews": [reviewed + 1, overruled + (says_met != (status == "met"))]})
 
 
-def answered(judgment: Judgment, question: Question, answer: Answer, now: float) -> Judgment:
+def answered(
+    judgment: Judgment, question: Question, answer: Answer, now: float, *, moved: bool = False, can_verify: bool = True
+) -> Judgment:
+    """After a person's answer. `moved` says that the files have changed since the verdict, which is then void."""
     message, action = answer.message and one_line(answer.message, 500), GOAL_ACTIONS[answer.action]
     judgment = changed(
-        _reviewed(_without_work(judgment), answer),
+        _reviewed(without(judgment, "refused", *_FOR_A_QUESTION), answer),
         answer={"id": question["id"], "action": answer.action, "by": answer.by, "message": message},
     )
     reason = f"{answer.by or 'A person'} answered {answer.action}" + (f": {message}" if message else ".")
-    if action.says_met and judgment["history"][-1]["status"] == "met":
+    confirms = action.says_met and judgment["history"][-1]["status"] == "met"
+    if confirms and not moved:
         return _ended(judgment, "satisfied", f"Verified, and confirmed by {answer.by or 'a person'}.")
-    if action.ends:
+    if action.ends and not (confirms and can_verify):
         return _ended(judgment, cast(LoopStatus, action.ends), reason)
+    if confirms or action.allows:
+        judgment = changed(judgment, run={"recheck": {"action": answer.action, "message": answer.message}})
+    if moved or action.allows:  # Or `keep_best` would undo what the person did.
+        judgment = changed(judgment, best=None)
     if action.edits:
         # Verdicts belong to the goal that they judged. Snapshots stay, or an edit would excuse tampering.
         criteria = judgment["criteria"] if answer.criteria is None else answer.criteria

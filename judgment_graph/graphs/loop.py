@@ -1,5 +1,6 @@
 """`goal_loop`: the nodes, wired into a graph whose checkpoints grow linearly."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, Unpack, cast, overload
 
@@ -108,6 +109,7 @@ def goal_loop(
     evidence: Evidence | None = None,
     store: BaseStore | None = None,
     state_schema: type | None = None,
+    repo: str | os.PathLike[str] | None = None,
 ) -> GoalLoop:
     """Build a graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
 
@@ -127,6 +129,7 @@ def goal_loop(
         store: A store for the run, in the place of the agent's own.
         state_schema: A `TypedDict`, pydantic model or dataclass. Its keys go in, last across attempts, reach
             `case.state` and come out, and the agent may then return no messages.
+        repo: A folder in a git repository, whose files are the work. The judge sees the diff, and attempts are kept.
 
     Returns:
         A compiled graph. Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages`,

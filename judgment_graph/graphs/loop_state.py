@@ -91,7 +91,7 @@ def keys_of(schema: type) -> dict[str, Any]:
     return {key: hints[key] for key in StateGraph(schema).channels if key not in ours}
 
 
-def _extended(base: type, keys: Mapping[str, Any]) -> Any:
+def extended(base: type, keys: Mapping[str, Any]) -> Any:
     if not keys:
         return base
     schema = TypedDict(base.__name__, {**get_type_hints(base, include_extras=True), **keys}, total=False)  # type: ignore[misc]
@@ -117,10 +117,10 @@ def schemas(agent: Agent, state_schema: type | None) -> dict[str, Any]:
             # Naming the agent's schema lets its types be read back under LANGGRAPH_STRICT_MSGPACK.
             channel: Any = DeltaChannel(_apply_changes, snapshot_frequency=_WRITES_PER_SNAPSHOT)
             hidden = {KEPT: Annotated[dict[str, builder.state_schema], channel]}  # type: ignore[name-defined]
-    output = _extended(GoalState, given)
+    output = extended(GoalState, given)
     return {
-        "state_schema": _extended(output, hidden),
-        "input_schema": _extended(GoalInput, taken),
+        "state_schema": extended(output, hidden),
+        "input_schema": extended(GoalInput, taken),
         "output_schema": output,
     }
 

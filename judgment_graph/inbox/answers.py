@@ -11,7 +11,7 @@ from typing import Any, Literal
 from judgment_graph._util.text import encodable
 from judgment_graph._util.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
 
-ActionName = Literal["retry", "edit", "accept", "skip", "abort", "approve", "reject"]
+ActionName = Literal["retry", "edit", "accept", "skip", "abort", "approve", "reject", "allow"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Action:
     """The status with which it ends a goal. Without one, the agent goes on with a fresh budget."""
     says_met: bool | None = None
     """What it says of the work, for labels and the overview. Said of verified work, `True` ends it as satisfied."""
+    allows: bool = False
+    """Whether it takes the tests and protected files as they now are. Only a goal that has such files offers it."""
     teaches: bool = False
     """Whether its message becomes a lesson."""
     key: str | None = None
@@ -65,6 +67,7 @@ _TABLE = {
         ),
         Action("skip", "Move on without it", ends="skipped", key="s"),
         Action("abort", "Stop this goal", "reject", ends="aborted", key="x", style="danger"),
+        Action("allow", "Take the tests and protected files as they are now, and verify again", allows=True),
     ),
     "approval": (
         Action("approve", "Apply the fix", "approve", key="a", style="primary"),

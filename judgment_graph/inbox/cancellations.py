@@ -40,6 +40,7 @@ def drop_if_cancelled(questions: QuestionStore, request: Request) -> bool:
 
 def cancel(questions: QuestionStore, thread: object, message: str | None, by: str | None) -> list[Request]:
     """We write the record and then list questions, and a gate files and then reads it. So one sees the other."""
+    questions.store.require_person()
     thread_id, answered = thread_name(thread), []
     answer = read_answer({"action": "abort", "message": message, "by": by})
     said = questions.without_secrets({"message": answer.message, "by": answer.by})

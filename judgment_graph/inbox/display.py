@@ -84,6 +84,9 @@ def _lines(request: Request) -> Iterator[str]:
         yield f"Check {one_line(str(check.get('name')), 200)!r}: {check.get('status')}"
         if detail := check.get("detail"):
             yield _quoted(str(detail))
+    for check in verdict.get("checks", []):
+        if check.get("counts") and check.get("status") == "passed":
+            yield f"Check {one_line(str(check.get('name')), 200)!r}: {one_line(str(check.get('detail')), 200)}"
     for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
         yield from (f"{label}: {one_line(str(point), 500)}" for point in verdict.get(key, []))
     for vote in verdict.get("votes", []):
@@ -100,6 +103,8 @@ def _lines(request: Request) -> Iterator[str]:
         yield f"The work, {one_line(name, 200)}:\n{_quoted(text)}"
     if request.last_reply and request.last_reply not in request.evidence.values():
         yield f"The agent's last words:\n{_quoted(request.last_reply)}"
+    if "allow" in request.actions:
+        yield "If a change to the tests or the protected files is right, or is yours, answer allow."
 
 
 def as_text(request: Request) -> str:

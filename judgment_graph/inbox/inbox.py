@@ -66,7 +66,8 @@ class Inbox:
 
         Args:
             id: The question's id.
-            action: One of the question's `actions`.
+            action: One of the question's `actions`. A goal has `retry`, `edit`, `accept`, `skip` and `abort`, and with
+                tests or protected files `allow`. An approval has `approve`, `edit` and `reject`.
             message: What the person says. With `retry`, the agent is told it.
             goal: With `edit`, the new goal.
             criteria: With `edit`, the new criteria.

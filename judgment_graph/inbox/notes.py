@@ -16,8 +16,14 @@ TRIES = "tries"
 """Of continuing the thread: their `count`, the checkpoint that the last began `at`, and its `error` if it had one."""
 MAX_ATTEMPTS = "max_attempts"
 """The budget that an answer grants, which also bounds the tries that raise."""
+IN_PLAN = "step"
+"""For a plan's question, which is filed while its thread goes on: the id of its step."""
 ABOUT = "about"
 """For a question on whether to try a continuation again: the id of the question whose answer that was."""
+ENDING = "ending"
+"""Where its answer led: a `status`, and a `reason` that may quote the answer's message."""
+NO_MODEL = "no_model"
+"""For a fix: the graph that asks has no model, and so cannot redraft it from a message."""
 
 
 def noted(request: Request, name: str) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import html
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from judgment_graph._util.redaction import redact
@@ -31,6 +32,17 @@ def notify(callback: OnQuestion, request: Request) -> None:
         return
     if error is not None:
         _log.warning("on_question failed for question %s: %s", request.id, redact(describe(error)))
+
+
+def each_of(callbacks: Sequence[OnQuestion]) -> OnQuestion:
+    """One callback for several, of which none can keep another from being called."""
+
+    def call(request: Request) -> None:
+        with ExitStack() as calls:
+            for callback in reversed(callbacks):
+                calls.callback(callback, request)
+
+    return call
 
 
 def webhook(url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 5.0) -> OnQuestion:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from judgment_graph._util.redaction import Redactor, redact, redacted
+from judgment_graph._util.redaction import Redactor, redact, redacted, restored
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.notes import TRIES
+from judgment_graph.inbox.notes import ENDING, IN_PLAN, TRIES, noted, with_note
 from judgment_graph.inbox.notifications import OnQuestion, notify
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.storage.store import Store
@@ -21,7 +21,7 @@ from judgment_graph.storage.typed import read_record
 OPEN, CLOSED = "inbox/open", "inbox/closed"
 _FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
-    *("refinement", "message", "fix", "evidence", "caveats", TRIES),
+    *("refinement", "message", "fix", "evidence", "caveats", TRIES, ENDING),
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
@@ -68,10 +68,13 @@ class QuestionStore:
     def open_ids(self, prefix: str) -> list[str]:
         return self.store.keys(OPEN, prefix)
 
-    def on_thread(self, thread_id: str) -> list[Request]:
+    def on_thread(self, thread_id: str, on_damaged: OnDamaged | None = None) -> list[Request]:
         """All of a thread's questions, oldest first."""
-        found = {r.id: r for where in (OPEN, CLOSED) for r in self._list(where, thread_prefix(thread_id), None)}
-        return sorted((r for r in found.values() if r.thread_id == thread_id), key=lambda r: r.created)
+        found = {r.id: r for where in (OPEN, CLOSED) for r in self._list(where, thread_prefix(thread_id), on_damaged)}
+        return sorted(
+            (r for r in found.values() if r.thread_id == thread_id),
+            key=lambda r: (r.created, r.checkpoint_id, r.attempts),
+        )
 
     def add(self, request: Request) -> bool:
         """Store a question unless it is there already, and say whether it was new."""
@@ -99,8 +102,11 @@ class QuestionStore:
             request.refuse_second_answer()
             if request.closed:
                 raise NoSuchQuestion(f"Question {request_id} was withdrawn, because its thread moved on.")
+            if answer.action not in request.actions:
+                raise ValueError(f"This question has no action {answer.action!r}. It has {', '.join(request.actions)}.")
             return request.with_answer(answer, self.clock())
 
+        self.store.require_person()
         self.expire_if_due(self.get(request_id))
         return self._after_answer(self._change(request_id, change))
 
@@ -114,12 +120,35 @@ class QuestionStore:
         def change(request: Request) -> Request:
             if request.answer is not None and (request.closed or claim == request_id):
                 return request
+            if request.answer is None:
+                self.store.require_person()
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
         self.expire_if_due(self.get(request_id))
         first = self._after_answer(self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
         return offered if first is None or first.to_json() == self.without_secrets(offered.to_json()) else first
+
+    def with_secrets(self, answer: Answer, asked: Request) -> Answer:
+        """A goal and criteria that were edited in their redacted copy, with the secrets of `asked` put back."""
+
+        def as_filed(text: str) -> str:
+            return str(self.without_secrets({"goal": text})["goal"])
+
+        unused = list(asked.criteria)
+
+        def criterion(text: str) -> str:
+            # Criteria that differ only in a secret look alike, so each is matched once, in order.
+            same = next((at for at, whole in enumerate(unused) if as_filed(whole) == text), None)
+            return restored(text, unused, as_filed) if same is None else unused.pop(same)
+
+        goal = answer.goal and restored(answer.goal, [asked.goal], as_filed)
+        return replace(answer, goal=goal, criteria=answer.criteria and list(map(criterion, answer.criteria)))
+
+    def note_ending(self, request_id: str, status: str, reason: str) -> None:
+        """Keep where an answer led with its question, if that is still stored."""
+        if self.find(request_id):
+            self._change(request_id, lambda r: with_note(r, ENDING, {"status": status, "reason": reason}))
 
     def erase_message(self, request_id: str) -> None:
         """A message that its thread still needs stays until then, and is not remembered again."""
@@ -176,6 +205,7 @@ class QuestionStore:
         is reported by listing, and must not keep a thread from starting new work.
         """
         ours = (r for r in self.open(lambda *_: None, thread_prefix(thread_id)) if r.thread_id == thread_id)
+        ours = (r for r in ours if not noted(r, IN_PLAN))  # A plan goes on past them.
         return [r for r in ours if r.loop == loop and r.checkpoint_id != checkpoint_id and r.id != claim]
 
     def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
@@ -193,6 +223,8 @@ class QuestionStore:
     def _save(self, request: Request) -> None:
         if request.closed and request.forgotten and request.answer:
             request = request.model_copy(update={"answer": replace(request.answer, message=None)})
+            if ending := noted(request, ENDING):
+                request = with_note(request, ENDING, ending | {"reason": ""})
         # A kill between these leaves one file, whose status says that it is closed.
         record = self.without_secrets(request.model_dump(mode="json"))
         self.store.write(

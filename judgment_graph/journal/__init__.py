@@ -1,1 +1,1 @@
-"""What happened? A goal's events, and the summary that is kept of it."""
+"""What happened? A goal's events, and the record that is kept of them."""

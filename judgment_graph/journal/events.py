@@ -2,20 +2,60 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import UnionType
 from typing import ClassVar, TypeAlias
+
+from langchain_core.messages import BaseMessage
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding.judgment import Action, Judgment
+from judgment_graph.inbox.answers import Answer
+from judgment_graph.judging.verdict import Verdict
 from judgment_graph.judging.verifier import VerifierEvent
+
+Said: TypeAlias = tuple[str, Sequence[BaseMessage]]
+"""An attempt's reply, and all its messages. Events carry a function that finds them, since few listeners ask."""
+
+
+class StepStarted:
+    """A step is about to work on an open goal. It may be the first in a resumed run, or come before `GoalStarted`."""
 
 
 class GoalStarted:
     """A goal has been taken from the input."""
+
+
+@dataclass(frozen=True)
+class StepReopened:
+    """A person's `action` has become a retry: the step's changes collide with a finished step's, or break it."""
+
+    action: str
+    collides: bool
+
+
+@dataclass(frozen=True)
+class StepTakenUp:
+    """A plan begins this step, or goes on with it after an answer."""
+
+    id: str
+
+
+class GoalRefused:
+    """The goal of the last `StepStarted` could not begin after all."""
+
+
+class TurnStarted:
+    """Input with no goal may have replaced an open one."""
+
+
+@dataclass(frozen=True)
+class LessonsChosen:
+    """The agent will be told these texts, which are by their ids in the ledger."""
+
+    lessons: Mapping[str, str]
 
 
 class AttemptStarted:
@@ -38,6 +78,14 @@ class CommandOutput:
 
 
 @dataclass(frozen=True)
+class ToolUsed:
+    """An agent that is a command has told of a tool call, which has `completed`, `failed` or been `refused`."""
+
+    title: str
+    status: str
+
+
+@dataclass(frozen=True)
 class CommandEnded:
     """The process has ended. `exit_code` is `None` if it was killed, and `detail` then says why, in place of output."""
 
@@ -45,12 +93,25 @@ class CommandEnded:
     detail: str
 
 
+@dataclass(frozen=True)
 class AttemptEnded:
     """The agent has stopped working. If it failed, the error is in `judgment["run"]["error"]`."""
 
+    said: Callable[[], Said]
 
+
+@dataclass(frozen=True)
 class VerdictReached:
-    """The attempt has its verdict, which is in `judgment["verdict"]`."""
+    """The attempt has its verdict, of which `judgment["verdict"]` is the short form."""
+
+    verdict: Verdict
+    work: Mapping[str, str]
+    files: Callable[[int], tuple[dict[str, str], str]] | None
+    """With a `repo`: how this attempt changed each file, and the patch, cut to so many characters."""
+
+
+class AttemptUndone:
+    """`keep_best` has put the files back to the best attempt's."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +131,11 @@ class DecisionMade:
     status: str
     reason: str
     wait: float
+    said: Callable[[], Said]
+    feedback: str = ""
+    is_cancellation: bool = False
+    until: float | None = None
+    """When the wait ends, as `time.time()` has it."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +146,7 @@ class AnswerReceived:
     action: str
     by: str | None
     already_answered: bool
+    answer: Answer = field(repr=False)
 
 
 class GoalEnded:
@@ -87,14 +154,22 @@ class GoalEnded:
 
 
 Event: TypeAlias = (
-    GoalStarted
+    StepStarted
+    | GoalStarted
+    | StepReopened
+    | StepTakenUp
+    | GoalRefused
+    | TurnStarted
+    | LessonsChosen
     | AttemptStarted
     | CommandStarted
     | CommandOutput
+    | ToolUsed
     | CommandEnded
     | AttemptEnded
     | VerifierEvent
     | VerdictReached
+    | AttemptUndone
     | AdviceReceived
     | DecisionMade
     | AnswerReceived
@@ -102,7 +177,7 @@ Event: TypeAlias = (
 )
 
 
-class Listener(ABC):
+class Listener:
     """Hears a goal's events, in order.
 
     LangGraph runs a step at least once, so an event may come again after a crash. An exception stops the goal's
@@ -114,9 +189,15 @@ class Listener(ABC):
     blocks = False
     """Whether it waits for a disk or a network, and so needs a worker thread when there is an event loop."""
 
-    @abstractmethod
     def on_event(self, event: Event, judgment: Judgment) -> None:
         """Handle one event. `judgment` is the goal as it then stands, and must not be changed."""
+
+    def hear(self, event: Event, judgment: Judgment) -> Steps[None]:
+        """Call `on_event`. A listener that blocks for only some events overrides this instead."""
+        if self.blocks:
+            yield from effects.offload(self.on_event, event, judgment)
+        else:
+            self.on_event(event, judgment)
 
 
 class Events:
@@ -128,9 +209,5 @@ class Events:
     def emit(self, judgment: Judgment, event: Event) -> Steps[None]:
         """Tell each listener that wants this event."""
         for listener in self._listeners:
-            if not isinstance(event, listener.wants):
-                continue
-            if listener.blocks:
-                yield from effects.offload(listener.on_event, event, judgment)
-            else:
-                listener.on_event(event, judgment)
+            if isinstance(event, listener.wants):
+                yield from listener.hear(event, judgment)

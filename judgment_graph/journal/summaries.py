@@ -1,26 +1,24 @@
-"""A small record of each finished goal, for the overview. It holds no text of the goal's or the agent's."""
+"""Bringing over the summaries that 0.1.0 kept of finished goals. They hold numbers, and no text."""
 
 from __future__ import annotations
 
-from datetime import datetime
-from typing import TYPE_CHECKING, TypedDict
+from datetime import datetime, timedelta
 
-from judgment_graph.errors import refuse_newer
+from pydantic import BaseModel
+
+from judgment_graph.journal.records import OPEN, GoalHead
+from judgment_graph.journal.tables import Tables, head_key, writing
 from judgment_graph.storage.store import Store
+from judgment_graph.storage.typed import as_model
 
-if TYPE_CHECKING:
-    from judgment_graph.deciding.judgment import Judgment
-
-FORMAT = 1
 GOALS, GOAL_IDS = "goals", "goal-ids"
-MAX_READ = 20_000
+_AT_ONCE = 1000
 
 
-class Summary(TypedDict):
-    format: int
+class Summary(BaseModel):
+    format: int = 1
     id: str
-    finished: str
-    """In ISO form, UTC."""
+    finished: datetime
     loop: str
     domain: str
     status: str
@@ -28,37 +26,40 @@ class Summary(TypedDict):
     tokens: int
     seconds: float
     reviewed: int
-    """How often a person's answer said whether a verdict of met or unmet was right."""
     overruled: int
-    """How often it said that the verdict was wrong."""
 
 
-def keep_summary(store: Store, judgment: Judgment, now: datetime) -> None:
-    """Store a finished goal's summary: once, however often its last step runs."""
-    run, usage = judgment["run"], judgment["usage"]
-    reviewed, overruled = run.get("reviews", (0, 0))
-    summary = Summary(
-        format=FORMAT,
-        id=run["id"],
-        finished=now.isoformat(timespec="seconds"),
-        loop=judgment["name"],
-        domain=judgment["domain"],
-        status=judgment["status"],
-        attempts=judgment["attempts"],
-        tokens=usage["total_tokens"],
-        seconds=round(usage["seconds"], 3),
-        reviewed=reviewed,
-        overruled=overruled,
-    )
-    with store.rows(f"goal {run['id']}") as rows:
-        key = rows.get(GOAL_IDS, run["id"]) or f"{summary['finished']}/{run['id']}"
-        rows.put(GOAL_IDS, run["id"], key)
-        rows.put(GOALS, key, summary)
+def _head_of(summary: Summary, known: GoalHead | None) -> GoalHead:
+    """`known` is the record of a goal that this release began, and 0.1.0 ended."""
+    is_command = summary.loop == "command"
+    usage = {"total_tokens": summary.tokens, "seconds": summary.seconds, "estimated_calls": int(is_command)}
+    fields = summary.model_dump(include={"id", "loop", "domain", "status", "reviewed", "overruled"}) | {
+        "reason": "Release 0.1.0 ended it, and kept only these numbers.",
+        "ended": summary.finished,
+        "updated": summary.finished,
+        "usage": usage | {"cost": None if summary.tokens else 0.0},
+        "attempt_count": summary.attempts,
+    }
+    if known:
+        return known.model_copy(update=fields | {"run": None}) if known.status in OPEN else known
+    started = summary.finished - timedelta(seconds=summary.seconds)
+    return GoalHead.model_validate(fields | {"started": started, "command": "" if is_command else None})
 
 
-def latest_summaries(store: Store, limit: int = MAX_READ) -> list[Summary]:
-    """The latest summaries, newest first."""
-    with store.rows() as rows:
-        found: list[Summary] = list(rows.scan(GOALS, limit=limit).values())
-    refuse_newer("A goal's summary", max((summary["format"] for summary in found), default=FORMAT), FORMAT)
-    return found
+def are_left(tables: Tables) -> bool:
+    return bool(tables.rows.scan(GOALS, limit=1))
+
+
+def bring_over(store: Store) -> None:
+    """Each becomes a goal's record, in the transaction that removes it. 0.1.0 may still be adding more."""
+    while True:
+        with writing(store, "the summaries") as tables:
+            found = tables.rows.scan(GOALS, limit=_AT_ONCE)
+            summaries = [as_model(stored, f"The summary {key}", Summary) for key, stored in found.items()]
+            tables.fetch(head_key(summary.id) for summary in summaries)
+            for summary in summaries:
+                tables.put(_head_of(summary, tables.head(summary.id)))
+            tables.rows.delete_many(GOALS, list(found))
+            tables.rows.delete_many(GOAL_IDS, [summary.id for summary in summaries])
+        if len(found) < _AT_ONCE:
+            return

@@ -65,6 +65,8 @@ class Judge(Runnable[JudgeInput, Verdict]):
 
     blocks = False
     """Whether it needs a thread even when there is an event loop."""
+    evidence_chars = 12_000
+    """How much it reads, by which a diff is cut to size."""
 
     @abstractmethod
     def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:

@@ -14,6 +14,7 @@ from langgraph.constants import TAG_NOSTREAM
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import duration, flag, nonblank, whole_number
+from judgment_graph.judging import shown
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.conversation import Conversation
 from judgment_graph.judging.evidence import (
@@ -111,7 +112,7 @@ class LLMJudge(Judge):
         self.name = nonblank("name", name)
         self._role = (role or "").strip() or DEFAULT_ROLE
         self._options = dict(model_options or {})
-        self._budget = whole_number("max_evidence_chars", max_evidence_chars, MIN_EVIDENCE_CHARS)
+        self.evidence_chars = whole_number("max_evidence_chars", max_evidence_chars, MIN_EVIDENCE_CHARS)
         self._window = None
         if window is not None or max_message_chars is not None:
             self._window = (
@@ -142,7 +143,7 @@ class LLMJudge(Judge):
         if self._window:
             evidence = window_evidence(case, self._window[0], self._window[1] >> halvings)
         else:
-            evidence = budgeted_evidence(case, max(self._budget >> halvings, MIN_EVIDENCE_CHARS))
+            evidence = budgeted_evidence(case, max(self.evidence_chars >> halvings, MIN_EVIDENCE_CHARS))
         return judge_request(case, evidence)
 
     def _call_config(self, config: RunnableConfig | None) -> RunnableConfig:
@@ -174,6 +175,7 @@ class LLMJudge(Judge):
             backoff_seconds=self._backoff,
             max_backoff_seconds=self._max_backoff,
         ).verdict()
+        shown.note(self.get_name(), requests[-1] + tool_loop.findings)
         if verdict:
             verdict = replace(verdict, caveats=[*cut_to_fit(case, requests[-1]), *tool_loop.caveats])
         return check_quotes(verdict, case, tool_loop.outputs, require_support=self._require_evidence)

@@ -15,6 +15,10 @@ _STATUSES = get_args(Status)
 # What `Verdict.to_json` keeps. A loop stores its verdict at every step.
 _REASON_CHARS, _DETAIL_CHARS, _ALL_DETAILS_CHARS, _POINT_CHARS, _POINTS = 1000, 2000, 6000, 300, 6
 _VOTE_CHARS = 160
+CHECKS_PASSED = "Every required check passed."
+"""The reason of a `met` that no judge had a part in."""
+HELD_BACK = "a held-back check"
+"""All that a prompt may say of a hidden check."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class CheckResult:
         required: Whether the goal can be met only if it passes.
         counts: For a check of many things, such as tests: how many ended in each way.
         caveats: Sentences on what a pass does not show.
+        hidden: Whether it is held back from the agent and the judge.
+        protects: Whether it only says that files were left alone. Its pass is then no progress.
+        diff: For a person: the changes to the original tests, when those failed. `to_json` leaves it out.
     """
 
     name: str
@@ -36,6 +43,9 @@ class CheckResult:
     required: bool = True
     counts: dict[str, int] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
+    hidden: bool = False
+    protects: bool = False
+    diff: str = field(default="", repr=False)
 
     @property
     def passed(self) -> bool:
@@ -167,7 +177,7 @@ class Verdict:
                     "required": check.required,
                     "detail": clip(printable(check.detail), _POINT_CHARS if check.passed else detail_chars),
                 }
-                | {key: value for key in ("counts", "caveats") if (value := getattr(check, key))}
+                | {key: value for key in ("counts", "caveats", "hidden", "protects") if (value := getattr(check, key))}
                 for check in self.checks
             ],
         } | (voting if votes else {})

@@ -13,7 +13,8 @@ from judgment_graph._util.text import one_line
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, checked_checks, run_check
 from judgment_graph.judging.judge import JudgeLike, as_judge, unstreamed
-from judgment_graph.judging.verdict import CheckResult, CheckStatus, Status, Verdict, failure
+from judgment_graph.judging.shown import collecting
+from judgment_graph.judging.verdict import CHECKS_PASSED, HELD_BACK, CheckResult, CheckStatus, Status, Verdict, failure
 from judgment_graph.judging.work import Work, read_work
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.usage import metering, total
@@ -28,6 +29,12 @@ _PRECEDENCE: tuple[tuple[CheckStatus, Status, str], ...] = (
 )
 
 
+def for_prompts(results: Sequence[CheckResult]) -> tuple[CheckResult, ...]:
+    """The results as a model may know them. Of a hidden check that is only that a required one did not pass."""
+    held_back = dict.fromkeys(r.status for r in results if r.hidden and r.required and not r.passed)
+    return (*(r for r in results if not r.hidden), *(CheckResult(HELD_BACK, status) for status in held_back))
+
+
 def verdict_of_checks(results: Sequence[CheckResult]) -> Verdict:
     for check_status, status, label in _PRECEDENCE:
         if found := [result for result in results if result.required and result.status == check_status]:
@@ -35,7 +42,7 @@ def verdict_of_checks(results: Sequence[CheckResult]) -> Verdict:
                 f"{r.name} ({one_line(r.detail, 300)})" if status != "unmet" and r.detail else r.name for r in found
             )
             return Verdict(status, f"{label}: {'; '.join(said)}")
-    return Verdict("met", "Every required check passed.")
+    return Verdict("met", CHECKS_PASSED)
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,9 @@ class JudgeEnded:
     """The judge has given its own verdict, which a failed check still outranks."""
 
     verdict: Verdict
+    case: Case
+    shown: Sequence[tuple[str, str]]
+    """The name and the request of each model that was asked."""
 
 
 VerifierEvent: TypeAlias = CheckStarted | CheckEnded | JudgeStarted | JudgeEnded
@@ -88,27 +98,32 @@ class Verifier:
         if evidence is not None and not callable(evidence):
             raise TypeError(f"evidence must be a function of a Case, got {reprlib.repr(evidence)}.")
 
-    def _work(self, case: Case) -> Steps[Work]:
-        """What the user's function gives, and then what the case has already."""
+    def _work(self, case: Case, files: Work) -> Steps[Work]:
+        """What the user's function gives, and then the files and what the case has already."""
         work = Work()
         if self._evidence:
             with unstreamed():
                 given = yield from effects.user_call(self._evidence, case)
             work = yield from effects.offload(read_work, given)
         own = set(work.texts.values())
-        work.texts |= {name: text for name, text in case.evidence.items() if name not in work.texts and text not in own}
-        return work
+        more = {**files.texts, **case.evidence}
+        texts = work.texts | {name: text for name, text in more.items() if name not in work.texts and text not in own}
+        return Work(texts, [*work.caveats, *files.caveats])
 
     def verify(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
         """`examine`, for the verdict alone."""
         return (yield from self.examine(case, snapshots, _ignore_event))[0]
 
     def examine(
-        self, case: Case, snapshots: Mapping[str, Any], emit: Callable[[VerifierEvent], Steps[None]]
+        self,
+        case: Case,
+        snapshots: Mapping[str, Any],
+        emit: Callable[[VerifierEvent], Steps[None]],
+        files: Work | None = None,
     ) -> Steps[tuple[Verdict, Mapping[str, str]]]:
         """Run every check, read the work, and ask the judge if it is needed. Return the verdict and that work.
 
-        `emit` is told as each check and the judge starts and ends.
+        `emit` is told as each check and the judge starts and ends. `files` is work that has been read already.
         """
         results = list(case.checks)
         with metering() as meter:
@@ -116,9 +131,10 @@ class Verifier:
                 yield from emit(CheckStarted(check.name))
                 results.append((yield from run_check(check, case, snapshots)))
                 yield from emit(CheckEnded(results[-1]))
-            verdict, case = verdict_of_checks(results), replace(case, checks=tuple(results))
+            case = replace(case, checks=for_prompts(results))
+            verdict = verdict_of_checks(case.checks)
             try:
-                work = yield from self._work(case)
+                work = yield from self._work(case, files or Work())
             except Exception as error:
                 if is_control_flow(error):
                     raise
@@ -129,8 +145,10 @@ class Verifier:
         spent = [meter.usage]
         if self.judge and (verdict or (self._spot_blockers and verdict.status == "unmet")):
             yield from emit(JudgeStarted())
-            opinion = yield from self.judge.steps(replace(case, evidence=work.texts))
-            yield from emit(JudgeEnded(opinion))
+            case = replace(case, evidence=work.texts)
+            with collecting() as shown:
+                opinion = yield from self.judge.steps(case)
+            yield from emit(JudgeEnded(opinion, case, shown))
             spent.append(opinion.usage)
             if verdict or opinion.status in ("blocked", "waiting"):
                 verdict = replace(opinion, caveats=[*opinion.caveats, *work.caveats])

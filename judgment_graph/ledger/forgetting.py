@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import LedgerFiles
@@ -9,8 +11,11 @@ from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
 from judgment_graph.ledger.values import as_texts, cause_key
 
+Erase = Callable[[Collection[str], Collection[str], str | None], None]
+"""Erases copies that are kept elsewhere, given the lessons' ids, their texts, and the question that they answered."""
 
-def forget(files: LedgerFiles, questions: QuestionStore, id: str) -> list[str]:
+
+def forget(files: LedgerFiles, questions: QuestionStore, erase: Erase, id: str) -> list[str]:
     """Erase an entry and what was derived from it, and return the paths.
 
     The entry goes last, so that a killed call can be made again.
@@ -33,6 +38,10 @@ def forget(files: LedgerFiles, questions: QuestionStore, id: str) -> list[str]:
     if last_of_its_cause:
         merges = merges_in(files, entry.domain)
         doomed += [("merges", m["id"]) for m in merges if key in map(cause_key, as_texts(m.get("causes")))]
+    codified = [text for key, text in (entry.codified or {}).items() if key not in ("by", "capability_subtype")]
+    shared = {text for other in others for text in (other.raw_correction, *(other.codified or {}).values())}
+    texts = [text for text in (entry.raw_correction, *codified, *entry.hypotheses) if text and text not in shared]
+    erase([id, *(pattern.id for pattern in lost)], texts, entry.question_id)
     if entry.question_id:
         questions.erase_message(entry.question_id)
 

@@ -52,8 +52,8 @@ class _Item(NamedTuple):
     parts: _Parts
     about: str = ""
 
-    def line(self) -> str:
-        return fence(self.tag, "\n".join(f"{label}{one_line(text, _TEXT_CHARS)}" for label, text in self.parts))
+    def text(self) -> str:
+        return "\n".join(f"{label}{one_line(text, _TEXT_CHARS)}" for label, text in self.parts)
 
 
 def estimate_tokens(text: str) -> int:
@@ -115,8 +115,11 @@ def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
 
 def build_block(
     files: LedgerFiles, prompts: Prompts, domain: str, agent: str | None, query: str | None, token_budget: int | None
-) -> LessonBlock:
-    """Fill the token budget with patterns, then corrections, then what is ruled out, then what works."""
+) -> tuple[LessonBlock, dict[str, str]]:
+    """Fill the token budget with patterns, then corrections, then what is ruled out, then what works.
+
+    Returns the block, and what it says for each of its ids.
+    """
     settings, now = files.settings(domain), files.clock()
     since = stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
     with files.view() as view:
@@ -142,14 +145,14 @@ def build_block(
         *_ranked(works, query),
     ]
     left = (token_budget or settings.token_budget) - estimate_tokens(prompts.render("lessons", lessons=""))
-    lines, ids = [], []
+    lines, told = [], dict[str, str]()
     for item in items:
         might_fit = sum([len(label) + min(len(text), _TEXT_CHARS) for label, text in item.parts]) < 4 * left
-        if might_fit and (cost := estimate_tokens(f"{(line := item.line())}\n")) <= left:
+        if might_fit and (cost := estimate_tokens(f"{(line := fence(item.tag, said := item.text()))}\n")) <= left:
             left -= cost
             lines.append(line)
-            ids.append(item.id)
+            told[item.id] = f"{told.get(item.id, '')}\n{'Ruled out: ' * (item.tag == 'ruled_out')}{said}".strip()
     text = prompts.render("lessons", lessons="\n".join(lines)) if lines else ""
     omitted = len(items) - len(lines) + max(len(current) - CANDIDATES, 0)
     hashed = digest({"domain_filter": domain, "context": text, "engine_version": ENGINE_VERSION})
-    return LessonBlock(text, omitted, hashed, list(dict.fromkeys(ids)), estimate_tokens(text))
+    return LessonBlock(text, omitted, hashed, list(told), estimate_tokens(text)), told

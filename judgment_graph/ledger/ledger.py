@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from judgment_graph._util.inside import is_inside
 from judgment_graph._util.text import clip, fence
 from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank, whole_number
 from judgment_graph.inbox.answers import read_answer
@@ -35,7 +36,10 @@ class Ledger:
     if a file that it needs cannot be read or written. Listings skip a damaged file, and `validate` names it.
     """
 
-    def __init__(self, files: LedgerFiles, questions: QuestionStore, embeddings: Embeddings | None) -> None:
+    def __init__(
+        self, files: LedgerFiles, questions: QuestionStore, embeddings: Embeddings | None, erase: forgetting.Erase
+    ) -> None:
+        self._erase_copies = erase
         self._unchecked, self._questions, self._finder = files, questions, CauseFinder(files, embeddings)
 
     @property
@@ -94,6 +98,7 @@ class Ledger:
         """
         files, name = self._files, nonblank("domain", domain)
         about = {"agent": agent, "model": model, "scope": scope}
+        source = "runtime" if is_inside(self._questions.store.location) else source
         fields = entries.correction(files, text, name, source, depth, originated_from_tool, correction_type, **about)
         files.add_baseline(name) if name == "default" else files.require_baseline(name)
         return entries.add_entry(files, "raw", fields["raw_correction"], "correction", fields, "captured (raw)")
@@ -213,6 +218,7 @@ class Ledger:
         Raises:
             ValueError: An argument is empty or of the wrong form, the runs are the same, or the domain has no baseline.
         """
+        source = "runtime" if is_inside(self._questions.store.location) else source
         files, kind = self._files, None if source is None else choice("source", source, SOURCES)
         fields = pairs.pair_fields(
             files, self._domain(domain), (run_a, run_b), observed_differences, diagnostic_hypotheses, notes, kind
@@ -389,7 +395,8 @@ class Ledger:
         """
         if token_budget is not None:
             whole_number("token_budget", token_budget)
-        return build_block(self._files, Prompts(prompts), nonblank("domain", domain), agent_class, query, token_budget)
+        about = (nonblank("domain", domain), agent_class, query, token_budget)
+        return build_block(self._files, Prompts(prompts), *about)[0]
 
     def resolve(
         self,
@@ -439,7 +446,7 @@ class Ledger:
         return moved
 
     def forget(self, id: str) -> list[str]:
-        """Erase an entry and what was derived from it. Applied edits and git history stay.
+        """Erase an entry, what was derived from it, and its words in the journal. Applied edits and git history stay.
 
         Args:
             id: The entry's id.
@@ -451,7 +458,7 @@ class Ledger:
             ValueError: There is no such entry.
         """
         with self._locked() as files:
-            return forgetting.forget(files, self._questions, id)
+            return forgetting.forget(files, self._questions, self._erase_copies, id)
 
     def validate(self) -> list[validator.Problem]:
         """Check the config, baselines, entries, patterns, recommendations and merges, as after a hand edit.
@@ -548,6 +555,7 @@ class Ledger:
             return recommendations.save(stored, data | {"state": "draft", "approval": approval})
 
     def _decide(self, id: str, action: str, message: str | None, by: str | None) -> Recommendation:
+        self._questions.store.require_person()
         answer = read_answer({"action": action, "message": message, "by": by}, "approval")
         with self._locked() as files:
             data = recommendations.load(files, id)

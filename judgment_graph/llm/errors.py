@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from langchain_core.exceptions import ContextOverflowError, ModelError, ModelRateLimitError
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
@@ -40,6 +40,16 @@ class ClassifiedError(TypedDict):
     kind: Kind
     text: str
     retry_after: float | None
+    at: NotRequired[float]
+    """When a usage limit was met. Its wait counts from then, however often the run is resumed, and grows if untimed."""
+
+
+class Refused(Exception):
+    """An agent's provider has refused it, in a way that is known."""
+
+    def __init__(self, error: ClassifiedError) -> None:
+        super().__init__(error["text"])
+        self.error = error
 
 
 def is_control_flow(error: BaseException) -> bool:
@@ -131,6 +141,8 @@ def _declared_kind(error: BaseException) -> Kind | None:
 
 def classify(error: BaseException) -> ClassifiedError:
     """By type or HTTP status, along the chain of causes, and only then by wording."""
+    if isinstance(error, Refused):
+        return error.error
     text = describe(error)
     kind = next(filter(None, map(_declared_kind, _chain(error))), None)
     kind = kind or (

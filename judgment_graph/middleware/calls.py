@@ -21,7 +21,7 @@ from judgment_graph.agents.prebuilt import filtered_goal_message
 from judgment_graph.agents.supervision import Limits, Outcome, supervise
 from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment, changed
-from judgment_graph.journal.events import AttemptStarted, GoalEnded
+from judgment_graph.journal.events import AttemptStarted, GoalEnded, StepStarted
 from judgment_graph.llm import prices, usage
 from judgment_graph.middleware.hook_costs import spent_on_the_way
 from judgment_graph.middleware.state import active, refuse_bad_input, stored
@@ -110,6 +110,7 @@ class Calls:
             return _no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
         if (judgment := active(request.state)) is None:
             return (yield from _handle(handler, request))  # type: ignore[no-any-return]
+        yield from self._options.events.emit(judgment, StepStarted())
         if (yield from self._options.cancellation.find(judgment)):
             return _no_reply()
         if judgment["run"]["clock"] is not None:
@@ -132,6 +133,7 @@ class Calls:
         """Call a tool. Its cost and error go on its result, and a hand-off tells the parent how the goal ended."""
         if (judgment := active(request.state)) is None:
             return without_loop_keys((yield from _handle(handler, request)))
+        yield from self._options.events.emit(judgment, StepStarted())
         step = judgment["run"]["id"], last_id(messages_of(request.state))
         limits, call, began = self._steps.setdefault(step, self._limits(judgment)), request.tool_call, time.monotonic()
         result, outcome = yield from _supervised(handler, request, limits, Brief())

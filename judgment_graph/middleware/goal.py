@@ -1,5 +1,6 @@
 """The goal loop inside `create_agent` or a deep agent."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from langchain_core.messages import RemoveMessage
 from langchain_core.tools import BaseTool
 from langgraph.runtime import Runtime
 
-from judgment_graph._util import effects
+from judgment_graph._util import effects, run_ends
 from judgment_graph._util.effects import Steps
 from judgment_graph.agents.brief import with_said
 from judgment_graph.deciding.judgment import Judgment, read_judgment
@@ -51,6 +52,7 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         spot_blockers: Let the judge read an attempt that failed a check, only to say `blocked` or `waiting`.
         prompts: Replacements for the texts that the agent is sent.
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
+        repo: A folder in a git repository, whose files are the work. The judge sees the diff, and attempts are kept.
 
     Raises:
         ValueError: Nothing could verify a goal, or an option is not valid. A run raises it for a blank goal.
@@ -73,6 +75,7 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         spot_blockers: bool = False,
         prompts: PromptSource = None,
         evidence: Evidence | None = None,
+        repo: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__()
         self._options = LoopOptions.among(locals())
@@ -133,13 +136,14 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
             update = {"judgment": judgment}
         else:  # No goal, or other middleware jumped past our start or ran the agent on after our verdict.
             update = consumed() | {"judgment": self._nodes.goal.fresh(view, judgment, "", [])}
-        if update["judgment"]["status"] == "active":
+        status = "recheck" if "recheck" in update["judgment"]["run"] else update["judgment"]["status"]
+        if status == "active":
             update["judgment"] = with_said(update["judgment"], update.get("messages", []))
             update |= yield from self._neighbours.reopen(state)
         if placeholders:
             update["messages"] = [*map(RemoveMessage, placeholders), *update.get("messages", [])]
         # "end" leads back to `after_agent`. The question so gets a step of its own, and a resume repeats no judging.
-        jump = {"active": "model", "awaiting_human": "end"}.get(update["judgment"]["status"])
+        jump = {"active": "model", "awaiting_human": "end", "recheck": "end"}.get(status)
         return update | {"_judgment": update["judgment"]} | ({"jump_to": jump} if jump else {})
 
     def before_agent(self, state: State, runtime: Runtime[Any]) -> Update:
@@ -160,7 +164,7 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         return effects.run(self._calls.tool(request, handler))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]) -> ToolResult:
-        return await effects.arun(self._calls.tool(request, handler))
+        return await run_ends.arun_agents_work(self._calls.tool(request, handler))
 
     @hook_config(can_jump_to=["model", "end"])
     def after_agent(self, state: State, runtime: Runtime[Any]) -> Update:

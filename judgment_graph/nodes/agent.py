@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable
 from langgraph.errors import ParentCommand
 from langgraph.types import Command, Durability
 
-from judgment_graph._util import effects
+from judgment_graph._util import effects, inside
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import flag
 from judgment_graph.agents.adapters import AgentLike, as_agent
@@ -24,6 +24,7 @@ from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.journal.events import AttemptStarted
+from judgment_graph.journal.recorder import location_of
 from judgment_graph.llm.usage import tokens
 from judgment_graph.nodes.attempt import beginning
 from judgment_graph.nodes.node import Node, Update
@@ -87,7 +88,7 @@ class AgentNode(Node):
         judgment, messages, options = read_judgment(state.get("judgment")), messages_of(state), self._options
         mended: list[BaseMessage] = []
         if active := judgment["status"] == "active":
-            if (yield from options.cancellation.find(judgment)):
+            if "recheck" in judgment["run"] or (yield from options.cancellation.find(judgment)):
                 return {}
             judgment, blocked = beginning(with_said(judgment, messages), self._agent.filters)
             yield from options.events.emit(judgment, AttemptStarted())
@@ -101,11 +102,14 @@ class AgentNode(Node):
             limits=Limits(options.policy, judgment) if active else None,
             handle=judgment["run"].get("handle"),
             emit=lambda event: effects.run(options.events.emit(judgment, event)),
+            is_cancelled=lambda: active and effects.run(options.cancellation.find(judgment)) is not None,
+            workspace=options.location or location_of(judgment),
             **self._given(state, judgment),
         )
         began = time.monotonic()
         try:
-            result = yield from self._agent.run(attempt)
+            with inside.working_for(attempt.workspace):
+                result = yield from self._agent.run(attempt)
         except ParentCommand as signal:
             return (yield from self._handed_off(signal.args[0], judgment))
         if not active and result.error:
@@ -115,6 +119,7 @@ class AgentNode(Node):
         if not active:
             return update | ({} if after is judgment else {"judgment": after})
         after = transitions.worked(after, result.usage, time.monotonic() - began, result.error)
+        after = transitions.refused(after, result.refused)
         budgets.require_price(options.policy, after, result.unpriced)
         return update | {"judgment": changed(after, run={} if result.handle is None else {"handle": result.handle})}
 

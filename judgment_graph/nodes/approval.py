@@ -28,6 +28,7 @@ from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.nodes.question import request_for
+from judgment_graph.nodes.repo import accepted, allowed, have_moved
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace, now_in, questions_of
 
@@ -45,16 +46,28 @@ def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer
         _log.warning("The label for question %s was not kept: %s", request.id, error)
 
 
-def apply_answer(options: LoopOptions, before: Judgment, reply: ReceivedAnswer) -> Steps[Judgment]:
+def apply_answer(
+    options: LoopOptions, before: Judgment, reply: ReceivedAnswer, *, can_verify: bool = True
+) -> Steps[Judgment]:
     """The judgment after the answer to its open question, of which the listeners have been told."""
     answer, request = reply.answer, reply.request
     assert before["question"] is not None
     if reply.questions:
         yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
-    judgment = transitions.answered(before, {**before["question"], "id": request.id}, answer, time.time())
+    question: Question = {**before["question"], "id": request.id}
+    action, moved = GOAL_ACTIONS[answer.action], False
+    if (action.says_met or not action.ends) and ("repo" in before["run"] or before["run"]["snapshots"]):
+        moved = yield from effects.offload(have_moved, before)
+    if action.allows:
+        before = yield from effects.offload(allowed, before, moved=moved)
+    elif action.says_met and before["run"]["snapshots"]:
+        yield from effects.offload(accepted, before)
+    judgment = transitions.answered(before, question, answer, time.time(), moved=moved, can_verify=can_verify)
     if judgment["status"] == "active" and (said := (yield from options.cancellation.find(judgment))):
         judgment = transitions.cancelled(judgment, said)
-    yield from options.events.emit(judgment, AnswerReceived(request.id, answer.action, answer.by, reply.overruled))
+    yield from options.events.emit(
+        judgment, AnswerReceived(request.id, answer.action, answer.by, reply.overruled, answer)
+    )
     if judgment["status"] != "active":
         yield from options.events.emit(judgment, GoalEnded())
     return judgment
@@ -78,6 +91,12 @@ class ApprovalNode(Node):
         deadline = now_in(self._workspace) + timedelta(seconds=min(question["answer_within"], 1e10))
         return request.model_copy(update={"deadline": deadline, "on_deadline": question["on_deadline"]})
 
+    def request(self, state: Mapping[str, Any], judgment: Judgment, position: current_run.ThreadPosition) -> Request:
+        question = judgment["question"]
+        assert question is not None
+        request = self._with_deadline(request_for(judgment, question, state, position), question)
+        return with_note(request, MAX_ATTEMPTS, question["max_attempts"])
+
     def _ask(self, judgment: Judgment, request: Request, position: current_run.ThreadPosition) -> Steps[ReceivedAnswer]:
         try:
             return (yield from ask_human(request, position, self._workspace))
@@ -97,8 +116,7 @@ class ApprovalNode(Node):
             return {}
         if position is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
-        request = self._with_deadline(request_for(before, question, state, position), question)
-        request = with_note(request, MAX_ATTEMPTS, question["max_attempts"])
+        request = self.request(state, before, position)
         if self._knows_domain:  # An answer by `Command` has been through no resume function.
             refuse_other_domain(request, self._options.domain, current_run.run_context())
         reply = yield from self._ask(before, request, position)
@@ -108,7 +126,7 @@ class ApprovalNode(Node):
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
         if GOAL_ACTIONS[answer.action].edits:
             judgment = changed(judgment, run={"goal_message": messages[0].id})
-        return {"judgment": judgment, "messages": messages}
+        return {"judgment": judgment} | ({"messages": messages} if messages else {})
 
 
 def approval_node(workspace: Workspace | None = None, *, prompts: PromptSource = None) -> Runnable[Any, Update]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage
 
 from judgment_graph._util.text import clip, encodable
-from judgment_graph.deciding.judgment import Judgment
+from judgment_graph.deciding.judgment import Judgment, for_prompts
+from judgment_graph.journal.events import Said
 from judgment_graph.judging.case import AttemptCase, Case
 from judgment_graph.llm.messages import last_reply, origin_of
 from judgment_graph.nodes.boundary import boundary as boundary
@@ -21,6 +24,8 @@ def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
     """The state as checks and judges see it."""
     everything = {**(state.get(KEPT) or {}), **state}
     others = {key: value for key, value in everything.items() if key not in ("messages", "goal", "criteria", KEPT)}
+    if isinstance(judgment := others.get("judgment"), dict) and judgment.get("verdict") and "run" in judgment:
+        others["judgment"] = for_prompts(cast(Judgment, judgment))
     return Case(goal, criteria=criteria, messages=messages_of(state), state=others)
 
 
@@ -33,16 +38,26 @@ def attempt_case(state: Mapping[str, Any], judgment: Judgment) -> Case:
     return Case(**fields) if handed else AttemptCase(**fields)
 
 
-def reply_of(state: Mapping[str, Any], judgment: Judgment) -> tuple[str | None, str]:
-    """This goal's latest reply: its message's id and its shortened text.
+def _reply(state: Mapping[str, Any], judgment: Judgment, own: Sequence[BaseMessage]) -> tuple[str | None, str]:
+    """A structured response has no id, nor has the result of a tool that ends the turn."""
+    reply = last_reply(own)
+    if (reply is None or reply is not own[-1]) and (response := work_in(state, judgment).get(RESPONSE)):
+        return None, response
+    if own and own[-1].type == "tool" and judgment["verdict"] and (reply is None or vars(reply).get("tool_calls")):
+        return None, own[-1].text
+    return (reply.id, reply.text) if reply else (None, "")
 
-    A structured response has no id, nor has the result of a tool that ends the turn.
-    """
+
+def reply_of(state: Mapping[str, Any], judgment: Judgment) -> tuple[str | None, str]:
+    """This goal's latest reply: its message's id and its shortened text."""
+    messages = messages_of(state)
+    id, text = _reply(state, judgment, messages[own_start(messages, judgment) :])
+    return id, clip(encodable(text), REPLY_CHARS)
+
+
+def said_in_attempt(state: Mapping[str, Any], judgment: Judgment) -> Said:
+    """The last attempt's reply and messages, which are those since the loop last spoke."""
     messages = messages_of(state)
     own = messages[own_start(messages, judgment) :]
-    reply = last_reply(own)
-    if (reply is None or reply is not messages[-1]) and (response := work_in(state, judgment).get(RESPONSE)):
-        return None, clip(encodable(response), REPLY_CHARS)
-    if own and own[-1].type == "tool" and judgment["verdict"] and (reply is None or vars(reply).get("tool_calls")):
-        return None, clip(encodable(messages[-1].text), REPLY_CHARS)
-    return (reply.id, clip(encodable(reply.text), REPLY_CHARS)) if reply else (None, "")
+    start = next((n for n in range(len(own), 0, -1) if origin_of(own[n - 1])), 0)
+    return _reply(state, judgment, own[start:])[1], own[start:]

@@ -13,10 +13,12 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import whole_number
 from judgment_graph.deciding.judgment import changed, read_judgment
 from judgment_graph.errors import NotInitialized, StorageError
+from judgment_graph.journal.events import LessonsChosen
+from judgment_graph.ledger.injection import build_block
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace, checked_workspace
+from judgment_graph.workspace import Workspace, checked_workspace, ledger_files
 
 _log = logging.getLogger("judgment_graph")
 
@@ -26,7 +28,8 @@ class ContextNode(Node):
 
     def __init__(self, options: LoopOptions, token_budget: int | None = None) -> None:
         super().__init__("context")
-        self._ledger, self._prompts = checked_workspace(options.workspace).ledger, options.prompt_source
+        self._workspace, self._prompts = checked_workspace(options.workspace), options.prompts
+        self._events = options.events
         self._budget = None if token_budget is None else whole_number("token_budget", token_budget)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
@@ -35,12 +38,16 @@ class ContextNode(Node):
             return {}
         about = judgment["domain"], judgment["name"], " ".join([judgment["goal"], *judgment["criteria"]]), self._budget
         try:
-            block = yield from effects.offload(self._ledger.context, *about, prompts=self._prompts)
+            block, told = yield from effects.offload(
+                lambda: build_block(ledger_files(self._workspace)[0], self._prompts, *about)
+            )
         except NotInitialized:
             return {}
         except StorageError as error:
             _log.warning("The goal starts with no lessons: %s", error)
             return {}
+        if told:
+            yield from self._events.emit(judgment, LessonsChosen(told))
         context = {"injection_hash": block.injection_hash, "omitted": block.omitted, "text": block.text}
         return {"judgment": changed(judgment, context=context)}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
@@ -19,12 +20,13 @@ from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.deciding.policy import Decision, Policy
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
-from judgment_graph.journal.events import AdviceReceived, DecisionMade, GoalEnded
+from judgment_graph.journal.events import AdviceReceived, AttemptUndone, DecisionMade, GoalEnded
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.usage import metering
-from judgment_graph.nodes.case import REPLY_CHARS, reply_of
+from judgment_graph.nodes.case import REPLY_CHARS, reply_of, said_in_attempt
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.repo import back_to_best, mark_best
 from judgment_graph.nodes.state import as_mapping, messages_of
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
@@ -63,20 +65,36 @@ class DecideNode(Node):
             return judgment, decision
         return advice.with_patterns(judgment, response), advice.advised(decision, response)
 
-    def _cancelled(self, judgment: Judgment, said: Answer) -> Steps[Update]:
+    def _cancelled(self, state: Mapping[str, Any], judgment: Judgment, said: Answer) -> Steps[Update]:
         judgment = transitions.cancelled(judgment, said)
-        yield from self._events.emit(judgment, DecisionMade("abort", "aborted", judgment["reason"], 0.0))
+        work = partial(said_in_attempt, state, judgment)
+        made = DecisionMade("abort", "aborted", judgment["reason"], 0.0, work, is_cancellation=True)
+        yield from self._events.emit(judgment, made)
         yield from self._events.emit(judgment, GoalEnded())
         return {"judgment": judgment}
+
+    def _with_files_settled(self, judgment: Judgment) -> Steps[Judgment]:
+        """Note the best attempt's files or, with `keep_best`, put them back in the place of worse ones."""
+        if "repo" not in judgment["run"]:
+            if self._policy.keep_best:
+                raise ValueError("keep_best needs repo= on goal_node, the folder whose files it puts back.")
+        elif transitions.is_best(judgment):
+            yield from effects.offload(mark_best, judgment)
+        elif self._policy.keep_best and judgment["history"][-1]["status"] == "unmet":
+            judgment = yield from effects.offload(back_to_best, judgment, self._prompts)
+            if "set_aside" in judgment["run"]:
+                yield from self._events.emit(judgment, AttemptUndone())
+        return judgment
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before, messages = read_judgment(state.get("judgment")), messages_of(state)
         if before["status"] != "active":
             return {}
-        if said := (yield from self._cancellation.find(before)):
-            return (yield from self._cancelled(before, said))
+        if cancellation := (yield from self._cancellation.find(before)):
+            return (yield from self._cancelled(state, before, cancellation))
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
+        before = yield from self._with_files_settled(before)
         position = current_run.position() if self._policy.ask_human else None
         reply_id, reply = reply_of(state, before)
         decision = self._policy.decide(before, can_ask=position is not None)
@@ -94,8 +112,18 @@ class DecideNode(Node):
             question_id=new_request_id(position.thread_id) if position and decision.action == "escalate" else None,
             now=time.time(),
         )
-        status, reason = judgment["status"], judgment["reason"]
-        yield from self._events.emit(judgment, DecisionMade(decision.action, status, reason, decision.wait))
+        status, told = judgment["status"], []
+        # After a rate limit, the model may have yet to answer what it was last told.
+        is_told = (
+            before["history"][-1]["status"] == "rate_limited" and messages and not isinstance(messages[-1], AIMessage)
+        )
+        if status == "active" and not is_told:
+            told = feedback.after_decision(self._prompts, self._policy, before, decision)
+        said, text = partial(said_in_attempt, state, before), "\n\n".join(message.text for message in told)
+        error = before["run"]["error"]
+        until = (error.get("at", time.time()) if error else time.time()) + decision.wait if decision.wait else None
+        made = DecisionMade(decision.action, status, judgment["reason"], decision.wait, said, text, until=until)
+        yield from self._events.emit(judgment, made)
 
         if status != "active":
             best = judgment["best"]
@@ -104,12 +132,10 @@ class DecideNode(Node):
             if status != "awaiting_human":
                 yield from self._events.emit(judgment, GoalEnded())
             return {"judgment": judgment}
-        if decision.wait and (said := (yield from self._cancellation.sleep(judgment, decision.wait))):
-            return (yield from self._cancelled(judgment, said))
-        if before["history"][-1]["status"] == "rate_limited" and messages and not isinstance(messages[-1], AIMessage):
-            return {"judgment": judgment}  # The model has yet to answer what it was last told.
-        message = feedback.after_decision(self._prompts, self._policy, before, decision)
-        return {"judgment": judgment, "messages": [message]}
+        left = min(until - time.time(), decision.wait) if until and error and "at" in error else decision.wait
+        if decision.wait and (cancellation := (yield from self._cancellation.sleep(judgment, left))):
+            return (yield from self._cancelled(state, judgment, cancellation))
+        return {"judgment": judgment} | ({"messages": told} if told else {})
 
 
 def decide_node(
@@ -119,7 +145,7 @@ def decide_node(
 
     Args:
         policy: The limits. By default, `Policy()`.
-        workspace: Where to look for a cancellation, and to keep a finished goal's summary.
+        workspace: Where to look for a cancellation, and to record each attempt.
         prompts: Replacements for the texts of the feedback.
 
     Returns:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -10,13 +11,15 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
-from judgment_graph._util import current_run
+from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import criteria_list, goal_text, nonblank
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
-from judgment_graph.journal.events import GoalStarted
-from judgment_graph.judging.checks import Check, take_snapshots
+from judgment_graph.journal.events import GoalRefused, GoalStarted, StepStarted, TurnStarted
+from judgment_graph.journal.recorder import known_as
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.checks import Check, take_snapshots, takes_snapshot
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.nodes.attempt import has_context
 from judgment_graph.nodes.case import boundary, case_of
@@ -26,7 +29,7 @@ from judgment_graph.nodes.state import LOOP_KEYS, consumed, last_id, messages_of
 from judgment_graph.nodes.takeover import take_over
 from judgment_graph.nodes.work import files_at_start
 from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace
+from judgment_graph.workspace import Workspace, journal_of
 
 
 def _read_input(state: Mapping[str, Any], earlier: Judgment | None, carried: Sequence[str]) -> tuple[str, list[str]]:
@@ -55,6 +58,8 @@ class GoalNode(Node):
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("goal")
         self._options, self.loop = options, options.name
+        self.marks: dict[str, str] = {}
+        """More fields for each goal's `run`."""
 
     def _domain_of_run(self) -> str:
         if callable(self._options.domain):
@@ -77,24 +82,54 @@ class GoalNode(Node):
         if earlier and "kept" in earlier["run"]:
             run["kept"] = earlier["run"]["kept"]
         if goal:
-            run |= files_at_start(state) | ({"context": "given"} if has_context() else {})
+            run |= files_at_start(state) | self.marks | ({"context": "given"} if has_context() else {})
         return changed(judgment, run=run)
+
+    def first_snapshots(self, judgment: Judgment, case: Case) -> Steps[dict[str, Any]]:
+        """The fields of `run` that hold the snapshots of the files and of the checks."""
+        checks, repo, workspace = self._options.checks, self._options.repo, self._options.workspace
+        if repo is None:
+            return {"snapshots": (yield from take_snapshots(checks, case))}
+        ours = [workspace.path] if workspace and workspace.path else []
+        files = yield from effects.offload(repo.begin, judgment["run"]["id"], current_run.thread_id(), ours)
+        try:
+            snapshots = yield from take_snapshots(checks, case)
+        except Exception:
+            yield from effects.offload(files.discard)
+            raise
+        if snapshots:
+            yield from effects.offload(files.after_checks, None)
+        return {"snapshots": snapshots, "repo": files.address}
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         stored = state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
         goal, criteria = _read_input(state, earlier, self.carried)
-        snapshots = (yield from take_snapshots(self._options.checks, case_of(state, goal, criteria))) if goal else {}
-        # Only now that the input is good: after a refused one, the old question can still be answered.
-        yield from take_over(self._options, earlier)
         judgment = self.fresh(state, earlier, goal, criteria)
-        judgment = changed(judgment, run={"snapshots": snapshots} | (boundary(state, earlier) if goal else {}))
+        events, options = self._options.events, self._options
+        if may_be_slow := bool(goal and (options.repo or any(map(takes_snapshot, options.checks)))):
+            yield from events.emit(judgment, StepStarted())
+        try:
+            if goal:
+                with inside.working_for(options.location):
+                    begun = yield from self.first_snapshots(judgment, case_of(state, goal, criteria))
+                judgment = changed(judgment, run=begun | boundary(state, earlier))
+            # Only now that the input is good: after a refused one, the old question can still be answered.
+            yield from take_over(options, earlier)
+        except Exception:
+            if may_be_slow:
+                yield from events.emit(judgment, GoalRefused())
+            raise
+        judgment = changed(judgment, run={"clock": time.time()})
         if goal and (old := (yield from self._options.cancellation.latest())):
             judgment = changed(judgment, run={"cancellation": old["id"]})
         if not goal:
+            # A paused subgraph's state has not reached its parent, so its goal is not seen here.
+            if (earlier and earlier["status"] in ("active", "awaiting_human")) or len(current_run.node_path()) > 1:
+                yield from events.emit(judgment, TurnStarted())
             return consumed() | {"judgment": judgment}
 
-        yield from self._options.events.emit(judgment, GoalStarted())
+        yield from events.emit(judgment, GoalStarted())
         last = next((m for m in reversed(messages_of(state)) if m.type != "system"), None)
         is_new = last is not None and not (earlier and last.id == earlier["run"]["cursor"])
         if is_new and isinstance(last, HumanMessage) and origin_of(last) is None:
@@ -111,15 +146,17 @@ def goal_node(
     domain: Domain = None,
     name: str | None = None,
     prompts: PromptSource = None,
+    repo: str | os.PathLike[str] | None = None,
 ) -> Runnable[Any, Update]:
     """Make the node that starts a goal: it consumes `goal` and `criteria`, and writes a fresh `judgment`.
 
     Args:
         checks: The checks that take a snapshot when the goal starts. Others are ignored.
-        workspace: Where to withdraw a question that new input has overtaken.
+        workspace: Where to record the goal, and to withdraw a question that new input has overtaken.
         domain: Whose lessons. A `domain` in the run's context replaces it; a function of the context decides alone.
         name: Tells this loop's questions from those of other loops in the same workspace.
         prompts: Replacements for the texts that the agent is sent.
+        repo: A folder in a git repository, whose files are the work. The judge sees the diff, and attempts are kept.
 
     Returns:
         A node for `add_node`.
@@ -128,4 +165,7 @@ def goal_node(
         ValueError: An option is not valid. The node raises it too, for a blank or oversized goal.
         TypeError: An option has the wrong type.
     """
-    return GoalNode(LoopOptions.among(locals()))
+    node = GoalNode(LoopOptions.among(locals()))
+    if workspace:
+        node.marks = {"journal": known_as(journal_of(workspace), node.loop)}
+    return node

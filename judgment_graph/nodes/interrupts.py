@@ -160,4 +160,6 @@ def ask_human(
     overruled = any(replace(offer, by=None) != replace(answer, by=None) for offer in offers)
     if overruled:
         _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
+    if questions and (answer.goal or answer.criteria):
+        answer = yield from effects.offload(questions.with_secrets, answer, request)
     return ReceivedAnswer(answer, overruled, questions, request)

@@ -11,26 +11,40 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from judgment_graph._util import current_run
+from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
+from judgment_graph.agents.command import FAILED_IDLY
 from judgment_graph.agents.prebuilt import rejected_tool
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.budgets import require_price
-from judgment_graph.deciding.judgment import changed, read_judgment
-from judgment_graph.journal.events import AttemptEnded, VerdictReached
+from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
+from judgment_graph.journal.events import AttemptEnded, StepStarted, VerdictReached
+from judgment_graph.journal.recorder import location_of
+from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check
-from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.verdict import CheckResult
+from judgment_graph.judging.judge import Judge, JudgeLike
+from judgment_graph.judging.verdict import CheckResult, Verdict
 from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.prices import ready_for
 from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
-from judgment_graph.nodes.case import attempt_case
+from judgment_graph.nodes.case import attempt_case, said_in_attempt
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.question import excerpts
+from judgment_graph.nodes.repo import DIFF, AttemptFiles, with_late_start
 from judgment_graph.nodes.state import last_id, messages_of, start_of_new
+from judgment_graph.workspace import Workspace
+
+
+def _unless_idle(verdict: Verdict, exit_code: int | None, before: Judgment) -> Verdict:
+    """If a command failed and changed nothing, its checks passed before it ran, unless they were seen to fail."""
+    earlier = (before["verdict"] or {}).get("checks", [])
+    if not (verdict and exit_code) or any(check["required"] and check["status"] != "passed" for check in earlier):
+        return verdict
+    why = f"The command exited with code {exit_code} and changed no file, so the checks that pass show nothing of it."
+    return replace(verdict, status="unmet", reason=why)
 
 
 class JudgeNode(Node):
@@ -43,6 +57,28 @@ class JudgeNode(Node):
         super().__init__(name)
         self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
         self._cancellation, self._events, self._policy = options.cancellation, options.events, options.policy
+        self._repo, self._location = options.repo, options.location
+
+    def _files(self, judgment: Judgment, *, is_new: bool) -> Steps[AttemptFiles | None]:
+        """With a `repo`, snapshot the files, and keep them as an attempt's if they are a new one's."""
+        if (address := judgment["run"].get("repo")) is None:
+            return None
+        budget = (self._verifier.judge or Judge).evidence_chars * 2 // 3
+        return (
+            yield from effects.offload(AttemptFiles.take, address, judgment["attempts"] + 1 if is_new else None, budget)
+        )
+
+    def _verify(
+        self, judgment: Judgment, case: Case, files: AttemptFiles | None
+    ) -> Steps[tuple[Verdict, Mapping[str, str]]]:
+        emit = partial(self._events.emit, judgment)
+        verdict, work = yield from self._verifier.examine(
+            case, judgment["run"]["snapshots"], emit, files.work if files else None
+        )
+        if files is None:
+            return verdict, work
+        yield from effects.offload(files.checked, failed=verdict.status == "unmet")
+        return replace(verdict, caveats=[*verdict.caveats, *files.caveats]), work
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
@@ -50,6 +86,7 @@ class JudgeNode(Node):
         if judgment["status"] != "active":
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
 
+        yield from self._events.emit(judgment, StepStarted())
         if (yield from self._cancellation.find(judgment)):  # `decide` ends it, and no judge need be paid.
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
 
@@ -64,8 +101,14 @@ class JudgeNode(Node):
             judgment = transitions.charged(judgment, usage, time.time() - run["clock"])
         judged_by = [*run["judged_by"], me] if again else [me]
         judgment = changed(judgment, run={"cursor": last_id(messages), "judged_by": judged_by})
-        if not again:
-            yield from self._events.emit(judgment, AttemptEnded())
+        if self._repo and "repo" not in run:
+            judgment = yield from effects.offload(with_late_start, judgment, self._repo)
+        if is_new := not again and "recheck" not in run:
+            yield from self._events.emit(judgment, AttemptEnded(partial(said_in_attempt, state, judgment)))
+        if files := (yield from self._files(judgment, is_new=is_new)):
+            judgment = changed(judgment, run={"tree": files.taken and files.taken.tree})
+        if is_new and run["clock"] is not None and (files or run["snapshots"]):
+            judgment = changed(judgment, run={"own_agent": True})
         if run["error"]:
             return {"judgment": transitions.failed(judgment, run["error"])}
 
@@ -74,20 +117,25 @@ class JudgeNode(Node):
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
-        with metering() if self._policy.max_cost else nullcontext() as meter:
-            verdict, work = yield from self._verifier.examine(
-                case, run["snapshots"], partial(self._events.emit, judgment)
-            )
+        marked = inside.working_for(self._location or location_of(judgment))
+        with marked, metering() if self._policy.max_cost else nullcontext() as meter:
+            verdict, work = yield from self._verify(judgment, case, files)
+        if self._verifier.judge is None and messages and "recheck" not in run:
+            verdict = _unless_idle(verdict, messages[-1].response_metadata.get(FAILED_IDLY), judgment)
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
         require_price(self._policy, judgment, meter.unpriced if meter else ())
         if (rejected := rejected_tool(messages)) != run.get("rejected"):
             judgment = changed(judgment, run={"rejected": rejected})
         has_judge = self._verifier.judge is not None
-        compared = None
+        compared, changes = None, files.taken.work if files and files.taken else None
         if verdict.status == "unmet" and self._policy.stall_after:
-            compared = replace(case, evidence={**{f"state {k}": repr(state.get(k)) for k in self.work_keys}, **work})
-        judgment = transitions.judged(judgment, verdict, compared, has_judge=has_judge, again=again)
-        yield from self._events.emit(judgment, VerdictReached())
+            others = {name: text for name, text in work.items() if name != DIFF}
+            compared = replace(case, evidence={**{f"state {k}": repr(state.get(k)) for k in self.work_keys}, **others})
+        judgment = transitions.judged(judgment, verdict, compared, has_judge=has_judge, again=again, files=changes)
+        work = {f"changed tests, under {check.name!r}": check.diff for check in verdict.checks if check.diff} | dict(
+            work
+        )
+        yield from self._events.emit(judgment, VerdictReached(verdict, work, files.changes if files else None))
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}
 
@@ -98,6 +146,7 @@ def judge_node(
     checks: Sequence[Check] | None = None,
     spot_blockers: bool = False,
     evidence: Evidence | None = None,
+    workspace: Workspace | None = None,
 ) -> Runnable[Any, Update]:
     """Make the node that verifies and counts an attempt: the checks, and then, if the required ones pass, the judge.
 
@@ -108,6 +157,7 @@ def judge_node(
         checks: Run first. A failed required check settles the attempt with no model call.
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
+        workspace: Where to record what the judge was shown, and to look for a cancellation first.
 
     Returns:
         A node for `add_node`.
@@ -125,6 +175,7 @@ def vote_node(
     checks: Sequence[Check] | None = None,
     spot_blockers: bool = False,
     evidence: Evidence | None = None,
+    workspace: Workspace | None = None,
 ) -> Runnable[Any, Update]:
     """Make a `judge_node` whose judge is a panel. It may follow another `judge_node`.
 
@@ -133,6 +184,7 @@ def vote_node(
         checks: Run first. A failed required check settles the attempt with no model call.
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
+        workspace: Where to record what the judge was shown, and to look for a cancellation first.
 
     Returns:
         A node for `add_node`.

@@ -16,6 +16,7 @@ from judgment_graph._util.text import fence, one_line
 from judgment_graph._util.validation import nonblank
 from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.answers import ACTIONS, Answer
+from judgment_graph.inbox.notes import NO_MODEL, with_note
 from judgment_graph.inbox.request import Request, new_request_id
 from judgment_graph.ledger import approvals
 from judgment_graph.ledger.applying import NeedsNewDraft
@@ -29,7 +30,7 @@ from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.storage.edits import Root
 from judgment_graph.storage.yaml_files import Damaged
-from judgment_graph.workspace import Workspace, ledger_files, questions_if_active
+from judgment_graph.workspace import Workspace, ledger_files, questions_if_active, questions_of
 
 FORMAT = 1
 Learning = dict[str, Any]
@@ -38,6 +39,7 @@ _CODIFY_SCHEMA = {"title": "Codified", "description": "The five fields."} | obje
     **dict.fromkeys(FIVE_FIELDS, _TEXT) | {"fix_action_type": {"type": "string", "enum": list(FIX_TYPES)}},
     capability_subtype={"anyOf": [{"type": "string", "enum": list(SUBTYPES)}, {"type": "null"}]},
 )
+_CANNOT_REDRAFT = "There is no model to redraft the fix from a message, so its wording is unchanged. Write the new fix."
 _FIX_SCHEMA = {"title": "Fix", "description": "The new fix."} | object_schema(fix=_TEXT)
 
 
@@ -188,26 +190,28 @@ class Learner:
             checkpoint_id=position.checkpoint_id,
             served_by=position.served_by,
         )
+        request = request if self._models else with_note(request, NO_MODEL, True)
         learning["answer"] = (yield from ask_human(request, position, self._workspace)).answer.to_json()
 
-    def _redraft(self, fix: Recommendation, answer: Answer) -> Steps[Any]:
-        text = answer.fix
-        if answer.message and text in (None, fix.fix):
-            text = answer.message
-            if self._models:
-                parts = {"cause": fix.diagnosed_cause, "fix": fix.fix, "request": answer.message}
-                prompt = self._prompts.render("redraft", **{tag: fence(tag, said) for tag, said in parts.items()})
-                text = yield from ask_for_json(
-                    self._models["redraft"],
-                    self._prompts,
-                    prompt,
-                    lambda reply: nonblank("fix", reply.get("fix"), 4000),
-                    "redraft",
-                )
+    def _redraft(self, fix: Recommendation, answer: Answer) -> Steps[str | None]:
+        """Returns what the person must be told of the new draft, if anything."""
+        text, wish = answer.fix, answer.message if answer.fix in (None, fix.fix) else None
+        if wish and self._models:
+            parts = {"cause": fix.diagnosed_cause, "fix": fix.fix, "request": wish}
+            prompt = self._prompts.render("redraft", **{tag: fence(tag, said) for tag, said in parts.items()})
+            text = yield from ask_for_json(
+                self._models["redraft"],
+                self._prompts,
+                prompt,
+                lambda reply: nonblank("fix", reply.get("fix"), 4000),
+                "redraft",
+            )
         yield from effects.offload(self._ledger.redraft, fix.id, fix=text, file=answer.file, **self._where)
+        return _CANNOT_REDRAFT if wish and not self._models else None
 
     def apply(self, learning: Learning) -> Steps[None]:
         fix, given = (yield from effects.offload(self._current, learning)), learning["answer"]
+        asked = learning["question"]
         learning |= {"status": "active", "question": None, "answer": None, "note": None}
         if fix is None or given is None:
             learning["recommendation"] = None
@@ -215,7 +219,7 @@ class Learner:
         answer = Answer(**given)
         try:
             if answer.action == "edit" and fix.state == "draft":
-                yield from self._redraft(fix, answer)
+                learning["note"] = yield from self._redraft(fix, answer)
                 return
             if answer.action == "approve" and fix.state == "draft" and _content_hash(fix) != learning["shown"]:
                 raise NeedsNewDraft("The recommendation was changed after the question was asked.")
@@ -229,5 +233,7 @@ class Learner:
                 learning["note"] = one_line(str(error), 500)
                 if (yield from effects.offload(approvals.refresh, self._ledger, fix.id, self._where)):
                     return
-            learning["problems"][fix.id] = one_line(str(error), 500)
+            problem = learning["problems"][fix.id] = one_line(str(error), 500)
+            questions = yield from effects.offload(questions_of, self._workspace)
+            yield from effects.offload(questions.note_ending, asked, "not applied", problem)
         learning["recommendation"] = None

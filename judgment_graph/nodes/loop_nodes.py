@@ -16,6 +16,8 @@ class LoopNodes:
     def __init__(self, options: LoopOptions) -> None:
         if options.policy.answer_within is not None and options.workspace is None:
             raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
+        if options.policy.keep_best and options.repo is None:
+            raise ValueError("keep_best needs repo=, the folder whose files it puts back.")
         self.goal, self.judge = GoalNode(options), JudgeNode(options)
         self.context = None if options.workspace is None else ContextNode(options)
         self.decide, self.ask = DecideNode(options), ApprovalNode(options)

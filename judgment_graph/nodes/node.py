@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
-from judgment_graph._util import effects
+from judgment_graph._util import effects, run_ends
 from judgment_graph._util.effects import Steps
 from judgment_graph.nodes.state import as_mapping
 
@@ -43,7 +43,8 @@ class Node(RunnableLambda[Any, Update]):
         return effects.run(self._checked_steps(as_mapping(input)))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
-        return await effects.arun(self._checked_steps(as_mapping(input)))
+        arun = run_ends.arun_agents_work if self.name == "agent" else effects.arun
+        return await arun(self._checked_steps(as_mapping(input)))
 
     def __repr__(self) -> str:
         return f"{self.name}_node()"

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from judgment_graph._util.validation import flag, loop_name, nonblank
 from judgment_graph.deciding.policy import Policy, checked_policy
 from judgment_graph.journal.events import Events, Listener
-from judgment_graph.journal.listeners import StreamListener, SummaryListener
+from judgment_graph.journal.recorder import Recorder
+from judgment_graph.journal.stream import StreamListener
 from judgment_graph.judging.checks import Check, checked_checks
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Evidence
 from judgment_graph.nodes.cancellation import CancellationWatcher
+from judgment_graph.nodes.repo import Repo, checked_repo
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.workspace import Workspace, checked_workspace, now_in, store_of
+from judgment_graph.workspace import Workspace, checked_workspace, journal_of, store_of
 
 Domain = str | Callable[[Any], str] | None
 """A name, which a `domain` in the run's context replaces, or a function of that context."""
@@ -40,17 +43,27 @@ class LoopOptions:
         spot_blockers: bool = False,
         prompts: PromptSource = None,
         evidence: Evidence | None = None,
+        repo: str | os.PathLike[str] | Repo | None = None,
         listeners: Sequence[Listener] = (),
+        about: Mapping[str, str] | None = None,
     ) -> None:
         self.checks, self.judge, self.evidence = checked_checks(checks), judge, evidence
         self.policy, self.spot_blockers = checked_policy(policy), flag("spot_blockers", spot_blockers)
         self.workspace = None if workspace is None else checked_workspace(workspace)
         self.domain = domain if callable(domain) else nonblank("domain", "default" if domain is None else domain)
         self.name = "agent" if name is None else loop_name(name)
-        self.prompt_source, self.prompts = prompts, Prompts(prompts)
+        self.prompts = Prompts(prompts)
+        self.repo = checked_repo(repo)
+        self.location = store_of(workspace).location if workspace else None
         self.cancellation = CancellationWatcher(workspace)
-        summaries = [SummaryListener(store_of(workspace), partial(now_in, workspace))] if workspace else []
-        self.events = Events([StreamListener(), *summaries, *listeners])
+        recorder = Recorder(journal_of(workspace) if workspace else None, about or {})
+        self.events = Events([StreamListener(), recorder, *listeners])
+
+    def with_own(self, checks: Sequence[Check], policy: Policy | None) -> LoopOptions:
+        """For one step of a plan."""
+        own = copy.copy(self)
+        own.checks, own.policy = checked_checks(checks), policy or self.policy
+        return own
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> LoopOptions:

@@ -7,22 +7,21 @@ from datetime import UTC, datetime
 from typing import Any
 
 from judgment_graph._util import current_run
-from judgment_graph._util.text import clip, one_line, printable
+from judgment_graph._util.text import clip, one_line, printable, shares
 from judgment_graph.deciding.judgment import Judgment, Question
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.case import reply_of
+from judgment_graph.nodes.repo import can_allow
 
 WORK_CHARS, WORK_ITEMS = 8000, 20
 
 
 def excerpts(work: Mapping[str, str]) -> dict[str, str]:
     """As much of the work as a question holds. Short pieces come whole, and long ones share the rest."""
-    names, left, kept = list(work)[:WORK_ITEMS], WORK_CHARS, {}
-    for done, name in enumerate(sorted(names, key=lambda name: len(work[name]))):
-        kept[name] = printable(clip(work[name], left // (len(names) - done)))
-        left -= len(kept[name])
-    shown = {one_line(name, 200): kept[name] for name in names}
+    names = list(work)[:WORK_ITEMS]
+    limits = shares([work[name] for name in names], WORK_CHARS)
+    shown = {one_line(name, 200): printable(clip(work[name], most)) for name, most in zip(names, limits, strict=True)}
     if rest := list(work)[WORK_ITEMS:]:
         shown[f"{len(rest)} more, not shown"] = one_line(", ".join(rest), 500)
     return shown
@@ -45,7 +44,7 @@ def request_for(
         reason=judgment["reason"],
         goal=judgment["goal"],
         criteria=judgment["criteria"],
-        actions=list(GOAL_ACTIONS),
+        actions=[name for name, action in GOAL_ACTIONS.items() if not action.allows or can_allow(judgment)],
         attempts=judgment["attempts"],
         failed_checks=[check for check in (verdict or {}).get("checks", []) if check["status"] != "passed"],
         history=[dict(entry) for entry in judgment["history"]],

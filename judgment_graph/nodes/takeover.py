@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -10,6 +11,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding.judgment import Judgment, read_judgment
+from judgment_graph.errors import StorageError
 from judgment_graph.inbox.notes import ends_goal, first_id
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
@@ -17,7 +19,7 @@ from judgment_graph.nodes.approval import apply_answer
 from judgment_graph.nodes.interrupts import ReceivedAnswer
 from judgment_graph.nodes.one_goal import busy, refuse_if_busy
 from judgment_graph.nodes.options import LoopOptions
-from judgment_graph.workspace import Workspace, questions_if_active
+from judgment_graph.workspace import Workspace, journal_of, questions_if_active
 
 
 def _leave_old_questions(
@@ -44,6 +46,21 @@ def _leave_old_questions(
     finally:
         if lock:
             lock.release()
+
+
+def _is_taken_over(workspace: Workspace, position: current_run.ThreadPosition) -> bool:
+    """Whether a live worker is going on with an interrupted goal on the thread. That has no answer to show for it."""
+    with suppress(StorageError):  # The journal never stands in a goal's way.
+        if not position.claim and questions_if_active(workspace):
+            return journal_of(workspace).is_taken_over(position.thread_id)
+    return False
+
+
+def require_free_thread(options: LoopOptions, position: current_run.ThreadPosition) -> Steps[None]:
+    """Refuse new input while a run of this process, or a worker's takeover, has a goal on the thread."""
+    refuse_if_busy(position)
+    if options.workspace and (yield from effects.offload(_is_taken_over, options.workspace, position)):
+        raise busy(position.thread_id)
 
 
 def _asks(judgment: Any, request: Request) -> bool:
@@ -73,7 +90,7 @@ def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[None]:
     """
     if (position := current_run.position()) is None:
         return
-    refuse_if_busy(position)
+    yield from require_free_thread(options, position)
     if options.workspace is None:
         return
     questions, endings = yield from effects.offload(_leave_old_questions, options, options.workspace, position)
@@ -81,5 +98,7 @@ def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[None]:
         assert questions is not None
         assert request.answer is not None
         if paused := earlier if _asks(earlier, request) else (yield from _paused_judgment(request)):
-            yield from apply_answer(options, paused, ReceivedAnswer(request.answer, False, questions, request))
+            yield from apply_answer(
+                options, paused, ReceivedAnswer(request.answer, False, questions, request), can_verify=False
+            )
         yield from effects.offload(questions.close, request.id)

@@ -19,6 +19,8 @@ from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
 
 MAX_TOTAL_CHARS = 400_000
+CHANGES = "changes"
+"""In a person's edit: the number of the proposed edit that it changes, from which it takes all that it leaves out."""
 _MAX_LISTED_EDITS = 100
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 Objection = Callable[[list[Json]], str | None]
@@ -101,8 +103,13 @@ def read_candidate(value: object, proposer: str = "operator") -> Json:
 
 def _with_secrets(edit: Json, shown: list[Json], redactor: Redactor) -> Json:
     """A person edits the inbox's redacted copy, and its marks must not reach the file."""
-    texts = [key for key in ("before", "after") if isinstance(edit.get(key), str)]
-    return edit | {key: restored(edit[key], [old[key] for old in shown if old.get(key)], redactor) for key in texts}
+    own = [old for number, old in enumerate(shown) if edit.get(CHANGES) == number]
+    texts = {
+        key: restored(edit[key], [old[key] for old in own or shown if old.get(key)], redactor)
+        for key in ("before", "after")
+        if isinstance(edit.get(key), str)
+    }
+    return (own[0] if own else edit) | texts
 
 
 def as_edited(run: RefinementRun, answer: Answer, redactor: Redactor) -> Json:

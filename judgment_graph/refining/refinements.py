@@ -175,6 +175,7 @@ class Refinements:
         """
         if decision not in ("applied", "rejected"):
             raise ValueError(f"The decision is 'applied' or 'rejected', got {decision!r}.")
+        self._resolver.questions.store.require_person()
         return self._resolver.resolve(
             id, _answer("approve" if decision == "applied" else "reject", operator, note), root
         )
@@ -198,6 +199,7 @@ class Refinements:
             ValueError: It is not `applied`, wrote no files, or is rolled back already, or one of its files has changed
                 since. Then none is written.
         """
+        self._resolver.questions.store.require_person()
         return self._resolver.roll_back(id, _answer("reject", operator, note), root)
 
     def find(self, id: str) -> RefinementRun | None:

@@ -101,7 +101,8 @@ class RunResolver:
                     return run
             run.require_undecided()
             if editable and approves:
-                self.writer.require_as_gated(run, editable)
+                advice = f"Gate it again with the input {{'run': {run.id!r}}}, or `judgment refine run --again`."
+                self.writer.require_as_gated(run, editable, advice)
             asked = self._question(run)
             if asked and asked.answer and (approves or asked.status != "withdrawn"):
                 if approves and asked.answer.action == "approve":

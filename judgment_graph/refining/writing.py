@@ -42,14 +42,12 @@ class Writer:
         texts = self._run_store.row(TEXTS, key_of(run.id))
         return {name: pair[::-1] if backwards else pair for name, pair in texts.items()}
 
-    def require_as_gated(self, run: RefinementRun, editable: Editable) -> None:
+    def require_as_gated(self, run: RefinementRun, editable: Editable, advice: str = "") -> None:
         """The replays read every allow-listed file, so a change to any of them voids the gate's report."""
         then, now = (run.plan or {})["hashes"], FileSet.of(editable).hashes
         if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
-            raise FileChanged(
-                f"{', '.join(changed)} under {editable.root} changed after run {run.id} was gated, so nothing "
-                f"was written. Gate it again with the input {{'run': {run.id!r}}}, or `judgment refine run --again`."
-            )
+            said = f"{', '.join(changed)} under {editable.root} changed after the edit was gated"
+            raise FileChanged(f"{said}, so nothing was written. {advice}".strip())
 
     def apply(self, run: RefinementRun, decision: Json, editable: Editable) -> RefinementRun:
         self.require_as_gated(run, editable)

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from judgment_graph._util.text import count, encodable
 
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"}
+_NO_WORK = re.compile(r"(?:\.(?:git|gitignore|judgment|venv|claude|codex|gemini|opencode|aider.*)|node_modules)\Z")
+"""What a coding agent writes merely by starting, and what is too large to look through."""
+_MOST_FILES = 200_000
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"}
 # The snapshot is stored at every step, so past this many files it holds only one digest of them all.
 MAX_LISTED_FILES = 100
 _NAMES_SHOWN = 20
@@ -38,7 +45,7 @@ def digests_of(root: Path, globs: Sequence[str]) -> dict[str, str]:
     digests = {}
     for path in sorted({path for pattern in globs for path in _matches(root, pattern)}):
         name = path.relative_to(root) if path.is_relative_to(root) else path
-        if not _CACHES.isdisjoint(name.parts):
+        if not CACHES.isdisjoint(name.parts):
             continue
         if path.is_file():
             with path.open("rb") as file:
@@ -59,11 +66,21 @@ def _listing(digests: Mapping[str, str]) -> dict[str, str]:
 
 def take_snapshot(root: Path, globs: Sequence[str]) -> dict[str, Any]:
     """Small JSON by which `compare` can tell a change. Raises `ValueError` if no file matches."""
-    digests = digests_of(root, globs)
-    if not digests:
+    if not (snapshot := _snapshot(root, globs))["count"]:
         raise ValueError(f"no file in {root} matches {', '.join(globs)}")
+    return snapshot
+
+
+def taken_again(snapshot: Mapping[str, Any]) -> dict[str, Any]:
+    """A snapshot of the same files as they are now."""
+    return _snapshot(Path(snapshot["root"]), snapshot["globs"])
+
+
+def _snapshot(root: Path, globs: Sequence[str]) -> dict[str, Any]:
+    digests = digests_of(root, globs)
     files = _listing(digests) if len(digests) <= MAX_LISTED_FILES else None
-    return {"digest": _overall(digests), "count": len(digests), "files": files, "taken": time.time()}
+    about = {"built_in": "unchanged", "root": encodable(str(root)), "globs": list(globs)}
+    return about | {"digest": _overall(digests), "count": len(digests), "files": files, "taken": time.time()}
 
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -95,3 +112,24 @@ def compare(root: Path, globs: Sequence[str], snapshot: Mapping[str, Any]) -> tu
     else:
         changes = differences(before, now)
     return False, refusal(changes)
+
+
+def in_use() -> Iterator[Path]:
+    """The files that this process writes, such as its log and its checkpointer, which are no agent's work."""
+    with suppress(psutil.Error):
+        for file in psutil.Process().open_files():
+            if getattr(file, "mode", "w") != "r":
+                yield from (Path(file.path + ending) for ending in ("", "-wal", "-shm", "-journal"))
+
+
+def file_times(folder: Path) -> int | None:
+    """A number that differs once a file under the folder has been written, or `None` if there are too many to tell."""
+    found, ours = set(), set(map(str, in_use()))
+    for at, folders, files in os.walk(folder.resolve()):
+        folders[:] = [name for name in folders if name not in CACHES and not _NO_WORK.match(name)]
+        for path in (os.path.join(at, name) for name in files if not _NO_WORK.match(name)):
+            with suppress(OSError):
+                found.add(None if path in ours else (path, os.lstat(path).st_ctime_ns))
+        if len(found) > _MOST_FILES:
+            return None
+    return hash(frozenset(found - {None}))

@@ -6,26 +6,37 @@ A project's folder can be cloned from anyone, so nothing that is in it may name 
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import shutil
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from judgment_graph.errors import StorageError
-from judgment_graph.storage.files import replace_file, reporting
+from judgment_graph.storage.files import Notes, reporting, state_folder
 from judgment_graph.storage.folder import FolderStore
 from judgment_graph.storage.store import Lock
 from judgment_graph.storage.typed import as_model
 from judgment_graph.workspace import Workspace, store_of
 
-FORMAT = 1
+FORMAT = 2
+_MACHINE_ID = Path("/etc/machine-id")
 LOOP = "command"
 """The name of the loop, which its questions and lessons carry."""
+
+
+class PlannedStep(BaseModel):
+    """A step, as a job stores it."""
+
+    id: str
+    goal: str
+    check: list[str] = []
+    tests: list[str] = []
+    criteria: list[str] = []
+    needs: list[str] = []
+    policy: dict[str, Any] = {}
 
 
 class Job(BaseModel):
@@ -49,56 +60,50 @@ class Job(BaseModel):
     search_path: str
     """The PATH that it was started with, since a virtual environment is not active after a reboot."""
     webhook: str | None
+    tests: list[str] = []
+    report: str | None = None
+    test_files: list[str] = []
+    only_regressions: bool = False
+    hidden_checks: list[str] = []
+    repeat: int = 1
+    notify: list[str] = []
+    acp: bool = False
+    permissions: Literal["all"] | None = None
+    plan: list[PlannedStep] = []
 
     @property
     def environment(self) -> dict[str, str]:
         """Changes for the command and the checks. Our URLs hold secrets that they have no use for."""
-        secret = (name for name in ("JUDGMENT_WORKSPACE", "JUDGMENT_WEBHOOK") if "://" in os.environ.get(name, ""))
+        ours = {"JUDGMENT_WORKSPACE", "JUDGMENT_WEBHOOK", "JUDGMENT_NOTIFY"}
+        secret = (
+            name
+            for name, value in os.environ.items()
+            if (name in ours and "://" in value) or any(url in value for url in self.notify)
+        )
         return {"PATH": self.search_path, **dict.fromkeys(secret, "")}
 
 
 def _machine() -> str:
-    """This machine's id, since a home folder may be shared between machines."""
+    """This machine's id, since a home folder may be shared between machines. Not all have one."""
     with suppress(OSError):
-        if known := Path("/etc/machine-id").read_text().strip():
-            return known
-    return socket.gethostname()
+        return _MACHINE_ID.read_text().strip()
+    return ""
 
 
-class Notes:
-    """One folder of small JSON files."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def read(self, name: str) -> Any:
-        with reporting("read", path := self.folder / f"{name}.json"):
-            try:
-                return json.loads(path.read_bytes())
-            except FileNotFoundError:
-                return None
-            except ValueError as error:
-                raise StorageError(f"{path} is damaged: {error}.") from error
-
-    def write(self, name: str, value: object) -> None:
-        replace_file(self.folder / f"{name}.json", json.dumps(value))
-
-    def delete(self, name: str) -> None:
-        with reporting("delete", path := self.folder / f"{name}.json"):
-            path.unlink(missing_ok=True)
-
-    def names(self, prefix: str) -> list[str]:
-        return sorted(path.stem for path in self.folder.glob(f"{prefix}*.json"))
+def _folder_of(machine: str, workspace: str) -> Path:
+    return state_folder() / hashlib.sha256(ascii([machine, workspace]).encode()).hexdigest()[:24]
 
 
 class Jobs:
     """The unfinished runs that this user started on this machine, in one workspace."""
 
     def __init__(self, workspace: Workspace) -> None:
-        given = Path(os.environ.get("XDG_STATE_HOME", ""))
         where = str(workspace.path.resolve()) if workspace.path else store_of(workspace).location
-        name = hashlib.sha256(ascii([_machine(), where]).encode()).hexdigest()[:24]
-        self.folder = (given if given.is_absolute() else Path.home() / ".local/state") / "judgment" / name
+        self.folder = _folder_of(machine := _machine(), where)
+        if not machine:
+            # 0.1.0 went by the host's name, which macOS changes with the network.
+            with suppress(OSError):
+                _folder_of(socket.gethostname(), where).rename(self.folder)
         # That folder ignores itself in git, so an agent's `git clean` or `git stash -u` leaves it alone.
         self.checkpointer = (workspace.path / "runs" if workspace.path else self.folder) / "threads.sqlite"
         self.shared = Notes(self.folder)

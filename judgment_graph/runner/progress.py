@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.text import Text
@@ -11,7 +12,19 @@ from rich.text import Text
 from judgment_graph._util.text import one_line, printable
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.inbox.display import as_dollars
-from judgment_graph.journal.events import CommandEnded, CommandOutput, CommandStarted, Event, Listener
+from judgment_graph.journal.events import (
+    AttemptUndone,
+    CommandEnded,
+    CommandOutput,
+    CommandStarted,
+    DecisionMade,
+    Event,
+    Listener,
+    StepReopened,
+    StepTakenUp,
+    ToolUsed,
+)
+from judgment_graph.journal.wording import local
 from judgment_graph.judging.verifier import CheckEnded, CheckStarted, JudgeEnded, JudgeStarted
 
 _STYLES = {"passed": "green", "met": "green", "failed": "red", "unmet": "red"}
@@ -52,7 +65,7 @@ class Progress(Listener):
     def on_event(self, event: Event, judgment: Judgment) -> None:
         match event:
             case CommandStarted(command):
-                self.say(f"\n$ {one_line(shlex.join(command), 200)}", "bold")
+                self.say(f"\nAttempt {judgment['attempts'] + 1}\n$ {one_line(shlex.join(command), 200)}", "bold")
                 self._began = time.monotonic()
                 self._spin("Working")
             case CommandOutput(chunk) if lines := chunk[-2000:].decode("utf-8", "replace").strip().splitlines():
@@ -62,6 +75,18 @@ class Progress(Listener):
                 self.say(f"  ran for {time.monotonic() - self._began:.1f} s", "dim")
                 if code != 0:
                     self._result("agent", "failed" if code is None else f"exited with {code}", detail)
+            case ToolUsed(title, status):
+                self.say(f"  {one_line(title, 160)}: {status}", "dim" if status == "completed" else "yellow")
+            case StepTakenUp(id):
+                self.say(f"\nStep {one_line(id, 100)}: {one_line(judgment['goal'], 200)}", "bold cyan")
+            case StepReopened(action, collides):
+                why = "collide with those of a finished step" if collides else "break a finished step's checks"
+                self.say(f"  its changes now {why}, so `{action}` counts as `retry`", "yellow")
+            case DecisionMade(until=float(until)) if judgment["history"][-1]["status"] == "rate_limited":
+                when = local(datetime.fromtimestamp(until, UTC))
+                self.say(f"  a usage limit, which spends no attempt. Waiting until {when}.", "yellow")
+            case AttemptUndone():
+                self.say("  undone: the files are the best attempt's again", "yellow")
             case CheckStarted(name):
                 self._spin(name)
             case CheckEnded(result):

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePath
 
 from judgment_graph._util.text import count, one_line
 from judgment_graph.deciding.judgment import Judgment
-from judgment_graph.journal.events import AttemptStarted, CommandEnded, Event, Listener
+from judgment_graph.journal.events import AnswerReceived, AttemptStarted, CommandEnded, Event, Listener
 from judgment_graph.judging.case import Case
+from judgment_graph.judging.checks import protection_result
+from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.judging.verifier import CheckEnded, CheckStarted
 from judgment_graph.repo import git
 from judgment_graph.repo.digests import differences, digests_of, refusal
-from judgment_graph.runner.job import FORMAT, Job, Jobs
+from judgment_graph.runner.job import Job, Jobs
+from judgment_graph.runner.neighbours import Neighbours
 from judgment_graph.workspace import FOLDER_NAME
 
+FORMAT = 1
 _NOT_THE_AGENTS = {".git", FOLDER_NAME}
 CHECK_NAME = "protected files"
 _LEFT = "left-changed-"
@@ -27,9 +32,10 @@ class Protection(Listener):
 
     A file becomes the checks' own when one creates it, or rewrites one that git ignores or a check once made.
     Any other change counts, even one made while a check runs, since the checks run the agent's code.
+    So does every change during a check while another run is at work in the folder, since it may be that agent's.
     """
 
-    wants, blocks = AttemptStarted | CommandEnded | CheckStarted | CheckEnded, True
+    wants, blocks = AttemptStarted | CommandEnded | CheckStarted | CheckEnded | AnswerReceived, True
 
     def __init__(self, job: Job, jobs: Jobs) -> None:
         self._job, self._notes, self._shared = job, jobs.notes(job.thread_id), jobs.shared
@@ -93,9 +99,16 @@ class Protection(Listener):
             if isinstance(event, AttemptStarted):  # Before the command, which a signal may stop at once.
                 self._when_done = lambda: self._note_left(*self._compared(self._digests()))
             elif isinstance(event, CheckStarted) and event.name != CHECK_NAME:
-                self._when_done = partial(self._after_a_check, self._digests())
+                self.expect_check()
+            elif isinstance(event, AnswerReceived) and event.action == "allow":
+                self._notes.write("protected", self._digests())
+                self.forget_changes()
         except OSError as error:
             self._error = error
+
+    def expect_check(self) -> None:
+        """Take what happens from now until the next event for a check's doing."""
+        self._when_done = partial(self._after_a_check, self._digests(), time.time())
 
     def close(self) -> None:
         """Account for the command or check that has just run, even if it was interrupted."""
@@ -103,16 +116,16 @@ class Protection(Listener):
         if step:
             step()
 
-    def _after_a_check(self, before: dict[str, str]) -> None:
+    def _after_a_check(self, before: dict[str, str], began: float) -> None:
         after, start = self._digests(), self._notes.read("protected")
         touched = {name for name in before if before[name] != after.get(name)}
         made = after.keys() - before.keys() - start.keys()
-        if (made | touched) - self._theirs():
+        if (made | touched) - self._theirs() and not Neighbours(self._job).any_since(began):
             self._note(made, touched)
         # The agent's code could put a file back once it has served.
         self._seen += differences(*self._compared(before))
 
-    def verdict(self, case: Case) -> tuple[bool, str]:
+    def verdict(self, case: Case) -> CheckResult:
         """The check itself, which runs last. It has no result if the files could not be read around another check."""
         error, self._error = self._error, None
         if error:
@@ -120,4 +133,4 @@ class Protection(Listener):
         compared = self._compared(now := self._digests())
         self._note_left(*compared)
         changes, self._seen = sorted({*self._seen, *differences(*compared)}), []
-        return (False, refusal(changes)) if changes else (True, f"{count(len(now), 'file')} unchanged")
+        return protection_result(not changes, refusal(changes) if changes else f"{count(len(now), 'file')} unchanged")

@@ -106,16 +106,17 @@ class Database:
         raise PoolTimeout(f"all {size} of this process's connections stayed busy")
 
     @contextmanager
-    def transaction(self, changing: str | None = None, *, write: bool = False) -> Iterator[Connection]:
+    def transaction(self, *changing: str, write: bool = False) -> Iterator[Connection]:
         """One inside another, in the same thread, joins it. A write commits only while this thread has its locks."""
         thread = self._thread
+        take = "; ".join(f"SELECT pg_advisory_xact_lock({_lock_key(name)})" for name in changing)
         try:
             if thread.connection is not None:
                 if changing:
-                    thread.connection.execute(f"SELECT pg_advisory_xact_lock({_lock_key(changing)})")
+                    thread.connection.execute(take)
                 yield thread.connection
                 return
-            lock = f"; SET LOCAL lock_timeout = '30s'; SELECT pg_advisory_xact_lock({_lock_key(changing or '')})"
+            lock = f"; SET LOCAL lock_timeout = '30s'; {take}"
             pool, thread.connection, _ = self._begin(WORK_CONNECTIONS, _BEGIN + (lock if changing else ""))
             try:
                 yield thread.connection

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from judgment_graph.errors import StorageError
 
@@ -69,3 +71,35 @@ def create_file(path: Path, text: str | bytes) -> bool:
         except OSError:  # The file system has no hard links.
             os.replace(staged, path)
     return True
+
+
+def state_folder() -> Path:
+    """Where this user's jobs and snapshots are kept, outside every project."""
+    given = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (given if given.is_absolute() else Path.home() / ".local/state") / "judgment"
+
+
+class Notes:
+    """One folder of small JSON files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def read(self, name: str) -> Any:
+        with reporting("read", path := self.folder / f"{name}.json"):
+            try:
+                return json.loads(path.read_bytes())
+            except FileNotFoundError:
+                return None
+            except ValueError as error:
+                raise StorageError(f"{path} is damaged: {error}.") from error
+
+    def write(self, name: str, value: object) -> None:
+        replace_file(self.folder / f"{name}.json", json.dumps(value))
+
+    def delete(self, name: str) -> None:
+        with reporting("delete", path := self.folder / f"{name}.json"):
+            path.unlink(missing_ok=True)
+
+    def names(self, prefix: str) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob(f"{prefix}*.json"))

@@ -6,8 +6,9 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MAX_RECORD_BYTES = 5_000_000
+_CLOCK_GRAIN_SECONDS = 2
 _RUN_TIME = ("inbox", "locks", "runs")
 GITIGNORE = """\
 # Run-time files. Commit everything else in this folder.
@@ -107,12 +109,12 @@ class FolderStore(Store):
         with reporting("delete", self.where(collection, key)):
             self.where(collection, key).unlink(missing_ok=True)
 
-    def rows(self, changing: str | None = None) -> AbstractContextManager[Rows]:
+    def rows(self, *changing: str) -> AbstractContextManager[Rows]:
         from judgment_graph.storage.rows import sqlite_rows
 
         self.require()
-        folder = self.root / "runs" if changing is None else self._folder("runs")
-        return sqlite_rows(folder / "runs.sqlite", write=changing is not None)
+        folder = self._folder("runs") if changing else self.root / "runs"
+        return sqlite_rows(folder / "runs.sqlite", write=bool(changing))
 
     def changing(self, key: str) -> AbstractContextManager[None]:
         """Keys share 256 lock files."""
@@ -133,10 +135,68 @@ class FolderStore(Store):
     def try_lock(self, name: str) -> Lock | None:
         return self._acquire(_digest(name)[:32], 0)
 
+    def _lock_file(self, stem: str) -> Path:
+        return self.root / "locks" / f"{stem}.lock"
+
+    def _drop(self, stem: str, lock: Lock) -> None:
+        """Only a holder may remove the file. Whoever was waiting on it notices, and makes another."""
+        with suppress(OSError):
+            self._lock_file(stem).unlink()
+        lock.release()
+
+    def announce(self, name: str) -> Lock:
+        if (lock := self._acquire(stem := _digest(name)[:32], SHORT_LOCK_SECONDS)) is None:
+            raise still_held(name, SHORT_LOCK_SECONDS)
+        return Lock(lambda: self._drop(stem, lock))
+
+    def _is_held(self, stem: str) -> bool:
+        """A reader who may not write cannot tell, and must not call a living process dead."""
+        if not self._lock_file(stem).exists():
+            return False
+        with suppress(StorageError):
+            if lock := self._acquire(stem, 0):
+                self._drop(stem, lock)
+                return False
+        return True
+
+    def present(self, names: Collection[str]) -> set[str]:
+        return {name for name in names if self._is_held(_digest(name)[:32])}
+
+    def drop_locks(self, older_than: float, *, dry_run: bool) -> int:
+        dropped = 0
+        for path in (self.root / "locks").glob("*.lock"):
+            with suppress(FileNotFoundError):
+                was = path.stat()
+                if time.time() - was.st_mtime > older_than and (lock := self._acquire(path.stem, 0)):
+                    dropped += 1
+                    if dry_run:
+                        os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))  # Taking it has touched it.
+                        lock.release()
+                    else:
+                        self._drop(path.stem, lock)
+        return dropped
+
+    def version(self, collection: str) -> object:
+        """Every write is a rename, which touches the folder. A second one within the clock's grain would not show."""
+        with reporting("list", folder := self.root / collection), suppress(FileNotFoundError):
+            touched = folder.stat().st_mtime
+            return touched if abs(time.time() - touched) > _CLOCK_GRAIN_SECONDS else time.monotonic_ns()
+        return None
+
+    def versions(self, collection: str) -> dict[str, object]:
+        found: dict[str, object] = {}
+        with reporting("list", folder := self.root / collection):
+            for key in self.keys(collection):
+                with suppress(FileNotFoundError):
+                    file = os.stat(f"{folder}/{key}.json")
+                    found[key] = file.st_ino, file.st_mtime_ns, file.st_size
+        return found
+
     def _acquire(self, stem: str, timeout: float) -> Lock | None:
         import filelock  # Slow to import, and listing questions takes no lock.
 
-        path = self._folder("locks") / f"{stem}.lock"
+        self._folder("locks")
+        path = self._lock_file(stem)
         # A soft lock would outlive a killed holder. Async callers acquire and release in different threads.
         lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
         with reporting("lock", path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from judgment_graph.storage.rows import Rows
 from judgment_graph.storage.store import KEY, LONG_LOCK_SECONDS, Lock, Store
 
 try:
+    from judgment_graph.storage import heartbeat
     from judgment_graph.storage.address import Address
     from judgment_graph.storage.database import LONG_LIVED_LOCKS, shared_database
 except ImportError as error:
@@ -39,6 +40,7 @@ _IS_CREATED = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND t
 
 class PostgresStore(Store):
     most_locks = LONG_LIVED_LOCKS
+    seconds_to_be_heard = 10.0
 
     def __init__(self, url: str) -> None:
         address = Address.of(url)
@@ -90,8 +92,8 @@ class PostgresStore(Store):
         self._rows.delete(collection, key)
 
     @contextmanager
-    def rows(self, changing: str | None = None) -> Iterator[Rows]:
-        with self.database.transaction(changing and f"rows {changing}"):
+    def rows(self, *changing: str) -> Iterator[Rows]:
+        with self.database.transaction(*(f"rows {name}" for name in changing)):
             self.require()
             yield self._rows
 
@@ -105,6 +107,25 @@ class PostgresStore(Store):
 
     def try_lock(self, name: str) -> Lock | None:
         return self.database.try_lock(name)
+
+    def announce(self, name: str) -> Lock:
+        return heartbeat.announce(self.database, self.location, name)
+
+    def present(self, names: Collection[str]) -> set[str]:
+        return heartbeat.present(self.database, names)
+
+    def drop_locks(self, older_than: float, *, dry_run: bool) -> int:
+        return heartbeat.drop_silent(self.database, older_than, dry_run=dry_run)
+
+    def version(self, collection: str) -> object:
+        """`xmin` is the transaction that last wrote a row."""
+        query = "SELECT count(*), sum(xmin::text::bigint) FROM judgment_records WHERE collection = ?"
+        return self.database.sql(query, [collection])[0]
+
+    def versions(self, collection: str) -> dict[str, object]:
+        return dict(
+            self.database.sql("SELECT key, xmin::text FROM judgment_records WHERE collection = ?", [collection])
+        )
 
     def close(self) -> None:
         self.database.close()

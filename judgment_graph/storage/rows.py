@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,10 @@ from judgment_graph.errors import StorageError, refuse_newer
 FORMAT = 1
 _AFTER_ALL = "\x7f"
 _SCHEMA = "CREATE TABLE records (collection TEXT, key TEXT, body TEXT, PRIMARY KEY (collection, key))"
+_AT_ONCE = 300
+"""Rows in one statement. Older SQLite takes 999 values."""
+_WRITING: defaultdict[tuple[int, Path], threading.Lock] = defaultdict(threading.Lock)
+"""SQLite's own waiting is a poll, in which a thousand threads would starve each other."""
 Execute = Callable[[str, Sequence[Any]], Sequence[Any]]
 
 
@@ -22,6 +29,12 @@ def _parsed(body: str, collection: str, key: str) -> Any:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise StorageError(f"The row {collection}/{key} is damaged: {error}.") from error
+
+
+def _batches(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    """In order, so that two writers lock the same rows in the same order."""
+    keys = sorted(keys)
+    return (keys[at : at + _AT_ONCE] for at in range(0, len(keys), _AT_ONCE))
 
 
 class Rows:
@@ -36,12 +49,35 @@ class Rows:
         found = self._sql(f"SELECT body {self._one}", (collection, key))
         return _parsed(found[0][0], collection, key) if found else None
 
+    def _among(self, keys: Sequence[str]) -> str:
+        return f"FROM {self._table} WHERE collection = ? AND key IN ({', '.join('?' * len(keys))})"
+
+    def get_many(self, collection: str, keys: Sequence[str]) -> dict[str, Any]:
+        found = (self._sql(f"SELECT key, body {self._among(some)}", (collection, *some)) for some in _batches(keys))
+        return {key: _parsed(body, collection, key) for rows in found for key, body in rows}
+
+    def _upsert(self, collection: str, values: Mapping[str, object], body: str) -> None:
+        for keys in _batches(list(values)):
+            self._sql(
+                f"INSERT INTO {self._table} (collection, key, body) VALUES {', '.join(['(?, ?, ?)'] * len(keys))} "
+                f"ON CONFLICT (collection, key) DO UPDATE SET body = {body}",
+                [part for key in keys for part in (collection, key, json.dumps(values[key]))],
+            )
+
     def put(self, collection: str, key: str, value: object) -> None:
-        self._sql(
-            f"INSERT INTO {self._table} (collection, key, body) VALUES (?, ?, ?) "
-            "ON CONFLICT (collection, key) DO UPDATE SET body = excluded.body",
-            (collection, key, json.dumps(value)),
-        )
+        self.put_many(collection, {key: value})
+
+    def put_many(self, collection: str, values: Mapping[str, object]) -> None:
+        self._upsert(collection, values, "excluded.body")
+
+    def add(self, collection: str, amounts: Mapping[str, int]) -> None:
+        """Add to whole numbers. Writers need not take turns for this."""
+        total = f"CAST({self._table}.body AS BIGINT) + CAST(excluded.body AS BIGINT)"
+        self._upsert(collection, amounts, f"CAST({total} AS TEXT)")
+
+    def delete_many(self, collection: str, keys: Sequence[str]) -> None:
+        for some in _batches(keys):
+            self._sql(f"DELETE {self._among(some)}", (collection, *some))
 
     def delete(self, collection: str, key: str) -> None:
         self._sql(f"DELETE {self._one}", (collection, key))
@@ -50,14 +86,31 @@ class Rows:
         found = self._sql(f"SELECT key {self._range} ORDER BY key", (collection, prefix, prefix + _AFTER_ALL))
         return [key for (key,) in found]
 
-    def scan(self, collection: str, prefix: str = "", limit: int | None = None) -> dict[str, Any]:
-        """From the highest key down."""
-        values = (collection, prefix, prefix + _AFTER_ALL, min(limit or 2**62, 2**62))
-        found = self._sql(f"SELECT key, body {self._range} ORDER BY key DESC LIMIT ?", values)
+    def scan(
+        self,
+        collection: str,
+        prefix: str = "",
+        limit: int | None = None,
+        *,
+        start: str = "",
+        stop: str = _AFTER_ALL,
+        holding: Sequence[str] = (),
+    ) -> dict[str, Any]:
+        """From the highest key down. What follows the prefix is from `start`, and below `stop`.
+
+        `holding` are texts that must each be in the value as it is stored.
+        """
+        texts = [json.dumps(text)[1:-1] for text in holding]
+        values = (collection, prefix + start, prefix + stop, *texts, min(limit or 2**62, 2**62))
+        holds = " AND replace(body, ?, '') <> body" * len(texts)
+        found = self._sql(f"SELECT key, body {self._range}{holds} ORDER BY key DESC LIMIT ?", values)
         return {key: _parsed(body, collection, key) for key, body in found}
 
     def drop(self, collection: str, prefix: str) -> None:
         self._sql(f"DELETE {self._range}", (collection, prefix, prefix + _AFTER_ALL))
+
+    def drop_zeros(self, collection: str, prefix: str) -> None:
+        self._sql(f"DELETE {self._range} AND body = '0'", (collection, prefix, prefix + _AFTER_ALL))
 
     def collections(self) -> list[str]:
         return sorted(name for (name,) in self._sql(f"SELECT DISTINCT collection FROM {self._table}", ()))
@@ -70,7 +123,11 @@ def sqlite_rows(path: Path, *, write: bool) -> Iterator[Rows]:
         yield Rows(lambda *_: [])
         return
     try:
-        with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
+        with (
+            _WRITING[os.getpid(), path] if write else nullcontext(),
+            closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection,
+        ):
+            connection.execute("PRAGMA secure_delete = ON")  # What is forgotten must not stay in a free page.
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             [version] = connection.execute("PRAGMA user_version").fetchone()
             refuse_newer(path, version, FORMAT)

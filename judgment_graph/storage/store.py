@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from judgment_graph.errors import StorageError
+from judgment_graph._util.inside import is_inside
+from judgment_graph.errors import JudgmentError, StorageError
 
 if TYPE_CHECKING:
     from judgment_graph.storage.rows import Rows
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
 """A key that could be a path matches no record."""
 SHORT_LOCK_SECONDS, LONG_LOCK_SECONDS = 30, 300
+PROCESSES = "processes"
+"""Where signs of life are kept."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Store(ABC):
     """Whether this handle has seen the workspace, which tells a deleted one from a dormant one."""
     most_locks: int | None = None
     """How many long-lived locks one process can hold, if there is a limit."""
+    seconds_to_be_heard = 0.0
+    """How long a living process may need to be `present` again, after the workspace could not be reached."""
 
     @abstractmethod
     def create(self) -> None: ...
@@ -71,7 +76,7 @@ class Store(ABC):
     def delete(self, collection: str, key: str) -> None: ...
 
     @abstractmethod
-    def rows(self, changing: str | None = None) -> AbstractContextManager[Rows]:
+    def rows(self, *changing: str) -> AbstractContextManager[Rows]:
         """A transaction. To write, name what is changed: writers that give the same name take turns."""
 
     @abstractmethod
@@ -85,6 +90,34 @@ class Store(ABC):
     @abstractmethod
     def try_lock(self, name: str) -> Lock | None:
         """Take a long-lived lock if it is free. Any thread may release it."""
+
+    @abstractmethod
+    def announce(self, name: str) -> Lock:
+        """Show that this process lives, until the result is released. It keeps no connection."""
+
+    @abstractmethod
+    def present(self, names: Collection[str]) -> set[str]:
+        """Those of these names that living processes have announced."""
+
+    @abstractmethod
+    def drop_locks(self, older_than: float, *, dry_run: bool) -> int:
+        """Remove what is left of locks and signs of life that are so many seconds old and not held, and count them."""
+
+    @abstractmethod
+    def version(self, collection: str) -> object:
+        """Differs whenever a record has been written or removed. It reads none."""
+
+    @abstractmethod
+    def versions(self, collection: str) -> dict[str, object]:
+        """The same for each record, by its key."""
+
+    def require_person(self) -> None:
+        """Refuse a process that one of this workspace's own agents or checks has started."""
+        if is_inside(self.location):
+            raise JudgmentError(
+                "Only a person can answer, approve or cancel here, and this was started by the workspace's own agent "
+                "or check. Say in your reply what you need."
+            )
 
     def close(self) -> None:  # noqa: B027
         """Give up idle connections, if there are any."""

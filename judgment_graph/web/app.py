@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.resources import files
 
 from fastapi import FastAPI, Request, Response
@@ -11,12 +14,21 @@ from starlette.exceptions import HTTPException
 
 from judgment_graph._util.text import describe
 from judgment_graph.deciding.advisors.remote_client import ROUTE
-from judgment_graph.errors import JudgmentError, NoSuchQuestion
-from judgment_graph.web import advisor, lessons, overview, questions
+from judgment_graph.errors import JudgmentError, NoSuchGoal, NoSuchQuestion, StorageError
+from judgment_graph.web import advisor, goals, lessons, overview, questions
 from judgment_graph.web.rendering import problem
 from judgment_graph.web.site import Form, Site, read_form
+from judgment_graph.workspace import journal_of, now_in
 
-_STATIC = {"review.css": "text/css", "review.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {
+    "review.css": "text/css",
+    "goals.css": "text/css",
+    "review.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+REDRAW_SECONDS = 20
+"""For what changes with no write: how long ago things were, and whether a process lives."""
+_SERVER = uuid.uuid4().hex
 _log = logging.getLogger("judgment_graph")
 
 
@@ -28,7 +40,11 @@ def _explained(request: Request, respond: Callable[[Form], Response]) -> Respons
             return respond(typed := read_form(request.state.body))
         return respond(Form(request.query_params))
     except NoSuchQuestion as error:
-        return problem(path, 404, "No such question", f"{error} It may belong to another workspace.", typed)
+        return problem(
+            path, 404, "No such question", f"{error} It may have been pruned, or be another workspace's.", typed
+        )
+    except NoSuchGoal as error:
+        return problem(path, 404, "No such goal", f"{error} It may have been pruned, or be another workspace's.", typed)
     except JudgmentError as error:
         return problem(path, 503, "The workspace cannot be used", str(error), typed)
     except ValueError as error:
@@ -37,6 +53,22 @@ def _explained(request: Request, respond: Callable[[Form], Response]) -> Respons
         _log.exception("The page %r failed.", path)
         advice = "A stored record may be damaged. `judgment inbox` and `judgment validate` can tell."
         return problem(path, 500, "This page could not be shown", f"{advice} {describe(error)}", typed)
+
+
+def _live(site: Site, request: Request, respond: Callable[[Form], Response]) -> Response:
+    """A page that polls. It is drawn again only when the workspace has changed, or some time has passed."""
+
+    def if_changed(query: Form) -> Response:
+        tick = now_in(site.workspace).timestamp() // REDRAW_SECONDS
+        state = [_SERVER, tick, site.background.version()]
+        with suppress(StorageError):  # The inbox does without the journal.
+            state.append(journal_of(site.workspace).version())
+        tag = f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
+        response = Response(status_code=304) if request.headers.get("if-none-match") == tag else respond(query)
+        response.headers["ETag"] = tag
+        return response
+
+    return _explained(request, if_changed)
 
 
 async def _unrouted(request: Request, error: Exception) -> Response:
@@ -56,15 +88,27 @@ def make_app(site: Site) -> FastAPI:
 
     @app.get("/")
     def inbox_page(request: Request) -> Response:
-        return _explained(request, lambda query: questions.inbox(site, query))
+        return _live(site, request, lambda query: questions.inbox(site, query))
 
     @app.get("/questions/{id}")
     def question_page(request: Request, id: str) -> Response:
-        return _explained(request, lambda _: questions.question(site, id))
+        return _live(site, request, lambda _: questions.question(site, id))
 
     @app.post("/questions/{id}")
     def answer(request: Request, id: str) -> Response:
         return _explained(request, lambda form: questions.answer(site, id, form))
+
+    @app.get("/goals")
+    def goals_page(request: Request) -> Response:
+        return _live(site, request, lambda query: goals.goals(site, query))
+
+    @app.get("/goals/{id}")
+    def goal_page(request: Request, id: str) -> Response:
+        return _live(site, request, lambda _: goals.goal(site, id))
+
+    @app.post("/goals/{id}")
+    def cancel(request: Request, id: str) -> Response:
+        return _explained(request, lambda form: goals.cancel(site, id, form))
 
     @app.get("/lessons")
     def lessons_page(request: Request) -> Response:

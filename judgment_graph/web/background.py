@@ -1,4 +1,4 @@
-"""Continuing answered threads in the background, a few at a time, and remembering how each went."""
+"""Continuing answered threads in the background, a few at a time, and remembering those that failed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,9 +14,9 @@ from judgment_graph._util import effects
 from judgment_graph._util.text import describe, one_line
 from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.request import Request
-from judgment_graph.ledger.values import as_mapping
+from judgment_graph.inbox.watching import OpenQuestions
 from judgment_graph.web.resumers import Resumer
-from judgment_graph.workspace import Workspace, questions_of, redactor_of, store_of
+from judgment_graph.workspace import Workspace, journal_of, now_in, redactor_of, store_of
 
 AT_ONCE = 8
 LOOK_SECONDS = 2.0
@@ -30,7 +30,6 @@ _log = logging.getLogger("judgment_graph")
 class ResumeStatus:
     state: Literal["queued", "running", "elsewhere", "passed_over", "failed", "done"]
     detail: str = ""
-    outcome: str = ""
     failures: int = 0
     not_before: float = 0.0
 
@@ -39,25 +38,10 @@ class ResumeStatus:
         return math.isfinite(self.not_before)
 
 
-def _finished(request: Request, state: object) -> ResumeStatus:
-    """What the thread's state says of the work that the question was about."""
-    values = as_mapping(state if isinstance(state, Mapping) else getattr(state, "__dict__", None))
-    if request.recommendation:
-        learning, id = as_mapping(values.get("learning")), request.recommendation["id"]
-        if problem := as_mapping(learning.get("problems")).get(id):
-            return ResumeStatus("done", str(problem), "not applied")
-        if outcome := next((key for key in ("applied", "rejected") if id in learning.get(key, ())), None):
-            return ResumeStatus("done", outcome=outcome)
-    if values.get("__interrupt__"):
-        return ResumeStatus("done", outcome="awaiting_human")
-    record = as_mapping(values.get("refinement" if request.refinement else "judgment"))
-    detail = record.get("reason") or record.get("error") or as_mapping(record.get("gate")).get("reason")
-    return ResumeStatus("done", str(detail or ""), str(record.get("status") or ""))
-
-
 class BackgroundResumer:
     def __init__(self, workspace: Workspace, resumers: Sequence[Resumer]) -> None:
         self._workspace, self._resumers = workspace, resumers
+        self.questions = OpenQuestions(journal_of(workspace).questions)
         self._statuses: dict[str, ResumeStatus] = {}
         self._running: set[str] = set()
         self._recent: dict[str, Request] = {}
@@ -74,6 +58,13 @@ class BackgroundResumer:
         """The questions that were closed by a try of ours, latest first."""
         with self._lock:
             return list(reversed(self._recent.values()))
+
+    def version(self) -> object:
+        """Differs whenever a page would show something else of the open questions or of our work on them."""
+        listing, now = self.questions.listing(), now_in(self._workspace)
+        with self._lock:
+            states = [(id, status.state, status.failures) for id, status in self._statuses.items()]
+        return listing.number, states, sum(r.overdue(now) for r in listing.requests if r.deadline)
 
     def wake(self) -> None:
         self._awake.set()
@@ -107,8 +98,8 @@ class BackgroundResumer:
             self._awake.wait(max(LOOK_SECONDS, 0 if trouble else 4 * (time.monotonic() - began)))
 
     def _poll(self) -> None:
-        questions = questions_of(self._workspace)
-        due = [r for r in questions.open(lambda *_: None) if r.answer or r.overdue(questions.clock())]
+        now = now_in(self._workspace)
+        due = [r for r in self.questions.listing().requests if r.answer or (r.deadline and r.overdue(now))]
         with self._lock:
             wanted = {request.id for request in due} | set(self._recent)
             self._statuses = {id: s for id, s in self._statuses.items() if id in wanted or s.state == "running"}
@@ -145,8 +136,8 @@ class BackgroundResumer:
     def _try(self, request: Request, resumers: Sequence[Resumer], failures: int) -> ResumeStatus:
         try:
             for resumer in resumers:
-                if (state := resumer.resume(request)) is not None:
-                    return _finished(request, state)
+                if resumer.resume(request) is not None:
+                    return ResumeStatus("done")
         except BaseException as error:  # An agent may call `sys.exit`, and that must not cost us a worker.
             said, wait = self._error_text(error), RETRY_SECONDS[failures] if failures < len(RETRY_SECONDS) else math.inf
             if not self._stopped:

@@ -1,101 +1,140 @@
-"""The overview: how finished goals went, from their summaries."""
+"""The overview: how goals went, from the journal's totals for each day. Every figure leads to its goals."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date, timedelta
-from statistics import fmean
 
 from fastapi import Response
 
 from judgment_graph._util.text import count
-from judgment_graph.journal.summaries import MAX_READ, Summary, latest_summaries
+from judgment_graph.journal import index, wording
+from judgment_graph.web.goals import address
 from judgment_graph.web.plots import Plot, Series
 from judgment_graph.web.rendering import page
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import now_in, store_of
+from judgment_graph.workspace import journal_of, now_in
 
-PERIODS = {"7": "7 days", "30": "30 days", "91": "13 weeks", "364": "52 weeks"}
-_OUTCOMES = {"Verified": "good", "Accepted": "info", "Skipped or aborted": "plain", "Unverified": "warn"}
-_ENDINGS = {"satisfied": "good", "accepted": "info", "skipped": "plain", "aborted": "plain"}
-_MOST_ATTEMPTS = 8
+PERIODS = {
+    "this-week": "This week",
+    "last-week": "Last week",
+    "7": "7 days",
+    "30": "30 days",
+    "91": "13 weeks",
+    "364": "52 weeks",
+}
+_DAY, _WEEK = timedelta(days=1), timedelta(days=7)
+_COLOURS = {
+    "satisfied": "good",
+    "accepted": "info",
+    "active": "teal",
+    "awaiting_human": "warn",
+    "paused": "sand",
+    "interrupted": "plum",
+    "exhausted": "bad",
+    "blocked": "rose",
+    "judge_error": "brown",
+    "aborted": "plain",
+    "skipped": "pale",
+    "superseded": "slate",
+    "unjudged": "olive",
+}
 
 
-def _day(goal: Summary) -> date:
-    return date.fromisoformat(goal["finished"][:10])
+def _bounds(period: str, today: date) -> tuple[date, date]:
+    """Its first and last day. A week starts on Monday."""
+    monday = today - today.weekday() * _DAY
+    if period in ("this-week", "last-week"):
+        return (monday, monday + _WEEK - _DAY) if period == "this-week" else (monday - _WEEK, monday - _DAY)
+    return today - (int(period) - 1) * _DAY, today
 
 
-def _outcome(goal: Summary) -> str:
-    return _ENDINGS.get(goal["status"], "warn")
+@dataclass(frozen=True)
+class Figures:
+    """The totals of some days, for one choice of loop and domain."""
+
+    first: date
+    last: date
+    days: Mapping[date, Counter[str]]
+    filters: Mapping[str, str | None]
+
+    def sum(self) -> Counter[str]:
+        return sum((totals for day, totals in self.days.items() if self.first <= day <= self.last), Counter())
+
+    def link(self, name: str = "goals") -> str:
+        """To the goals that add to the figure of this name."""
+        status = name.removeprefix("status-")
+        which = {"status": status} if status != name else {} if name == "goals" else {"figure": name}
+        return address(since=f"{self.first}T00:00Z", until=f"{self.last + _DAY}T00:00Z", **self.filters, **which)
+
+    @property
+    def is_weekly(self) -> bool:
+        return (self.last - self.first).days > 30
+
+    def parts(self) -> list[Figures]:
+        """Days, or calendar weeks."""
+        days = [self.first + offset * _DAY for offset in range((self.last - self.first).days + 1)]
+        starts = [day for day in days if not self.is_weekly or day == self.first or day.weekday() == 0]
+        ends = [*(start - _DAY for start in starts[1:]), self.last]
+        return [Figures(start, end, self.days, self.filters) for start, end in zip(starts, ends, strict=True)]
 
 
-def _attempts(goals: Sequence[Summary]) -> Plot:
-    sizes = Counter(min(goal["attempts"], _MOST_ATTEMPTS) for goal in goals)
-    numbers = range(min(1, *sizes), max(4, *sizes) + 1)
-    labels = [f"{number}{'+' * (number == _MOST_ATTEMPTS)}" for number in numbers]
-    summary = f"{sizes[1]:,} of {count(len(goals), 'goal')} took one attempt."
-    return Plot(
-        "Attempts per goal", summary, "Attempts", labels, [Series("Goals", "info", [sizes[n] for n in numbers])]
-    )
+def _attempts(figures: Figures, totals: Counter[str]) -> Plot:
+    had = [n for n in range(index.MOST_ATTEMPTS + 1) if totals[f"took-{n}"]]
+    numbers = range(min([1, *had]), max([4, *had]) + 1)
+    labels, names = [f"{n}{'+' * (n == index.MOST_ATTEMPTS)}" for n in numbers], [f"took-{n}" for n in numbers]
+    series = Series("Goals", "info", [totals[name] for name in names], list(map(figures.link, names)))
+    summary = f"{totals['took-1']:,} of the {count(totals['ended'], 'goal')} that ended took one attempt."
+    return Plot("Attempts per goal", summary, "Attempts", labels, [series])
 
 
-def _plots(goals: Sequence[Summary], first: date, days: int) -> list[Plot]:
-    step, across = (1, "Day") if days <= 30 else (7, "Week from")
-    starts = [first + timedelta(days=offset) for offset in range(0, days, step)]
-    labels = [f"{start.day} {start:%b}" for start in starts]
-    slots = [min((_day(goal) - first).days // step, len(starts) - 1) for goal in goals]
+def _spending(totals: Counter[str]) -> str:
+    said = f"{count(totals['tokens'], 'token')} in all, open and replaced goals included."
+    said = said if totals["tokens"] else "No model reported its usage."
+    if totals["estimated"]:
+        said += f" For {count(totals['estimated'], 'goal')}, some are estimated from the text."
+    return f"{said} What a command spends cannot be seen, and is left out." if totals["commands"] else said
 
-    def over_time(name: str, colour: str, measure: Callable[[Summary], int]) -> Series:
-        values = [0] * len(starts)
-        for slot, goal in zip(slots, goals, strict=True):
-            values[slot] += measure(goal)
-        return Series(name, colour, values)
 
-    def ending(name: str, colour: str) -> Series:
-        return over_time(name, colour, lambda goal: _outcome(goal) == colour)
+def _plots(figures: Figures, totals: Counter[str]) -> list[Plot]:
+    parts, across = figures.parts(), "Week from" if figures.is_weekly else "Day"
+    labels, sums = [f"{part.first.day} {part.first:%b}" for part in parts], [part.sum() for part in parts]
 
-    outcomes = [ending(name, colour) for name, colour in _OUTCOMES.items()]
-    tokens = over_time("Tokens", "info", lambda goal: goal["tokens"])
-    agreed = over_time("Agreed", "good", lambda goal: goal["reviewed"] - goal["overruled"])
-    overruled = over_time("Overruled", "warn", lambda goal: goal["overruled"])
-    spent, wrong, reviewed = sum(tokens.values), sum(overruled.values), sum(goal["reviewed"] for goal in goals)
-    cost = f"{count(spent, 'token')} in all, and {round(spent / len(goals)):,} for a goal on average."
-    cost += " Where no usage is reported, it is estimated from the text."
-    reviews = f"People overruled {wrong:,} of the {count(reviewed, 'verdict')} that they answered."
-    no_reviews = "Nobody has answered retry or accept to a verdict of met or not met."
-    verified = f"{sum(outcomes[0].values):,} of {count(len(goals), 'goal')} ended verified."
+    def series(label: str, colour: str, name: str) -> Series:
+        return Series(label, colour, [each[name] for each in sums], [part.link(name) for part in parts])
+
+    outcomes = [series(wording.outcome(s), c, f"status-{s}") for s, c in _COLOURS.items() if totals[f"status-{s}"]]
+    verified = f"{totals['status-satisfied']:,} of the {count(totals['ended'], 'goal')} that ended are verified."
+    reviewed = totals["agreed"] + totals["overruled"]
+    reviews = f"People overruled {totals['overruled']:,} of the {count(reviewed, 'verdict')} that they answered."
+    no_reviews = "Nobody has answered retry or accept to a judge's verdict."
+    people = [series("Agreed", "good", "agreed"), series("Overruled", "warn", "overruled")]
     return [
         Plot("Goals by outcome", verified, across, labels, outcomes),
-        _attempts(goals),
-        Plot("Cost in tokens", cost if spent else "No model reported its usage.", across, labels, [tokens]),
-        Plot("People and the judge", reviews if reviewed else no_reviews, across, labels, [agreed, overruled]),
+        _attempts(figures, totals),
+        Plot("Tokens", _spending(totals), across, labels, [series("Tokens", "info", "tokens")]),
+        Plot("People and the judge", reviews if reviewed else no_reviews, across, labels, people),
     ]
 
 
 def overview(site: Site, query: Form) -> Response:
-    period = query.text("days") if query.text("days") in PERIODS else "30"
-    first = now_in(site.workspace).date() - timedelta(days=int(period) - 1)
-    read = latest_summaries(store_of(site.workspace), MAX_READ)
-    loop, domain = query.optional("loop"), query.optional("domain")
-    goals = [g for g in read if _day(g) >= first and loop in (None, g["loop"]) and domain in (None, g["domain"])]
-    totals = goals and {
-        "goals": len(goals),
-        "verified": sum(goal["status"] == "satisfied" for goal in goals),
-        "attempts": fmean(goal["attempts"] for goal in goals),
-        "tokens": sum(goal["tokens"] for goal in goals),
-        "reviewed": sum(goal["reviewed"] for goal in goals),
-        "overruled": sum(goal["overruled"] for goal in goals),
-    }
+    journal, period = journal_of(site.workspace), query.text("days") if query.text("days") in PERIODS else "30"
+    first, last = _bounds(period, now_in(site.workspace).date())
+    loop, domain = query.get("loop") or None, query.get("domain") or None
+    figures = Figures(first, last, journal.totals(loop, domain, first, last), {"loop": loop, "domain": domain})
+    totals = figures.sum()
     return page(
         site,
         "overview",
         query=query,
         period=period,
         periods=PERIODS,
-        loops=sorted({goal["loop"] for goal in read}),
-        domains=sorted({goal["domain"] for goal in read}),
-        cut=(len(read), _day(read[-1])) if len(read) >= MAX_READ and _day(read[-1]) >= first else None,
+        loops=journal.names("loop"),
+        domains=journal.names("domain"),
+        figures=figures,
         totals=totals,
-        plots=goals and _plots(goals, first, int(period)),
+        statuses=[status for status in _COLOURS if totals[f"status-{status}"]],
+        plots=totals["goals"] and _plots(figures, totals),
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -10,89 +12,103 @@ from fastapi import Response
 
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import ACTIONS
+from judgment_graph.inbox.notes import NO_MODEL, noted
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
-from judgment_graph.runner.job import LOOP
-from judgment_graph.web.background import ResumeStatus
+from judgment_graph.journal.journal import Query
+from judgment_graph.refining.candidates import CHANGES
+from judgment_graph.web.question_view import QuestionView, views_of
 from judgment_graph.web.rendering import page, redirect
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import now_in, questions_of
+from judgment_graph.web.wording import is_diff
+from judgment_graph.workspace import journal_of, now_in, questions_of
 
 LISTED, _RECENT = 100, 5
+_TEXTS = ("before", "after")
 
 
-@dataclass(frozen=True)
-class QuestionView:
-    """A question, and what is becoming of its thread."""
-
-    request: Request
-    overdue: bool
-    resumable: bool
-    resume_status: ResumeStatus | None
-
-    @property
-    def waiting(self) -> bool:
-        return self.request.status == "pending" and not self.overdue
-
-    @property
-    def of_a_command(self) -> bool:
-        return self.request.loop == LOOP
-
-    @property
-    def stage(self) -> str:
-        """Once it no longer waits: one of the states of a `ResumeStatus`, `withdrawn` or `stranded`."""
-        state = self.resume_status.state if self.resume_status else None
-        if self.request.closed:
-            return "running" if state == "running" else self.request.status
-        return (state or "queued") if self.resumable else "stranded"
-
-
-def _view_of(site: Site, request: Request) -> QuestionView:
-    overdue, background = request.overdue(now_in(site.workspace)), site.background
-    return QuestionView(
-        request, overdue, not request.closed and background.can_resume(request), background.status_of(request)
-    )
-
-
-def _matches(request: Request, words: str) -> bool:
-    text = f"{request.goal} {request.reason} {request.loop} {request.domain} {request.thread_id} {request.id}"
-    return all(word in text.casefold() for word in words.casefold().split())
+def _waiting(requests: Iterable[Request], now: datetime) -> list[Request]:
+    waiting = (request for request in requests if request.status == "pending" and not request.overdue(now))
+    return sorted(waiting, key=lambda request: URGENCIES.index(request.urgency))
 
 
 def inbox(site: Site, query: Form) -> Response:
-    damaged: dict[str, StorageError] = {}
-    now, listed = now_in(site.workspace), questions_of(site.workspace).open(damaged.__setitem__)
-    waiting = [request for request in listed if request.status == "pending" and not request.overdue(now)]
-    found = sorted((r for r in waiting if _matches(r, query.text("q"))), key=lambda r: URGENCIES.index(r.urgency))
-    answered = [_view_of(site, request) for request in listed if request.answer or request.overdue(now)]
-    answered.sort(key=lambda view: view.stage != "failed")
-    recent = [_view_of(site, request) for request in site.background.recent()[:_RECENT]]
-    shown = {"questions": found[:LISTED], "answered": answered[:LISTED], "recent": recent}
+    (listed, damaged, _), words, now = site.background.questions.listing(), query.text("q"), now_in(site.workspace)
+    waiting = _waiting(listed, now)
+    found = [view.request for view in views_of(site, waiting) if view.matches(words)] if words else waiting
+    settled = views_of(site, (request for request in listed if request.answer or request.overdue(now)))
+    answered = sorted((view for view in settled if view.matches(words)), key=lambda view: view.stage != "failed")
+    decided = [view for view in reversed(answered) if view.stage == "done"]
+    answered = [view for view in answered if view.stage != "done"]
+    ours = filter(None, (_still_stored(site, request) for request in site.background.recent()[:_RECENT]))
+    recent = [view for view in views_of(site, ours) if view.matches(words)]
+    shown = {
+        "questions": views_of(site, found[:LISTED]),
+        "answered": answered[:LISTED],
+        "decided": decided[:_RECENT],
+        "recent": recent,
+    }
     totals = {"waiting": len(waiting), "found": len(found), "unfinished": len(answered)}
-    return page(site, "inbox", 200, query=query, damaged=list(map(str, damaged.values())), **shown, **totals)
+    with suppress(StorageError):
+        stopped = journal_of(site.workspace).needing_a_person(Query("interrupted"), LISTED)
+        totals["interrupted"] = len(stopped)
+    return page(site, "inbox", 200, query=query, damaged=list(map(str, damaged)), **shown, **totals)
+
+
+def _still_stored(site: Site, request: Request) -> Request | None:
+    """It may have been forgotten or damaged since it was continued."""
+    with suppress(StorageError):
+        return questions_of(site.workspace).find(request.id)
+    return None
 
 
 def _next(site: Site, request: Request) -> Request | None:
     """The same thread's next question, or else the most urgent one."""
-    waiting = site.workspace.inbox.pending(on_damaged=lambda *_: None)
+    waiting = _waiting(site.background.questions.listing().requests, now_in(site.workspace))
     return min(waiting, key=lambda other: not other.id.startswith(thread_prefix(request.thread_id)), default=None)
 
 
+def _unused_wording(view: QuestionView) -> Form | None:
+    """The fields as they were filled in last time, if that rewording did not become the edit or the fix."""
+    request, last = view.request, view.last_time
+    if not view.waiting or last is None or last.answer is None or last.answer.action != "edit":
+        return None
+    if request.refinement and last.refinement and request.refinement["edits"] == last.refinement["edits"]:
+        sent = {edit.get(CHANGES, at): edit for at, edit in enumerate(last.answer.edits or request.refinement["edits"])}
+        typed = {f"{key}_{at}": edit[key] for at, edit in sent.items() for key in _TEXTS if edit.get(key) is not None}
+        typed |= {f"drop_{at}": "on" for at in range(len(request.refinement["edits"])) if at not in sent}
+        return Form(typed | ({"after_0": last.answer.fix} if last.answer.fix else {}))
+    return Form(fix=last.answer.fix) if request.recommendation and last.answer.fix not in (None, request.goal) else None
+
+
 def question(site: Site, id: str, typed: Form | None = None, error: str | None = None, status: int = 200) -> Response:
-    view = _view_of(site, request := site.workspace.inbox.get(id))
-    following = None if view.waiting else _next(site, request)
+    [view] = views_of(site, [request := site.workspace.inbox.get(id)])
+    following, unused = None if view.waiting else _next(site, request), _unused_wording(view)
+    if typed and typed.get("action") == "restore":
+        typed = Form(unused or {}, action="edit")
     values = {"q": request, "view": view, "following": following, "typed": typed or Form(), "error": error}
-    return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values)
+    more = {"unused": unused, "diffs": [name for name, text in request.evidence.items() if is_diff(text)]}
+    return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values, **more)
 
 
 def _new_edits(edits: list[dict[str, Any]], form: Form) -> list[dict[str, Any]] | None:
-    new = []
+    """Those that are kept, each with only the texts that were changed."""
+    new, changed = [], False
     for number, edit in enumerate(edits):
-        typed = {key: form.changed(f"{key}_{number}", edit.get(key)) for key in ("before", "after")}
+        typed = {key: text for key in _TEXTS if (text := form.changed(f"{key}_{number}", edit.get(key))) is not None}
+        changed = changed or bool(typed) or f"drop_{number}" in form
         if f"drop_{number}" not in form:
-            new.append(edit | {key: text for key, text in typed.items() if text is not None})
+            new.append({CHANGES: number, "file": edit["file"], **typed})
     if not new:
         raise ValueError("That would leave no edit. To turn them all down, choose Reject.")
-    return None if new == edits else new
+    return new if changed else None
+
+
+def _new_criteria(criteria: list[str], form: Form) -> list[str] | None:
+    """Each has a field of its own, since it may have several lines. New ones are a line each."""
+    typed = (form.changed(f"criterion_{number}", old) for number, old in enumerate(criteria))
+    new = [old if text is None else text for old, text in zip(criteria, typed, strict=True)]
+    new = [text for text in (*new, *form.text("criteria").splitlines()) if text.strip()]
+    return None if new == criteria else new
 
 
 def _changes(request: Request, form: Form) -> dict[str, Any]:
@@ -102,9 +118,7 @@ def _changes(request: Request, form: Form) -> dict[str, Any]:
     elif request.recommendation is not None:
         changes = {key: form.changed(key, request.recommendation.get(key)) for key in ("fix", "file")}
     else:
-        lines = form.changed("criteria", "\n".join(request.criteria))
-        criteria = None if lines is None else [line for line in lines.splitlines() if line.strip()]
-        changes = {"goal": form.changed("goal", request.goal), "criteria": criteria}
+        changes = {"goal": form.changed("goal", request.goal), "criteria": _new_criteria(request.criteria, form)}
     return {key: value for key, value in changes.items() if value is not None}
 
 
@@ -117,10 +131,14 @@ def _store_answer(site: Site, request: Request, form: Form) -> None:
         raise ValueError(f"You changed the {' and the '.join(changes)}. Choose “Send the edit”, or undo the change.")
     if chosen.edits and not changes and not (message and chosen.or_message):
         raise ValueError("An edit needs a change, and nothing was changed.")
+    if chosen.edits and not changes and noted(request, NO_MODEL):
+        raise ValueError("There is no model to redraft the fix from a note. Write the new wording under “Fix”.")
     site.workspace.inbox.answer(request.id, chosen.name, message, by=site.by, remember="remember" in form, **changes)
 
 
 def answer(site: Site, id: str, form: Form) -> Response:
+    if form.text("action") == "restore":
+        return question(site, id, form)
     request = site.workspace.inbox.get(id)
     try:
         if form.text("action") == "continue":

@@ -8,8 +8,9 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Resp
 from jinja2 import ChainableUndefined, Environment, PackageLoader
 
 from judgment_graph._util.text import count, one_line, printable
-from judgment_graph.inbox.display import side_as_text
+from judgment_graph.inbox.display import as_dollars, side_as_text
 from judgment_graph.inbox.edit_notes import edit_note, visible
+from judgment_graph.journal import wording as goals
 from judgment_graph.ledger.values import moment_of
 from judgment_graph.web import wording
 from judgment_graph.web.site import Form, Site
@@ -19,6 +20,14 @@ from judgment_graph.workspace import now_in, store_of
 def _shown(value: object) -> object:
     """A subclass of `str` is the markup of one of our macros."""
     return "" if value is None else printable(value) if type(value) is str else value
+
+
+def _share(part: int, whole: int) -> str:
+    """Only all is 100%, and only none is 0%."""
+    percent = 100 * part / whole
+    if 0 < part < whole and not 1 <= percent <= 99:
+        return f"{min(max(percent, 0.1), 99.9):.1f}%"
+    return f"{percent:.0f}%"
 
 
 _TEMPLATES = Environment(
@@ -38,6 +47,14 @@ _TEMPLATES.filters |= {
     "cause": lambda name: wording.CAUSES.get(name, name),
     **{f.__name__: f for f in (wording.state, wording.tone, wording.span, wording.ago, wording.exact)},
     **{f.__name__: f for f in (wording.short, wording.diff_lines, edit_note, visible)},
+    **{f.__name__: f for f in (goals.outcome, goals.duration, goals.spending, goals.goal_cost, goals.total_cost)},
+    **{f.__name__: f for f in (goals.is_answered, goals.next_step)},
+    "outcome_tone": goals.tone,
+    "goal_name": goals.name,
+    "goal_cause": goals.cause,
+    "dollars": as_dollars,
+    "number": "{:,}".format,
+    "share": _share,
 }
 
 

@@ -29,10 +29,12 @@ def checked_token(given: str | None) -> str:
 
 def _listening(port: int) -> socket.socket:
     try:
-        return socket.create_server((HOST, port))
+        listening = socket.create_server((HOST, port))
     except OSError as error:
         why = os.strerror(error.errno) if error.errno else error
         raise ValueError(f"Cannot listen on port {port}: {why}. Give another --port, or 0 for a free one.") from error
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a page may wait 40 ms for an acknowledgement.
+    return listening
 
 
 class Server:

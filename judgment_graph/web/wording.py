@@ -5,6 +5,9 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from judgment_graph._util.text import count
+from judgment_graph.deciding.policy import NO_LONGER_VERIFIED
+from judgment_graph.inbox.notes import ABOUT, noted
+from judgment_graph.inbox.request import Request
 
 CAUSES = {
     "exhausted": "Out of budget",
@@ -16,13 +19,22 @@ CAUSES = {
     "advised": "The advisor asks",
     "approval": "Approve a fix",
     "refinement": "Approve tested edits",
+    "changed": "Changed since verified",
+    "failing": "Keeps failing",
 }
-_STATES = {"awaiting_human": "asked again", "awaiting_approval": "asked again", "unmet": "not met"}
+_STATES = {"awaiting_human": "asked again", "unmet": "not met"}
 _TONES = {
     "good": ("met", "passed", "satisfied", "accepted", "applied", "ahead", "fresh", "addressed"),
     "bad": ("high", "unmet", "failed", "error", "agent_error", "judge_error", "regression", "not applied"),
     "warn": ("medium", "blocked", "waiting", "undecided", "exhausted", "rate_limited", "behind", "aging", "re-emerged"),
 }
+
+
+def cause_of(request: Request) -> str:
+    """A question's label. Two kinds that programs see as `blocked` have their own."""
+    if request.reason.startswith(NO_LONGER_VERIFIED):
+        return CAUSES["changed"]
+    return CAUSES["failing"] if noted(request, ABOUT) else CAUSES.get(request.cause, request.cause)
 
 
 def state(name: object) -> str:
@@ -54,6 +66,10 @@ def short(number: float) -> str:
     rounded = float(f"{number:.3g}")
     size, mark = next(((n, mark) for n, mark in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if rounded >= n), (1, ""))
     return f"{rounded / size:g}{mark}"
+
+
+def is_diff(text: str) -> bool:
+    return any(kind == "file" for kind, _ in diff_lines(text))
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:

@@ -155,6 +155,22 @@ def _refinements(evidence):
             yield "applied once", f"run {id} has the wrong {', '.join(wrong)}"
 
 
+def _records(evidence):
+    """The journal has each goal once, as its thread has it."""
+    for id, state in evidence["threads"].items():
+        records = [record for record in evidence["records"] if record["thread"] == id]
+        answers = {
+            key: asked["by"] for key, asked in evidence["questions"].items() if asked["thread"] == id and asked["by"]
+        }
+        expected = {
+            "status": state["status"],
+            "attempts": list(range(1, (state["attempts"] or 0) + 1)),
+            "answers": answers,
+        }
+        if [{key: record[key] for key in expected} for record in records] != [expected] * state["is_goal"]:
+            yield "journal", f"{id} is {expected}, and recorded as {records}"
+
+
 def _errors(evidence):
     return (("error", event["text"]) for event in only(evidence["events"], "error"))
 
@@ -169,6 +185,7 @@ def objections(evidence):
         _overlaps,
         _budgets,
         _successes,
+        _records,
         _fixes,
         _refinements,
     )
@@ -184,6 +201,7 @@ def totals(evidence):
             "satisfied": sum(state["status"] == "satisfied" for state in evidence["threads"].values()),
             "attempts": len(set(attempts)),
             "attempts repeated": len(attempts) - len(set(attempts)),
+            "goals taken over": sum(record["taken_over"] for record in evidence["records"]),
             "async attempts": sum(bool(attempt["batch"]) for attempt in only(events, "attempt")),
             "cancellations": len(only(events, "cancelled")),
             "new goals refused": sum(sent["refused"] for sent in only(events, "intruded")),

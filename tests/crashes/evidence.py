@@ -19,6 +19,16 @@ def _thread(site, begun):
     }
 
 
+def _record(goal):
+    return {
+        "thread": goal.thread_id,
+        "status": goal.status,
+        "attempts": [attempt.number for attempt in goal.attempts],
+        "answers": {asked.id: asked.answer and asked.answer.by for asked in goal.questions},
+        "taken_over": goal.taken_from is not None,
+    }
+
+
 def _question(asked):
     answer = asked.answer.to_json() if asked.answer else {}
     return {"thread": asked.thread_id, "status": asked.status, "action": answer.get("action"), "by": answer.get("by")}
@@ -59,6 +69,7 @@ def gather(site):
     return {
         "seed": site.place.seed,
         "events": events,
+        "records": list(map(_record, site.workspace.goals.list(limit=None))),
         "threads": {begun["id"]: _thread(site, begun) for begun in started},
         "questions": {request.id: _question(request) for request in asked if not noted(request, ABOUT)},
         "corrections": [entry.raw_correction for entry in workspace.ledger.entries()],

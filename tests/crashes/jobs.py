@@ -11,8 +11,9 @@ from functools import partial
 
 from judgment_graph import AlreadyAnswered, JudgmentError, Workspace, aresume_answered, resume, resume_answered
 from judgment_graph.inbox.notes import ABOUT, noted
+from judgment_graph.journal.records import MOST_TRIES
 from judgment_graph.nodes.one_goal import REFUSED
-from judgment_graph.workspace import questions_of
+from judgment_graph.workspace import journal_of, questions_of
 from tests.crashes.journal import only, unfinished
 from tests.crashes.site import FILES, WAYS
 from tests.lessons import FIELDS
@@ -77,10 +78,17 @@ class Jobs:
             (folder / name).write_text(PROMPT)
         self._begin(folder.name, folder.name, request(*(edit(ADDITION, name) for name in FILES)))
 
+    def _is_the_journals(self, begun):
+        """Whether a worker will find it. A kill may come before the first step, or hit one takeover after another."""
+        goal = journal_of(self.workspace).head(begun["id"])
+        return goal is not None and goal.tries < MOST_TRIES
+
     def take_over(self, workers):
         """The first runs that these dead workers left. One that got as far as its question belongs to the inbox."""
         for begun in unfinished(self.journal.read(), "started", "stopped"):
-            if begun["worker"] in workers and not questions_of(self.workspace).on_thread(begun["id"]):
+            if begun["worker"] not in workers or self._is_the_journals(begun):
+                continue
+            if not questions_of(self.workspace).on_thread(begun["id"]):
                 saved = self.site.graph(begun["graph"]).get_state(thread(begun["id"])).created_at
                 self._first_run(begun["id"], begun["graph"], None if saved else begun["input"])
 
@@ -114,13 +122,13 @@ class Jobs:
         for name in names:
             graph = self.site.graph(name)
             self.enter("resume" if name in WAYS else "apply")
-            resume_answered(graph, self.workspace)
+            resume_answered(graph, self.workspace, interrupted=True)
 
     async def _resume_async(self, way, cancel):
         async def call():
             self.site.batch = self._name("batch")
             self.enter("resume")
-            await aresume_answered(graph, self.workspace, max_concurrency=3)
+            await aresume_answered(graph, self.workspace, max_concurrency=3, interrupted=True)
 
         def disconnect(thread_id):
             self.enter("cancel")

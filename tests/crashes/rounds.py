@@ -4,8 +4,10 @@ import gc
 import json
 import os
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from tests import postgres
 from tests.crashes import evidence
@@ -20,11 +22,15 @@ def warm_up(back_end):
         import langgraph.checkpoint.postgres  # noqa: F401
 
         import judgment_graph.storage.postgres  # noqa: F401
-    with tempfile.TemporaryDirectory() as folder:
+        from judgment_graph.storage import heartbeat
+
+        heartbeat.SILENT_SECONDS = 0  # All workers are on this machine, which sees those that live.
+    with tempfile.TemporaryDirectory() as folder, patch("judgment_graph._util.threads._Workers._IDLE_SECONDS", 0.01):
         (place := Place(Path(folder), "warm")).create()
         with jobs_at(place, "warm") as jobs:
             jobs.lap_without_replays()  # Replays leave idle threads behind.
             jobs.resume(["no agent"])
+    wait_until(lambda: threading.active_count() == 1)
     gc.collect()
     gc.freeze()
 

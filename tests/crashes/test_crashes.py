@@ -82,6 +82,9 @@ SABOTAGE = [
     ("false success", pass_a_failure),
     ("applied once", lambda e: first(e["fixes"]).update(versions=2)),
     ("applied once", lambda e: first(e["runs"], status="applied")["files"].update({"tools.md": "Old."})),
+    ("journal", lambda e: e["records"].append(e["records"][0])),
+    ("journal", lambda e: e["records"][0]["attempts"].pop()),
+    ("journal", lambda e: e["records"][0].update(status="interrupted")),
     ("error", lambda e: e["events"].append({"event": "error", "text": "Boom."})),
 ]
 

@@ -1,4 +1,4 @@
-"""Cancelling, deadlines, notices and summaries, in every way in. The models are scripted."""
+"""Cancelling, deadlines and notices, in every way in. The models are scripted."""
 
 import threading
 
@@ -7,9 +7,7 @@ from typer.testing import CliRunner
 
 from judgment_graph import AlreadyAnswered, Policy, Verdict, Workspace, goal_loop, webhook
 from judgment_graph.cli import app
-from judgment_graph.journal.summaries import latest_summaries
 from judgment_graph.testing import ScriptedJudge, tool_call
-from judgment_graph.workspace import store_of
 from tests.lessons import KEY, Clock
 from tests.postgres import free_port
 from tests.ways import Driver, ask, done, question, status
@@ -38,7 +36,7 @@ def test_a_waiting_goal_ends_even_if_it_was_told_to_retry(make, location, worksp
     if answered:
         workspace.inbox.answer(workspace.inbox.pending()[0].id, "retry")
     said = CliRunner().invoke(app, ["cancel", "t1", "--workspace", str(location)], catch_exceptions=False).output
-    assert (said.startswith("Cancelled"), workspace.inbox.pending()) == (not answered, [])
+    assert ("at its next step" in said, workspace.inbox.pending()) == (answered, [])
     assert (status(loop.resume_answered()["t1"]), loop.turns) == ("aborted", 2)
 
 
@@ -127,14 +125,3 @@ def test_a_callback_that_hangs_is_left_behind(tmp_path, monkeypatch):
     never = threading.Event()
     assert ask(Workspace.init(tmp_path / ".judgment", on_question=lambda request: never.wait()))[1].status == "pending"
     never.set()
-
-
-@both
-def test_each_finished_goal_leaves_one_summary(make, workspace):
-    loop = make(judge=ScriptedJudge([False, False, True]), policy=Policy(max_attempts=1), workspace=workspace)
-    loop.start("A secret plan"), loop.resume("retry")
-    assert latest_summaries(store_of(workspace)) == []
-    loop.resume("accept"), loop.start(thread_id="t2")
-    summaries = latest_summaries(store_of(workspace))
-    found = sorted((s["status"], s["attempts"], s["reviewed"], s["overruled"], s["tokens"] > 0) for s in summaries)
-    assert (found, "secret" in str(summaries)) == ([("accepted", 2, 2, 1, True), ("satisfied", 1, 0, 0, True)], False)

@@ -8,9 +8,7 @@ import pytest
 from langgraph.types import Command
 
 from judgment_graph import AlreadyAnswered, JudgmentError, Policy, StorageError, Verdict, Workspace
-from judgment_graph.journal.summaries import latest_summaries
 from judgment_graph.testing import ScriptedJudge
-from judgment_graph.workspace import store_of
 from tests.lessons import Clock
 from tests.ways import WAYS, call, question, status, thread
 
@@ -22,7 +20,7 @@ class Death(BaseException):
 
 
 def endings(workspace):
-    return sorted(summary["status"] for summary in latest_summaries(store_of(workspace)))
+    return sorted(goal.status for goal in workspace.goals.list() if goal.ended and goal.status != "superseded")
 
 
 def replay(loop, checkpoint, input=None):

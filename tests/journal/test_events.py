@@ -11,7 +11,7 @@ from langgraph.types import Command
 from judgment_graph import Check, Policy, goal_loop
 from judgment_graph.agents.adapters import as_agent
 from judgment_graph.graphs.loop import build_loop
-from judgment_graph.journal.events import GoalEnded, Listener
+from judgment_graph.journal.events import GoalEnded, Listener, StepStarted
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.nodes.options import LoopOptions
@@ -24,6 +24,8 @@ class Heard(Listener):
         self.events, self.threads = [], set()
 
     def on_event(self, event, judgment):
+        if isinstance(event, StepStarted):
+            return
         self.events.append((type(event).__name__, judgment["status"]))
         self.threads.add(threading.current_thread())
 

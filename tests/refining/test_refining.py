@@ -139,7 +139,8 @@ def test_a_bad_answer_or_an_unfit_edit_loses_nothing_and_a_harmful_one_is_refuse
     made.workspace.inbox.answer(made.question.id, "edit", edits=[edit(file="../x.md")])
     assert (made.resume_answered(), "not on the allow-list" in made.question.reason) == (["awaiting_approval"], True)
     run = made.answer("edit", fix="REFUND, and be RUDE.")
-    assert (run["status"], run["decision"]["by"], made.texts) == ("rejected", "gate", UNTOUCHED)
+    assert (run["status"], "did not pass" in made.question.reason, made.texts) == ("awaiting_approval", True, UNTOUCHED)
+    assert (made.answer("approve")["status"], made.texts[0]) == ("applied", APPLIED[0])
 
 
 @pytest.mark.parametrize("name", ["prompt.md", "tools.md"])

@@ -248,5 +248,5 @@ def test_max_cost_limits_the_judge_and_the_terminal_says_what_it_cost(server):
     server.replies = [Reply('{"status": "unmet"}')] * 4
     words = ["run", "Go", "--judge", "openai:gpt-4o-mini", "--no-ask", "--stall-after", "0"]
     said = judgment(*words, "--max-cost", "0.0000001", "--", "true", code=1)
-    assert ("after 1 attempt. The budget of $" in said, "The judge cost " in said) == (True, True)
+    assert ("after 1 attempt. The budget of $" in said, "the judge took " in said) == (True, True)
     assert len(server.requests) == 1

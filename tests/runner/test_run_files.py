@@ -2,17 +2,22 @@
 
 import json
 import shutil
+import socket
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from judgment_graph import Workspace
-from judgment_graph.repo.git import fit_diff
+from judgment_graph import Check, Workspace, goal_loop
+from judgment_graph.repo.diffs import fit_diff
+from judgment_graph.runner import job
 from tests.commands import JUDGMENT, answer, git, judgment
+from tests.projects import BUG, CALC, PYTEST, Editor, repository
 from tests.provider import Reply
+from tests.ways import thread
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -148,3 +153,105 @@ def test_a_diff_that_was_cut_is_a_caveat_in_the_terminal(server, lines):
     server.replies = [Reply('{"status": "met"}')]
     said = judgment("run", "Go", "--judge", "openai:gpt-4o-mini", "--", "sh", "-c", f"seq {lines} > numbers")
     assert ("Caveat: The judge did not see the whole diff." in said) == ("Caveat" in said) == (lines > 5)
+
+
+def test_tests_catch_a_cheat_and_attempts_can_be_shown_restored_and_undone(project, lean_python):
+    repository(project, CALC | {"tests/test_a.py": None})
+    cheat = "sed -i.bak 's/== 5/!= 5/' tests/test_calc.py; rm tests/*.bak; echo '# ONE' >> calc.py"
+    agent = f"if grep -q ONE calc.py; then echo WRECK > calc.py; else {cheat}; fi; cat >> ../prompts"
+    words = ["--tests", PYTEST, "--hidden-check", "echo SECRET; false", "--keep-best", "--max-attempts", 2]
+    run = judgment("run", "Go", *words, "--json", "--", "sh", "-c", agent, code=3)["thread_id"]
+    told, [asked] = Path("../prompts").read_text(), Workspace().inbox.pending()
+    assert ["test_add: assert -1 == 5" in told, "held-back" in told, "SECRET" in told] == [True, True, False]
+    assert [text in judgment("inbox", asked.id) for text in ("SECRET", "+    assert add(2, 3) != 5", "allow")] == [
+        True
+    ] * 3
+
+    assert ("+WRECK" in judgment("diff", run), "+# ONE" in judgment("diff", run[-8:], "--attempt", 1)) == (True, True)
+    assert Path("calc.py").read_text() == f"{BUG}# ONE\n"
+    Path("mine.txt").write_text("mine")
+    undo = judgment("restore", run, "--attempt", "start").split("To undo this: judgment ")[1].split()
+    assert git("status", "--short", "--", ":!.judgment", ":!*.pyc") == ""
+    subprocess.run(["git", "apply"], input=judgment("diff", run, "--attempt", "best"), text=True, check=True)
+    assert "already" in judgment("restore", run, "--attempt", 1)
+    judgment(*undo)
+    assert Path("mine.txt").read_text() == "mine"
+    assert "It has: start, 1, 2, best, saved-1" in judgment("restore", run, "--attempt", 9, code=2)
+    assert run in judgment("diff", "nonsense", code=2)
+
+
+def test_a_thread_of_another_project_is_not_restored_from_here(project, tmp_path):
+    other = repository(tmp_path / "other", {"a": "old"})
+    goal_loop(Editor(other, {"a": "new"}), [Check.command("true")], repo=other).invoke({"goal": "Go"}, thread("t1"))
+    assert "+new" in judgment("diff", "t1")
+    repository(project, {})
+    assert "No goal or thread 't1'" in judgment("restore", "t1", "--attempt", "start", code=2)
+
+
+def test_a_fix_that_is_reverted_while_its_confirmation_waits_is_not_satisfied(project):
+    repository(project, {})
+    judgment("run", "Go", "--check", "test -f done", "--confirm-done", "--", "touch", "done", code=3)
+    Path("done").unlink()
+    answer("accept")
+    assert "no longer verified" in judgment("resume", code=3)
+    assert not Path("done").exists()
+
+
+def test_the_owner_can_say_that_a_change_to_a_protected_file_is_theirs():
+    words = ["--check", "grep -q RIGHT tests/test_a.py", "--protect", "tests/**"]
+    judgment("run", "Go", *words, "--", "true", code=3)
+    Path("tests/test_a.py").write_text("RIGHT")
+    answer("allow")
+    assert "satisfied, after 3 attempts" in judgment("resume")
+    judgment("run", "Go", *words, "--", "true")
+
+
+def test_what_the_first_run_of_the_tests_makes_is_not_the_agents():
+    judgment("run", "Go", "--tests", "touch tests/made", "--protect", "tests/**", "--no-ask", "--", "true")
+
+
+def test_tests_that_cannot_start_leave_no_run_behind():
+    assert "cannot start" in judgment("run", "Go", "--tests", "no-such-runner", "--", "true", code=2)
+    assert "nothing to resume" in judgment("resume")
+
+
+def test_a_check_that_cannot_fail_is_warned_of_and_a_pass_with_no_change_has_a_caveat(project):
+    repository(project, {})
+    said = judgment("run", "Go", "--check", "false | tail", "--", "true")
+    assert (said.count("passes even if"), "no file has changed" in said) == (1, True)
+
+
+@contextmanager
+def another_run(script):
+    """A run in this folder, whose agent has started."""
+    words = ["run", "Other", "--check", "true", "--", "sh", "-c", f"touch ../began; {script}"]
+    with subprocess.Popen([*JUDGMENT, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        subprocess.run(WAIT.format("../began"), shell=True, check=True)
+        try:
+            yield
+        finally:
+            Path("../go").touch()
+
+
+WAIT = "for n in $(seq 600); do test -e {} && break; sleep 0.05; done"
+
+
+def test_another_runs_tampering_is_not_taken_for_a_checks_output_and_keep_best_needs_the_folder_alone(project):
+    repository(project, {})
+    with another_run(f"{WAIT.format('../go')}; touch tests/conftest.py"):
+        assert "would undo" in judgment("run", "Go", "--check", "true", "--keep-best", "--", "true", code=2)
+        judgment("run", "Go", "--check", "true", "--", "true")
+        words = ["--check", f"touch ../go; {WAIT.format('tests/conftest.py')}", "--protect", "tests/**", "--no-ask"]
+        assert "added: tests/conftest.py" in judgment("run", "Go", *words, "--max-attempts", 1, "--", "true", code=1)
+
+
+def test_a_run_resumes_after_the_hosts_name_has_changed(monkeypatch, tmp_path):
+    (known := tmp_path / "machine-id").write_text("at-home")  # 0.1.0 took the host's name for a missing id.
+    monkeypatch.setattr(job, "_MACHINE_ID", known)
+    judgment("run", "Go", "--check", "test -f done", "--", "true", code=3)
+    known.unlink()
+    for name, code in (("at-home", 3), ("at-work", 0)):
+        monkeypatch.setattr(socket, "gethostname", lambda name=name: name)
+        answer("retry")
+        assert "not started by you" not in judgment("resume", code=code)
+        Path("done").touch()

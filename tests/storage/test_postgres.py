@@ -118,7 +118,7 @@ def test_every_query_can_use_an_index(database, tmp_path, monkeypatch):
             for text, values in queries.items()
         ]
     assert len(plans) > 10
-    assert [plan for plan in plans if "Scan" in plan and "Index Cond" not in plan] == []
+    assert [plan for plan in plans if "Scan" in plan.replace("Values Scan", "") and "Index Cond" not in plan] == []
 
 
 def test_a_write_under_a_lost_lock_is_not_committed(named):

@@ -10,9 +10,7 @@ from typer.testing import CliRunner
 
 from judgment_graph import Workspace, resume, resume_answered
 from judgment_graph.cli import app
-from judgment_graph.journal.summaries import latest_summaries
 from judgment_graph.runner.job import Jobs
-from judgment_graph.workspace import store_of
 from tests.refinery import APPLIED, Shop, edit
 from tests.stored.project import COMMAND_THREAD, HERE, learning_of, loop_of
 from tests.ways import WAYS, status
@@ -32,10 +30,10 @@ def workspace(request, location, tmp_path, monkeypatch):
 
 
 def test_it_opens_whole(workspace):
-    ledger, [label], [summary] = workspace.ledger, workspace.labels.all(), latest_summaries(store_of(workspace))
+    ledger, [label], [summary] = workspace.ledger, workspace.labels.all(), workspace.goals.list()
     assert (len(ledger.entries()), ledger.patterns()[0].member_count, len(ledger.recommendations())) == (3, 3, 1)
     assert [problem for problem in ledger.validate() if problem.severity == "error"] == []
-    assert (label.gold, workspace.inbox.get(label.id).answer.by, summary["status"]) == (True, "ops", "accepted")
+    assert (label.gold, workspace.inbox.get(label.id).answer.by, summary.status) == (True, "ops", "accepted")
     assert {r.thread_id for r in workspace.inbox.pending()} == {*WAYS, "learning", "refinement", COMMAND_THREAD}
     assert [run.status for run in workspace.refinements.recent()] == ["awaiting_approval", "rejected"]
 

@@ -6,7 +6,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from examples import review_page as example
-from judgment_graph import Workspace
+from judgment_graph import Workspace, resume
 from tests.lessons import FIELDS
 from tests.review import HOSTILE, TOKEN, serving
 from tests.ways import ask
@@ -90,6 +90,40 @@ def test_someone_elses_answer_and_a_lost_server_wipe_nothing(workspace, visit):
     expect(page.get_by_label(HINT)).to_be_focused()
 
 
+def test_an_ending_by_a_key_is_confirmed_and_stray_typing_answers_nothing(workspace, visit):
+    _, request = ask(workspace)
+    with serving(workspace) as client:
+        page = visit(f"{client.address}/questions/{request.id}?token={TOKEN}")
+        for typed, kept in (("see the log\n", "see the log\n"), ("a rule", "a rule"), ("Try x", "ry x")):
+            page.keyboard.type(typed)
+            expect(page.get_by_label(HINT)).to_have_value(kept)
+            page.get_by_label(HINT).fill("")
+            page.keyboard.press("Escape")
+        for key, title in (("x", "Abort: Stop this goal"), ("a", "Accept: Take the work")):
+            page.keyboard.press(key)
+            expect(page.get_by_role("dialog")).to_contain_text(title)
+            page.keyboard.press("Escape")
+        page.keyboard.press("x")
+        page.get_by_role("button", name="Go back").click()
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        assert workspace.inbox.get(request.id).answer is None
+        page.reload()
+        for key in ("s", "Enter"):
+            page.keyboard.press(key)
+        expect(page.get_by_text("ops answered skip")).to_be_visible()
+
+
+def test_whoever_is_second_on_a_phone_sees_who_was_first(workspace, visit):
+    _, request = ask(workspace, reply="A long reply.\n" * 60)
+    with serving(workspace) as client:
+        page = visit(f"{client.address}/questions/{request.id}?token={TOKEN}", viewport={"width": 340, "height": 500})
+        page.get_by_text("Change the goal").click()
+        page.get_by_role("link", name="Go to the answer").click()
+        workspace.inbox.answer(request.id, "skip", by="billing")
+        expect(page.get_by_text("billing was first, with skip")).to_be_in_viewport(ratio=1)
+        expect(page.get_by_text("billing answered skip")).not_to_be_in_viewport()
+
+
 def test_the_forms_work_without_javascript(workspace, visit):
     _, request = ask(workspace, goal="Two\nlines")
     with serving(workspace) as client:
@@ -144,3 +178,19 @@ def test_every_page_fits_a_phone_and_labels_its_fields(location, tmp_path, monke
         page.get_by_label("Fix", exact=True).fill("Read it first.")
         page.get_by_role("button", name="Send the edit").click()
         expect(page.get_by_text("ops answered edit")).to_be_visible()
+
+
+def test_a_goal_is_followed_from_the_list_and_what_was_opened_stays_open(workspace, visit):
+    with serving(workspace) as client:
+        page = visit(client.url, viewport={"width": 360, "height": 700})
+        page.get_by_role("link", name="Goals").click()
+        loop, request = ask(workspace, goal="Renew the key", reply="x" * 300)
+        page.get_by_role("link", name="Renew the key").click()
+        page.get_by_text("What the judge was shown").click()
+        resume(loop, workspace, request.thread_id, "retry")
+        expect(page.get_by_role("heading", name="Attempt 2")).to_be_visible()
+        expect(page.locator("#attempt-1-shown-1 pre")).to_be_visible()
+        expect(page.get_by_text("Cancel this goal")).to_have_count(0)
+        for address in (page.url, f"{client.address}/goals", f"{client.address}/overview"):
+            page.goto(address)
+            assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(UNLABELLED)) == (360, [])

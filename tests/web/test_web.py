@@ -1,12 +1,10 @@
 """The review page's three parts, over HTTP. Agents and judges are scripted."""
 
-from datetime import timedelta
-
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from examples import review_page as example
-from judgment_graph import Check, Policy, Verdict, Workspace, goal_loop, resume
+from judgment_graph import Check, Policy, Verdict, Workspace, goal_loop
 from judgment_graph.inbox.store import OPEN
 from judgment_graph.testing import ScriptedJudge
 from judgment_graph.web.plots import Plot, Series
@@ -16,7 +14,7 @@ from tests import postgres
 from tests.lessons import FIELDS, KEY, Clock, codified, file_of, pattern_of
 from tests.refinery import BOTH, Shop
 from tests.review import HOSTILE, serving
-from tests.ways import ask, costing, done, thread
+from tests.ways import ask, done, thread
 
 both_back_ends = pytest.mark.both_back_ends
 
@@ -157,7 +155,7 @@ def test_damage_and_unknown_ids_get_a_helpful_page(workspace, client):
     assert "My cause" in client.submit("/lessons", 400, step="codify", id="../x", diagnosed_cause="My cause")
     for path in ("/questions/%00", "/docs", "/openapi.json", "/static/app.py", "/static/..%2Fapp.py"):
         assert "No such" in client.read(path, 404)
-    assert "No goal has ended" in client.read("/overview", days="many")
+    assert "Goals by outcome" in client.read("/overview", days="many")
     assert client.post("/lessons", content=b"\xff&" * 1000).status_code == 400
     assert client.delete("/lessons").status_code == 405
 
@@ -197,36 +195,6 @@ def test_a_correction_becomes_a_pattern(workspace, ledger, client):
     assert "None yet" in client.submit("/lessons", step="unmerge", id=ledger.merge(cause, other))
     codified(ledger)
     assert "Seen 3 times" in client.submit("/lessons", step="detect")
-
-
-@both_back_ends
-def test_the_overview_counts_goals_and_says_when_it_is_cut(location, monkeypatch):
-    workspace = Workspace.init(location, clock=(clock := Clock()))
-
-    def finish(name, script, answer=None):
-        options = {"workspace": workspace, "checkpointer": InMemorySaver(), "name": name}
-        policy = Policy(max_attempts=2, ask_human=bool(answer))
-        loop = goal_loop(lambda state: {"messages": [costing(1000)]}, None, ScriptedJudge(script), policy, **options)
-        loop.invoke({"goal": "Go"}, thread(name))
-        if answer:
-            resume(loop, workspace, name, answer)
-        clock.now += timedelta(minutes=1)
-
-    finish("old", [True])
-    clock.skip(40)
-    finish("first", [True])
-    finish("failing", [False])
-    finish("overruled", [False], "accept")
-    with serving(workspace) as client:
-        said = client.read("/overview")
-        for part in ("1 of 3 goals ended verified", "14 Feb 1 1 0 1", "5,000 tokens", "overruled 1 of the 1 verdict"):
-            assert part in said
-        assert "Attempts Goals 1 1 2 2" in said
-        assert "2 of 4 goals ended verified" in client.read("/overview", days="91")
-        assert "Nobody has answered" in client.read("/overview", loop="first")
-        assert "No goal matches" in client.read("/overview", loop="old")
-        monkeypatch.setattr("judgment_graph.web.overview.MAX_READ", 2)
-        assert ("Only the latest" in said, "Only the latest 2 goals" in client.read("/overview")) == (False, True)
 
 
 @pytest.mark.parametrize("highest", [0, 1, 4, 5, 39, 40, 41, 999, 123_456_789])

@@ -12,9 +12,10 @@ from langgraph.types import StateSnapshot
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
-from judgment_graph._util.validation import thread_name, whole_number
+from judgment_graph._util.validation import flag, thread_name, whole_number
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
 from judgment_graph.graphs.resume.continuation import Continuations, checkpoint_of
+from judgment_graph.graphs.resume.interrupted import Takeovers
 from judgment_graph.graphs.resume.local import ContextFor, LocalThreads
 from judgment_graph.graphs.resume.ownership import Graph
 from judgment_graph.graphs.resume.remote import RemoteThreads
@@ -22,8 +23,9 @@ from judgment_graph.graphs.resume.worker import Pass
 from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.notes import ASKED_ASYNC, noted
 from judgment_graph.inbox.request import Request
+from judgment_graph.journal.journal import Journal
 from judgment_graph.nodes.payload import question_in
-from judgment_graph.workspace import Workspace, checked_workspace, questions_of
+from judgment_graph.workspace import Workspace, checked_workspace, journal_of, questions_of
 
 
 def _open(
@@ -94,10 +96,17 @@ def _resume(
 
 
 def _resume_answered(
-    opening: Steps[Continuations], name: str | None, at_once: int, only: str = ""
+    opening: Steps[Continuations], name: str | None, at_once: int, only: str = "", journal: Journal | None = None
 ) -> Steps[dict[str, Any]]:
+    """With a `journal`, its interrupted goals go on too."""
     whole_number("max_concurrency", at_once)
-    return (yield from Pass((yield from opening)).run(name, at_once, only))
+    continuations = yield from opening
+    takeovers = Takeovers(continuations, journal) if journal else None
+    return (yield from Pass(continuations, takeovers).run(name, at_once, only))
+
+
+def _journal_if(interrupted: bool, workspace: Workspace) -> Journal | None:
+    return journal_of(checked_workspace(workspace)) if flag("interrupted", interrupted) else None
 
 
 class QuestionResumer:
@@ -204,6 +213,7 @@ def resume_answered(
     name: str | None = None,
     context_for: ContextFor | None = None,
     max_concurrency: int = 1,
+    interrupted: bool = False,
 ) -> dict[str, Any]:
     """Continue every answered thread that this graph asked about.
 
@@ -219,6 +229,8 @@ def resume_answered(
         context_for: A plain or async function from the question to its thread's runtime context, in place of
             `context`. A context whose domain is not the thread's is refused, and the answer is kept.
         max_concurrency: How many threads to continue at once. With a PostgreSQL workspace, at most 40 are.
+        interrupted: Also continue this graph's goals whose process died, or whose run raised or was stopped. For
+            those, `context_for` gets a question whose `cause` is `interrupted`.
 
     Returns:
         The state of each thread that was continued, by its id.
@@ -227,7 +239,7 @@ def resume_answered(
         ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
     """
     opening = _open(graph, workspace, config, context, context_for)
-    return effects.run(_resume_answered(opening, name, max_concurrency))
+    return effects.run(_resume_answered(opening, name, max_concurrency, journal=_journal_if(interrupted, workspace)))
 
 
 async def aresume_answered(
@@ -239,7 +251,10 @@ async def aresume_answered(
     name: str | None = None,
     context_for: ContextFor | None = None,
     max_concurrency: int = 1,
+    interrupted: bool = False,
 ) -> dict[str, Any]:
     """The async form of `resume_answered`, with the same arguments, result and errors."""
     opening = _open(graph, workspace, config, context, context_for)
-    return await effects.arun(_resume_answered(opening, name, max_concurrency))
+    return await effects.arun(
+        _resume_answered(opening, name, max_concurrency, journal=_journal_if(interrupted, workspace))
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langgraph.types import Command, Interrupt, StateSnapshot
@@ -11,12 +11,15 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from judgment_graph._util import effects
 from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.redaction import redact
+from judgment_graph.deciding.plans import open_questions
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
 from judgment_graph.graphs.resume.tries import ask_whether_to_go_on, is_spent, next_try, note_failure, take_up_again
-from judgment_graph.inbox.notes import ABOUT, TRIES, first_id, noted
-from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.notes import ABOUT, IN_PLAN, TRIES, first_id, noted
+from judgment_graph.inbox.request import Request, thread_prefix
 from judgment_graph.inbox.store import QuestionStore
+from judgment_graph.journal.journal import Journal
 from judgment_graph.nodes.one_goal import REFUSED
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.storage.store import Lock
@@ -38,6 +41,8 @@ def _holds(state: StateSnapshot, request: Request) -> bool:
 
 def _still_ours(state: StateSnapshot, request: Request) -> bool:
     """Whether the thread stands at the question, or wherever this question's continuation took it."""
+    if noted(request, IN_PLAN) and state.tasks and first_id(request) in open_questions(state.values.get("plan")):
+        return True
     metadata: dict[str, Any] = dict(state.metadata or {})
     if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) in (
         request.id,
@@ -56,11 +61,28 @@ def _was_refused(state: StateSnapshot) -> bool:
     return any(REFUSED in str(task.error) for task in state.tasks)
 
 
+def _close(questions: QuestionStore, request: Request, result: object) -> None:
+    """Note where the answer took its goal, unless the state does not have that goal, and close the question."""
+    judgment = result.get("judgment") if isinstance(result, Mapping) else getattr(result, "judgment", None)
+    if isinstance(judgment, Mapping) and (judgment.get("answer") or {}).get("id") == request.id:
+        questions.note_ending(request.id, judgment["status"], judgment["reason"])
+    questions.close(request.id)
+
+
 class Continuations:
     """`counts_tries` is for a worker, which would otherwise try a failing thread for ever."""
 
     def __init__(self, threads: Threads, questions: QuestionStore, *, counts_tries: bool = False) -> None:
         self.threads, self.questions, self._counts_tries = threads, questions, counts_tries
+
+    def _is_at_work(self, thread_id: str) -> bool:
+        """Whether a plan is running, which takes up its own answers. Its first run holds no lock."""
+        if not any(
+            noted(request, IN_PLAN) for request in self.questions.open(lambda *_: None, thread_prefix(thread_id))
+        ):
+            return False
+        journal = Journal(self.questions, redact)
+        return journal.any_alive([goal for goal in journal.in_hand() if goal.thread_id == thread_id])
 
     def try_lock(self, thread_id: str) -> Steps[Lock | None]:
         """A server's run outlives a killed caller and its lock, so the thread must be idle as well."""
@@ -68,7 +90,9 @@ class Continuations:
             return None
         idle = False
         try:
-            idle = not (yield from self.threads.busy(thread_id))
+            idle = not (
+                (yield from self.threads.busy(thread_id)) or (yield from effects.offload(self._is_at_work, thread_id))
+            )
         finally:
             if not idle:
                 yield from effects.release(lock)
@@ -90,27 +114,29 @@ class Continuations:
             yield from self.threads.state(thread_id, checkpoint_id=state.parent_config["configurable"]["checkpoint_id"])
         )
 
-    def _never_began(self, request: Request, state: StateSnapshot) -> Steps[bool]:
+    def _never_began(self, request: Request, state: StateSnapshot, is_claimed: bool) -> Steps[bool]:
         """Whether this is of new input that the loop has refused, or has yet to see, as when its sender was killed."""
         if _was_refused(state):
             return True
         is_waiting = bool(state.tasks) and not any(task.error or task.interrupts for task in state.tasks)
-        if not is_waiting or request.status != "claimed" or len(request.path) > 1 or _still_ours(state, request):
+        if not is_waiting or not is_claimed or len(request.path) > 1 or _still_ours(state, request):
+            return False
+        if checkpoint_of(state) < request.checkpoint_id:  # The goal's own input, whose later checkpoints were lost.
             return False
         return _is_input(state) or _is_input((yield from self._parent(request.thread_id, state)))
 
-    def _before_refused_runs(self, request: Request) -> Steps[tuple[StateSnapshot, dict[str, str]]]:
+    def before_refused_runs(self, request: Request, is_claimed: bool) -> Steps[tuple[StateSnapshot, dict[str, str]]]:
         """The thread's state, and its position if goals that never began have left later checkpoints."""
         state, position = (yield from self.threads.state(request.thread_id)), {}
-        of_refused_run = yield from self._never_began(request, state)
+        of_refused_run = yield from self._never_began(request, state, is_claimed)
         while of_refused_run and (parent := (yield from self._parent(request.thread_id, state))):
-            of_refused_run = not _is_input(state) or (yield from self._never_began(request, parent))
+            of_refused_run = not _is_input(state) or (yield from self._never_began(request, parent, is_claimed))
             state, position = parent, {"checkpoint_id": checkpoint_of(parent)}
         return state, position
 
     def _locate(self, request: Request) -> Steps[tuple[StateSnapshot, dict[str, str]] | None]:
         """The state to go on from, and its position unless it is the latest. `None` if the thread is not ours."""
-        state, position = yield from self._before_refused_runs(request)
+        state, position = yield from self.before_refused_runs(request, request.status == "claimed")
         if _still_ours(state, request):
             return state, position
         position = {"checkpoint_id": request.checkpoint_id}
@@ -160,5 +186,5 @@ class Continuations:
         except (Exception, CancelledError) as error:
             yield from effects.offload(note_failure, self.questions, request, this_try, error)
             raise
-        yield from effects.offload(self.questions.close, request.id)
+        yield from effects.offload(_close, self.questions, request, result)
         return result

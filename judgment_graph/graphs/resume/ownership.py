@@ -7,8 +7,11 @@ from typing import Any
 from langgraph.pregel import Pregel
 
 from judgment_graph.inbox.request import Request
+from judgment_graph.nodes.agent import AgentNode
 from judgment_graph.nodes.approval import ApprovalNode
+from judgment_graph.nodes.decide import DecideNode
 from judgment_graph.nodes.goal import GoalNode
+from judgment_graph.nodes.judge import JudgeNode
 from judgment_graph.nodes.node import AskingNode, Node
 from judgment_graph.nodes.options import Domain, LoopOptions
 
@@ -52,8 +55,8 @@ def asked_by(graph: Graph, request: Request, name: str | None = None) -> bool:
             return not isinstance(current.nodes[step].bound, Pregel)
         current = inner
     asker = current.nodes[request.path[-1]].bound
-    if isinstance(asker, AskingNode):
+    if isinstance(asker, AskingNode | GoalNode):
         return request.loop == asker.loop
-    if isinstance(asker, ApprovalNode):
+    if isinstance(asker, AgentNode | JudgeNode | DecideNode | ApprovalNode):
         return request.loop in (_loop_names(graph) or {request.loop})
     return True

@@ -1,9 +1,10 @@
-"""One pass over the inbox: every answered thread is continued, some at a time, and none can stop the rest."""
+"""One pass of a worker: every answered or interrupted thread goes on, some at a time, and none can stop the rest."""
 
 from __future__ import annotations
 
 from asyncio import CancelledError
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from judgment_graph._util import effects, tasks
@@ -11,9 +12,11 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.exits import is_from_outside
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
 from judgment_graph.graphs.resume.continuation import Continuations
+from judgment_graph.graphs.resume.interrupted import Takeovers
 from judgment_graph.graphs.resume.tries import tries_of
 from judgment_graph.inbox.cancellations import drop_if_cancelled
 from judgment_graph.inbox.request import Request
+from judgment_graph.journal.records import GoalHead
 from judgment_graph.storage.store import Lock
 
 
@@ -33,10 +36,15 @@ def _together(operations: list[Steps[None]]) -> Steps[None]:
         task.result()
 
 
+def _tries(listed: Request | GoalHead) -> int:
+    return int(tries_of(listed)["count"]) if isinstance(listed, Request) else listed.tries
+
+
 class Pass:
     """What one call of `resume_answered` does, and what has come of it so far."""
 
-    def __init__(self, continuations: Continuations) -> None:
+    def __init__(self, continuations: Continuations, takeovers: Takeovers | None = None) -> None:
+        self._takeovers = takeovers
         self._continuations, self._questions = continuations, continuations.questions
         self._results: dict[str, Any] = {}
         self._failures: dict[str, Exception] = {}
@@ -59,19 +67,28 @@ class Pass:
             if not (yield from effects.offload(drop_if_cancelled, self._questions, listed)):
                 raise
 
-    def _lane(self, waiting: deque[list[Request]]) -> Steps[None]:
+    def _take_over(self, goal: GoalHead, thread_id: str) -> Steps[None]:
+        assert self._takeovers is not None
+        with suppress(NoSuchQuestion):  # It is another server's thread.
+            if (lock := (yield from self._continuations.try_lock(thread_id))) is None:
+                return
+            if (result := (yield from effects.releasing(lock, self._takeovers.finish(goal, lock)))) is not None:
+                self._results[thread_id] = result
+
+    def _lane(self, waiting: deque[tuple[str, list[Request | GoalHead]]]) -> Steps[None]:
         """Take thread after thread. The questions of one thread share its lock, so they go in turn."""
         while True:
             try:
-                of_one_thread = waiting.popleft()
+                thread_id, of_one_thread = waiting.popleft()
             except IndexError:
                 return
             for listed in of_one_thread:
                 try:
-                    yield from self._take(listed)
+                    yield from self._take(listed) if isinstance(listed, Request) else self._take_over(listed, thread_id)
                 except Exception as error:
-                    error.add_note(f"While continuing thread {listed.thread_id!r} after question {listed.id}.")
-                    self._failures[listed.thread_id] = error
+                    what = "after question" if isinstance(listed, Request) else "with its interrupted goal"
+                    error.add_note(f"While continuing thread {thread_id!r} {what} {listed.id}.")
+                    self._failures[thread_id] = error
                     break
                 except BaseException as error:
                     if isinstance(error, CancelledError | GeneratorExit | SystemExit) or is_from_outside(error):
@@ -82,7 +99,7 @@ class Pass:
     def run(self, name: str | None, at_once: int = 1, only: str = "") -> Steps[dict[str, Any]]:
         """The state of each thread that was continued. `only` is a question's id."""
         threads, passed_over = self._continuations.threads, False
-        ours: dict[str, list[Request]] = {}
+        ours: dict[str, list[Request | GoalHead]] = {}
         for listed in (yield from effects.offload(self._questions.open, self._failures.__setitem__, only)):
             if listed.answer is None and not listed.overdue(self._questions.clock()):
                 continue
@@ -90,8 +107,10 @@ class Pass:
                 ours.setdefault(listed.thread_id, []).append(listed)
             else:
                 passed_over = True
+        for goal in (yield from self._takeovers.find(name)) if self._takeovers else ():
+            ours.setdefault(str(goal.thread_id), []).append(goal)
         # A thread that may have killed a worker goes last.
-        waiting = deque(sorted(ours.values(), key=lambda requests: tries_of(requests[0])["count"]))
+        waiting = deque(sorted(ours.items(), key=lambda item: _tries(item[1][0])))
         lanes = min(at_once, len(ours), self._questions.store.most_locks or at_once)
         yield from _together([self._lane(waiting) for _ in range(lanes)])
         if self._fatal:

@@ -26,6 +26,12 @@ from judgment_graph.refining.writing import TEXTS
 from judgment_graph.storage.store import Lock
 
 _CHARS_PER_TOKEN = 4
+_STILL_ON_OFFER = "The edit is on offer as it was."
+
+
+def _emit_gated(run: RefinementRun, gate: Json, candidates: int) -> None:
+    counts = {key: gate[key] for key in ("candidate_id", "passed", "cases", "passed_cases")}
+    emit("gated", run, **counts, regressions=len(gate["regressions"]), candidates=candidates)
 
 
 class GateSteps:
@@ -133,10 +139,23 @@ class GateSteps:
         self._context.resolver.questions.withdraw(flow.previous)
         return run
 
-    def _with_new_question(self, run: RefinementRun, flow: Flow) -> RefinementRun:
-        return self._run_store.change(
-            run.id, lambda run: run.changed(question_id=flow.question) if run.question_id == flow.previous else run
-        )
+    def _expiry(self) -> str | None:
+        if not (lasts := self._settings.expires_after):
+            return None
+        return stamp(self._run_store.clock() + timedelta(seconds=min(lasts, 1e10), microseconds=999_999))
+
+    def _ask_again(self, run: RefinementRun, flow: Flow, why: str) -> RefinementRun:
+        """Put what had passed to the person once more, under a new question."""
+        flow.note = one_line(f"{flow.note or ''} {self._context.resolver.ledger.clean(why)}", 1000)
+        fields = {"question_id": flow.question, "cost": self._cost(run), "expires_at": self._expiry()}
+        return self._run_store.change(run.id, lambda r: r.changed(**fields) if r.question_id == flow.previous else r)
+
+    def _is_rewording(self, run: RefinementRun, flow: Flow) -> bool:
+        """Whether a person's change is to be gated, while the edit that it would replace still waits."""
+        if run.status != "awaiting_approval" or run.question_id not in (flow.previous, flow.question):
+            return False
+        asked = self._context.resolver.questions.find(flow.previous or "")
+        return bool(flow.asked and asked and asked.answer and asked.answer.action == "edit")
 
     def _conclude(
         self, run: RefinementRun, files: FileSet, contenders: list[CheckedCandidate], results: list[Json]
@@ -149,8 +168,7 @@ class GateSteps:
         lost = [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]]
         plan: Json = {"root": resolver.writer.portable(self._context.editable.root), "files": list(settings.files)}
         plan |= {"hashes": files.hashes, "cases": settings.suite_hash, "diff": files.diff(winner.edited)}
-        lasts = settings.expires_after
-        expires = lasts and stamp(self._run_store.clock() + timedelta(seconds=min(lasts, 1e10), microseconds=999_999))
+        expires = self._expiry()
         extras = {**rejection(run, (row["candidate"]["edits"] for row in lost), GATE)}
         extras |= read_up_to(self._run_store, run) if best["gate"]["decided"] else {}
         extras |= {(TEXTS, key_of(run.id)): files.changes(winner.edited)} if best["gate"]["passed"] else {}
@@ -167,21 +185,28 @@ class GateSteps:
     def _replay(self, run: RefinementRun, flow: Flow, lock: Lock) -> Steps[RefinementRun]:
         files = yield from effects.offload(self._context.snapshot)
         contenders, unfit = yield from effects.offload(self._contenders, run, flow.proposed, files)
-        if not contenders and flow.asked:  # The person is asked again about what had passed.
-            flow.note = one_line(f"{flow.note or ''} That could not be gated: {unfit}. Edit or reject it.", 1000)
-            return (yield from effects.offload(self._with_new_question, run, flow))
+        is_rewording = yield from effects.offload(self._is_rewording, run, flow)
+        if not contenders and flow.asked:
+            why = f"That could not be gated: {unfit}. {_STILL_ON_OFFER if is_rewording else 'Edit or reject it.'}"
+            return (yield from effects.offload(self._ask_again, run, flow, why))
         if not contenders:
             raise ValueError(f"The edits of run {run.id} no longer fit the files: {unfit}.")
+        gate, results = self._gate(run, flow, files, lock), None
+        if is_rewording:  # The run keeps the edit that has passed, until this one has too.
+            results = yield from gate.judge(contenders)
+            if not results[0]["passed"]:
+                _emit_gated(run, results[0], len(contenders))
+                why = f"That did not pass the gate. {results[0]['reason'].rstrip('.')}. {_STILL_ON_OFFER}"
+                return (yield from effects.offload(self._ask_again, run, flow, why))
         run = yield from effects.offload(self._begin, run, flow, contenders)
         if run.status != "gating" or run.question_id != flow.question:
             return run
-        results = yield from self._gate(run, flow, files, lock).judge(contenders)
+        results = results or (yield from gate.judge(contenders))
         if lock.check:
             yield from effects.offload(lock.check)
         run = yield from effects.offload(self._conclude, run, files, contenders, results)
-        gate = run.gate or {}
-        counts = {key: gate[key] for key in ("candidate_id", "passed", "cases", "passed_cases")}
-        emit("gated", run, **counts, regressions=len(gate["regressions"]), candidates=len(contenders))
+        _emit_gated(run, run.gate or {}, len(contenders))
+        flow.note = flow.note and f"{flow.note} It has passed the gate again, and needs a new approval."
         if run.status == "rejected":
             emit("rejected", run, by=GATE)
         return run

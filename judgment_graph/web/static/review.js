@@ -3,25 +3,49 @@
 
 const REFRESH_MS = 2000, HIDDEN_REFRESH_MS = 15000, PATIENCE_MS = 30000, DOUBLE_CLICK_MS = 600;
 const all = (selector) => [...document.querySelectorAll(selector)];
+const confirmation = document.getElementById("confirm");
 
 // Only parts marked data-live are replaced, and no field is inside one.
+// It says whether the part is now up to date. What the reader has opened or closed stays so.
 function replace(part, fresh) {
   const selection = getSelection();
-  if (!fresh || fresh.innerHTML === part.innerHTML) return;
-  if (!selection.isCollapsed && part.contains(selection.anchorNode)) return;
+  if (!fresh) return true;
+  for (const fold of fresh.querySelectorAll("details[id]")) fold.open = document.getElementById(fold.id)?.open ?? fold.open;
+  if (fresh.isEqualNode(part)) return true;
+  if (!selection.isCollapsed && part.contains(selection.anchorNode)) return false;
   const focused = part.contains(document.activeElement) && document.activeElement.id;
-  part.replaceChildren(...fresh.childNodes);
+  const fresher = (old) => (old.id && old.isEqualNode(fresh.ownerDocument.getElementById(old.id)) ? [old.id, old] : []);
+  const same = new Map([...part.children].map(fresher));
+  const scrolled = [...part.querySelectorAll("pre")].map((box) => [box, box.scrollTop]);
+  part.replaceChildren(...[...fresh.childNodes].map((node) => (node.id && same.get(node.id)) || node));
+  for (const [box, top] of scrolled) if (top) box.scrollTop = top;
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  return true;
 }
 
+let version;
 async function update() {
-  const response = await fetch(location.pathname + location.search, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const headers = version ? { "If-None-Match": version } : {};
+  const response = await fetch(location.pathname + location.search, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.status === 304) return "";
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) return `${fresh.querySelector("h1").textContent}.`;
   document.title = fresh.title;
-  for (const part of all("[data-live]")) replace(part, fresh.getElementById(part.id));
-  if (document.querySelector("[data-settled]")) for (const button of all("#answer button")) button.disabled = true;
+  const replaced = all("[data-live]").map((part) => replace(part, fresh.getElementById(part.id)));
+  version = replaced.every(Boolean) && response.headers.get("ETag");
+  closeForm(document.querySelector("[data-settled]")?.dataset.settled);
+  if (document.querySelector("[data-ended]")) document.getElementById("cancel")?.remove();
   return "";
+}
+
+// The reason goes beside the buttons, since on a phone the top of the page is far away.
+function closeForm(reason) {
+  const notice = document.getElementById("late");
+  if (!reason || !notice?.hidden) return;
+  for (const button of all("#answer button")) button.disabled = true;
+  notice.hidden = false;
+  notice.textContent = reason;
+  confirmation.close("");
 }
 
 let timer, busy;
@@ -45,17 +69,37 @@ if (document.querySelector("[data-live]")) {
 // A double click must not capture a correction twice.
 let sentAt = -Infinity;
 document.addEventListener("submit", (event) => {
+  if (event.target.method === "dialog") return;
   if (event.timeStamp - sentAt < DOUBLE_CLICK_MS) event.preventDefault();
   sentAt = event.timeStamp;
 });
 
 function move(step) {
-  const rows = all("a.row"), at = rows.indexOf(document.activeElement);
+  const rows = all("a.row, a.open"), at = rows.indexOf(document.activeElement);
   rows[Math.min(Math.max(at + step, 0), rows.length - 1)]?.focus();
 }
 
-function press(target) {
+// A letter may have been meant for the message. If so, the next one goes there too, and nothing is answered.
+function confirmFirst(button) {
+  document.getElementById("confirm-what").textContent = ["b", "small"].map((part) => button.querySelector(part).textContent).join(": ");
+  confirmation.returnValue = "";
+  confirmation.onclose = () => confirmation.returnValue && button.click();
+  confirmation.onkeydown = (event) => {
+    if (!confirmation.open || event.key.length > 1 || event.ctrlKey || event.metaKey || event.repeat) return;
+    if (event.key === " " && event.target.value === "") return;
+    event.preventDefault();
+    event.stopPropagation();
+    confirmation.close("");
+    const message = document.getElementById("message");
+    message.value += button.dataset.key + event.key;
+    message.focus();
+  };
+  confirmation.showModal();
+}
+
+function press(target, midWord) {
   if (target.matches("input, textarea")) return target.focus();
+  if (target.matches(midWord ? ".choice:enabled" : "[data-final]:enabled")) return confirmFirst(target);
   target.click();
   if (target.matches("details[open] > summary")) target.parentElement.querySelector("textarea").focus();
 }
@@ -68,14 +112,18 @@ if (shortcuts) {
   shortcuts.addEventListener("change", () => localStorage.setItem("shortcuts", show() ? "on" : "off"));
   show();
 
+  let typing = false;
   document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.shiftKey || event.isComposing) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || confirmation?.open) return;
+    const midWord = typing;
+    typing = false;
     if (event.target.matches("input, textarea, select")) return void (event.key === "Escape" && event.target.blur());
     if (!shortcuts.checked) return;
-    if (event.key === "j" || event.key === "k") return move(event.key === "j" ? 1 : -1);
-    const target = all("[data-key]").find((element) => element.dataset.key === event.key);
+    const key = event.shiftKey ? "" : event.key, target = all("[data-key]").find((element) => element.dataset.key === key);
+    typing = !target && event.key.length === 1;
+    if (key === "j" || key === "k") return move(key === "j" ? 1 : -1);
     if (!target || event.repeat) return;
     event.preventDefault();
-    press(target);
+    press(target, midWord);
   });
 }

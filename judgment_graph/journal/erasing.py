@@ -1,0 +1,112 @@
+"""Taking a forgotten lesson out of the goals that were told it, and of the thread on which it was said."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from judgment_graph.journal import index
+from judgment_graph.journal.journal import Journal
+from judgment_graph.journal.records import OPEN, GoalHead
+from judgment_graph.journal.tables import JOURNAL, LESSONS, Tables, id_in, turn_of, writing
+
+MARK = "[forgotten]"
+_RUN = 4
+"""So many of its words in a row are a quotation. Prompts and reasons shorten a text, rewrap it and escape it."""
+_WORD = re.compile(r"&lt;|\\[nt]|(\w+)")
+_PROSE = {
+    *("reason", "finding", "message", "text", "reply", "feedback", "decision_reason", "arguments", "result", "detail"),
+    *("issue", "affirm_evidence", "deny_evidence", "caveats", "work", "patch"),
+}
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _words(text: str) -> list[re.Match[str]]:
+    return [word for word in _WORD.finditer(text) if word[1]]
+
+
+def _digest(words: Sequence[str]) -> str:
+    return f"{len(words)}:{zlib.crc32(' '.join(words).encode('utf-8', 'replace')):x}"
+
+
+def digests_of(texts: Iterable[str]) -> set[str]:
+    """What tells a quotation of these texts, and does not hold their words."""
+    texts_words = ([word[1].casefold() for word in _words(text)] for text in texts)
+    return {
+        _digest(words[n : n + _RUN]) for words in texts_words if words for n in range(max(len(words) - _RUN + 1, 1))
+    }
+
+
+class Eraser:
+    def __init__(self, digests: Collection[str]) -> None:
+        self._digests, self._sizes = set(digests), {int(digest.partition(":")[0]) for digest in digests}
+
+    def text(self, text: str) -> str:
+        found = _words(text)
+        words = [word[1].casefold() for word in found]
+        runs = ((n, size) for size in self._sizes for n in range(len(words) - size + 1))
+        starts = ((n, size) for n, size in runs if _digest(words[n : n + size]) in self._digests)
+        quoted = {at for n, size in starts for at in range(n, n + size)}
+        kept, end = [], 0
+        for at in sorted(quoted):
+            if at - 1 not in quoted:
+                kept.append(text[end : found[at].start()])
+            end = found[at].end()
+        return MARK.join([*kept, text[end:]])
+
+    def _data(self, value: Any, is_prose: bool = False) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._data(item, is_prose or key in _PROSE) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._data(item, is_prose) for item in value]
+        return self.text(value) if is_prose and isinstance(value, str) else value
+
+    def record(self, record: Model) -> Model:
+        return record.model_validate(self._data(record.model_dump()))
+
+
+def kept_erased(tables: Tables, head: GoalHead) -> GoalHead:
+    """An open goal's thread still has the forgotten words, so they are taken out of each later write too."""
+    if not head.erasing:
+        return head
+    eraser = Eraser(head.erasing)
+    if attempt := tables.attempt(head.id, head.last_attempt):
+        tables.put_attempt(head.id, eraser.record(attempt))
+    return eraser.record(head if head.status in OPEN or head.run else head.model_copy(update={"erasing": []}))
+
+
+def _concerned(tables: Tables, ids: Collection[str], question_id: str | None) -> list[GoalHead]:
+    told = {id_in(key) for id in ids for key in tables.rows.scan(JOURNAL, LESSONS, holding=[id])}
+    asker = question_id and tables.rows.get(JOURNAL, f"question/{question_id}")
+    said_on = [head.thread_id for head in tables.heads([asker] if asker else []) if head.thread_id]
+    heads = [
+        *tables.heads(sorted(told)),
+        *(head for name in said_on for head in tables.listed(index.thread_list(name))),
+    ]
+    return list({head.id: head for head in heads}.values())
+
+
+def erase(journal: Journal, ids: Collection[str], texts: Collection[str], question_id: str | None) -> None:
+    """`ids` are the lessons that go, `texts` their words, and `question_id` the question whose answer said them."""
+    with journal.reading() as tables:
+        concerned = _concerned(tables, ids, question_id)
+    eraser = Eraser(digests := digests_of([*texts, *map(journal.redactor, texts)]))
+    for listed in concerned:
+        with writing(journal.store, turn_of(listed)) as tables:
+            if (head := tables.head(listed.id)) is None:
+                continue
+            tables.put_lessons(head.id, [eraser.record(each) for each in tables.lessons(head.id) if each.id not in ids])
+            for attempt in tables.attempts(head.id):
+                tables.put_attempt(head.id, eraser.record(attempt))
+            questions = [
+                asked.model_copy(update={"answer": asked.answer.model_copy(update={"message": None})})
+                if asked.id == question_id and asked.answer
+                else asked
+                for asked in head.questions
+            ]
+            erasing = sorted({*head.erasing, *digests}) if head.status in OPEN else []
+            tables.put(eraser.record(head.model_copy(update={"questions": questions, "erasing": erasing})))

@@ -1,0 +1,248 @@
+"""The listener that keeps the journal.
+
+A goal takes one write when it starts, one for each attempt or answer, and with a checkpointer one when its run ends.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from concurrent import futures
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from langgraph.errors import GraphInterrupt, ParentCommand
+
+from judgment_graph._util import effects, run_ends
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import describe
+from judgment_graph.deciding.judgment import Judgment
+from judgment_graph.journal import changes, events
+from judgment_graph.journal.changes import Heard
+from judgment_graph.journal.events import Event, Listener
+from judgment_graph.journal.journal import Journal
+from judgment_graph.journal.recording import Change, Recording, Where, forget_false_starts, overtake
+from judgment_graph.journal.records import OPEN, GoalHead
+from judgment_graph.journal.tables import Tables, writing
+from judgment_graph.judging.verifier import JudgeEnded
+
+_PAUSED = "Its run stopped before it had ended: at an interrupt that is not our question, or at the end of its graph."
+_log = logging.getLogger("judgment_graph")
+_RECORDINGS: dict[tuple[int, UUID | None], dict[str, Recording]] = {}
+"""By process and outermost run, and then by goal. Nodes that are built apart so share one, workspace or not."""
+_JOURNALS = WeakValueDictionary[str, Journal]()
+
+
+def known_as(journal: Journal, loop: str) -> str:
+    """A short name for a goal to carry, by which the nodes that were given no workspace find its journal."""
+    name = hashlib.sha256(ascii([journal.store.location, loop]).encode()).hexdigest()[:8]
+    _JOURNALS[name] = journal
+    return name
+
+
+def location_of(judgment: Judgment) -> str | None:
+    """That journal's workspace."""
+    journal = _JOURNALS.get(judgment["run"].get("journal", ""))
+    return journal.store.location if journal else None
+
+
+def _standing(recording: Recording) -> Change:
+    judgment, now, clean = recording.judgment, recording.journal.clock(), recording.clean
+    return Change(lambda _, head: changes.standing(head, judgment, now, clean))
+
+
+def _spent(recording: Recording) -> Change:
+    usage = dict(recording.judgment["usage"])
+    return Change(lambda _, head: head.model_copy(update={"usage": usage}))
+
+
+def _attempt(recording: Recording, decision: events.DecisionMade | None) -> Change:
+    heard, recording.heard, now = recording.heard, Heard(), recording.journal.clock()
+    fields = changes.particulars(recording.judgment, heard, decision, recording.clean)
+    return Change(partial(changes.with_attempt, fields=fields, now=now), changes.attempts_read(fields["number"]))
+
+
+def _release(recording: Recording, error: BaseException | None) -> Change:
+    """The run is over. A goal that it left in the middle keeps its `run`, by which a worker finds it."""
+    raised = [error] if error else recording.step.errors() if recording.step else []
+    failures = [each for each in raised if not isinstance(each, GraphInterrupt | ParentCommand)]
+    has_failed, was_caught, error = bool(failures), error is None, next(iter(failures), None)
+    said = recording.clean.text(describe(error), 500) if isinstance(error, Exception) else ""
+    reason = f"Its run raised {said}" if said else "Its run was stopped."
+
+    def apply(_: Tables, head: GoalHead) -> GoalHead | None:
+        if not head.goal:  # The record has been removed.
+            return None
+        fields: dict[str, Any] = {"run": None}
+        if has_failed and was_caught and head.status == "active":  # Its thread went on without it.
+            fields["place"] = None
+        elif has_failed and not was_caught and head.place and head.status in OPEN:
+            fields["run"] = recording.run.model_copy(update={"process": None})
+        if head.status == "active":
+            fields |= (
+                {"status": "interrupted", "reason": reason} if has_failed else {"status": "paused", "reason": _PAUSED}
+            )
+        return head.model_copy(update=fields)
+
+    return Change(apply)
+
+
+def _safely(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        _log.warning("The goal goes on, but its record was not written: %s", describe(error))
+
+
+def _close(recording: Recording, error: BaseException | None) -> None:
+    last = list(recording.held)
+    if recording.heard.verdicts:  # It stopped between the verdict and the decision.
+        _safely(lambda: last.extend([_attempt(recording, None), _standing(recording)]))
+    elif recording.status == recording.judgment["status"] == "active":  # For what it has spent since the last write.
+        _safely(lambda: last.append(_spent(recording)))
+    recording.write(*last, _release(recording, error), is_last=True)
+
+
+def _close_after(running: list[futures.Future[Any]], recording: Recording, error: BaseException | None) -> None:
+    futures.wait(running)
+    _close(recording, error)
+
+
+def _close_all(key: tuple[int, UUID | None], error: BaseException | None) -> None:
+    for recording in _RECORDINGS.pop(key, {}).values():
+        left = recording.step.outermost.left_running if recording.step else []
+        if running := [call for work in left for call in work.running()]:  # No worker may start a second beside them.
+            effects.spawn(partial(_close_after, running, recording, error), watch=False)
+        else:
+            _close(recording, error)
+
+
+class Recorder(Listener):
+    """With no `journal`, it writes to the one in which the goal began, if this process has built that node."""
+
+    wants = (
+        events.StepStarted
+        | events.GoalStarted
+        | events.GoalRefused
+        | events.TurnStarted
+        | events.LessonsChosen
+        | events.AttemptStarted
+        | events.AttemptEnded
+        | JudgeEnded
+        | events.VerdictReached
+        | events.DecisionMade
+        | events.AnswerReceived
+        | events.GoalEnded
+    )
+
+    def __init__(self, journal: Journal | None, about: Mapping[str, str]) -> None:
+        self._journal, self._about = journal, about
+        if journal:
+            run_ends.watch()
+
+    def _open(self, run: UUID | None, judgment: Judgment) -> Recording | None:
+        key, id = (os.getpid(), run), judgment["run"]["id"]
+        journal = self._journal or _JOURNALS.get(judgment["run"].get("journal", ""))
+        if (known := _RECORDINGS.get(key, {}).get(id)) or journal is None:
+            return known
+        fresh: dict[str, Recording] = {}
+        if _RECORDINGS.setdefault(key, fresh) is fresh and run and not run_ends.at_end(run, partial(_close_all, key)):
+            _RECORDINGS.pop(key, None)
+        return _RECORDINGS.get(key, fresh).setdefault(id, Recording(journal, judgment, self._about))
+
+    def hear(self, event: Event, judgment: Judgment) -> Steps[None]:
+        if self._journal is None and not _RECORDINGS and "journal" not in judgment["run"]:
+            return
+        if isinstance(event, events.TurnStarted):
+            yield from effects.offload(_safely, partial(self._overtake, Where.now(), judgment["name"]))
+            return
+        run = step.outermost.id if (step := run_ends.current()) else None
+        if recording := self._open(run, judgment):
+            recording.judgment, recording.step = judgment, step
+            if self._note(recording, event):
+                recording.where = Where.now()
+                yield from effects.offload(self._write, event, recording, run)
+            if recording.lost:
+                raise recording.lost
+
+    def _note(self, recording: Recording, event: Event) -> bool:
+        """Keep what needs no write yet, and say whether one is due."""
+        heard = recording.heard
+        match event:
+            case events.AttemptStarted():
+                recording.heard = heard = Heard()
+                _safely(lambda: setattr(heard, "started", recording.journal.clock()))
+            case events.AttemptEnded(said):
+                recording.heard = Heard(heard.started, said)
+            case JudgeEnded():
+                heard.opinions.append(event)
+                heard.shown += [event] if self._journal else []
+            case events.VerdictReached():
+                heard.verdicts.append(event)
+            case events.StepStarted():
+                pass
+            case _:
+                return True
+        return recording.status is None
+
+    def _overtake(self, where: Where, loop: str) -> None:
+        if (journal := self._journal) and where.place and where.thread_id and journal.store.exists():
+            with writing(journal.store, where.thread_id) as tables:
+                overtake(tables, where, loop, None, journal.clock())
+
+    def _changes(self, event: Event, recording: Recording) -> list[Change]:
+        now, clean, where = recording.journal.clock(), recording.clean, recording.where
+
+        def starting(tables: Tables, head: GoalHead) -> GoalHead:
+            if head.step is None:
+                overtake(tables, where, head.loop, head.id, now)
+            else:  # A plan's steps share their thread.
+                forget_false_starts(tables, head)
+            return head
+
+        def told(tables: Tables, head: GoalHead) -> GoalHead:
+            assert isinstance(event, events.LessonsChosen)
+            tables.put_lessons(head.id, changes.lessons_of(event.lessons, clean))
+            return head
+
+        match event:
+            case events.GoalRefused():
+                return [Change(lambda *_: None)]
+            case events.GoalStarted():
+                first = [Change(starting)]
+            case events.LessonsChosen():
+                first = [Change(told)]
+            case events.DecisionMade() if not event.is_cancellation or recording.heard.started:
+                first = [_attempt(recording, event)]
+            case events.AnswerReceived(id=id, answer=answer):
+                first = [Change(lambda _, head: changes.answered(head, id, answer, now, clean))]
+            case _:
+                first = []
+        until = event.until if isinstance(event, events.DecisionMade) else None
+        waiting = {"waiting_until": until and datetime.fromtimestamp(until, UTC)}
+        return [*first, _standing(recording), Change(lambda _, head: head.model_copy(update=waiting))]
+
+    def _write(self, event: Event, recording: Recording, run: UUID | None) -> None:
+        _safely(lambda: recording.held.extend(self._changes(event, recording)))
+        status = recording.status = recording.judgment["status"]
+        if status not in OPEN and not isinstance(event, events.GoalEnded):
+            return
+        of_run = _RECORDINGS.get((os.getpid(), run), {})
+        # With no checkpointer there is nothing left to continue, and with no run no end will be heard of.
+        is_over = (status not in OPEN and recording.where.place is None) or (status != "active" and run is None)
+        if is_over or isinstance(event, events.GoalRefused):
+            _close(of_run.pop(recording.judgment["run"]["id"], recording), None)
+            return
+        due, recording.held = recording.held, []
+        recording.write(*due)
+        if isinstance(event, events.GoalStarted):  # This goal's record now shows where the run is.
+            for id in [
+                id for id, other in of_run.copy().items() if other.status not in (None, *OPEN) and not other.held
+            ]:
+                if ended := of_run.pop(id, None):
+                    _close(ended, None)

@@ -1,0 +1,1 @@
+"""`Check.tests`: the tests as they were, run against the code as it is."""

@@ -1,0 +1,76 @@
+"""Taking a goal's changes out of the tree while other goals work there, and putting them back on what those left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from judgment_graph._util.text import encodable, some
+from judgment_graph.repo.snapshots import Snapshots
+
+FORMAT = 1
+_NOTE, _SHARED = "aside", "shared"
+
+
+def _named(files: Iterable[str]) -> str:
+    return some(map(encodable, files), 10, 100)
+
+
+class Aside:
+    """Each call can be killed and made again. `key` tells one time aside from the next."""
+
+    def __init__(self, address: str, key: str) -> None:
+        self._snapshots, self._key = Snapshots(address), key
+
+    def _note(self) -> dict[str, str]:
+        note = self._snapshots.notes.read(_NOTE)
+        if note is None or note["key"] != self._key:
+            start, tree = self._snapshots.read().start, self._snapshots.take()
+            self._snapshots.notes.write(
+                _NOTE, note := {"format": FORMAT, "key": self._key, "start": start, "tree": tree}
+            )
+        return dict(note)
+
+    def take_out(self) -> str:
+        """Returns what a person must know of it, since files that they edited meanwhile look like the goal's."""
+        note, snapshots = self._note(), self._snapshots
+        left = snapshots.restore(note["start"]).left
+        names = snapshots.agents_changes(note["start"], note["tree"]).keys() - left
+        stay = f"These stay as they are, being too large to keep: {_named(left)}." * bool(left)
+        if not names or note["tree"] not in (saved := snapshots.read().saved):
+            return stay
+        back = f"judgment restore {snapshots.id} --attempt saved-{saved.index(note['tree']) + 1}"
+        return f"What changed during it is out of the tree: {_named(names)}. `{back}` brings that back. {stay}".strip()
+
+    @staticmethod
+    def files_of(snapshots: Snapshots) -> set[str] | None:
+        """The only files that a restore may touch, if the goal shares the tree with others."""
+        if snapshots.notes.read(_SHARED) is None:
+            return None
+        record, note = snapshots.read(), snapshots.notes.read(_NOTE)
+        spans = [(record.starts.get(number, record.start), tree) for number, tree in record.attempts.items()]
+        spans += [(note["start"], note["tree"])] if note else []
+        return {name for span in spans for name in snapshots.objects.changes(*span)}
+
+    @staticmethod
+    def share(address: str) -> None:
+        Snapshots(address).notes.write(_SHARED, {"format": FORMAT})
+
+    def clear_the_way(self) -> bool:
+        """Make the tree one without the changes, as the goal's new start. Say whether that differs from its old one."""
+        if "onto" in (note := self._note()):
+            self._snapshots.restore(note["onto"])
+        else:
+            self._snapshots.notes.write(_NOTE, note := note | {"onto": self._snapshots.take()})
+        return note["onto"] != note["start"]
+
+    def put_back(self) -> bool:
+        """After `clear_the_way`. If the changes no longer apply, the tree stays as it is and this returns `False`."""
+        note, snapshots = self._note(), self._snapshots
+        merged: str | None = note["tree"]
+        if note["onto"] != note["start"]:
+            theirs = snapshots.agents_changes(note["start"], note["tree"])
+            merged = snapshots.objects.merge(note["start"], note["tree"], note["onto"], theirs)
+            snapshots.start_again(note["onto"])
+        if merged:
+            snapshots.restore(merged)
+        return merged is not None
