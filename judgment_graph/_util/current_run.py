@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.config import get_config, get_stream_writer
+from langgraph.config import get_stream_writer
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.runtime import get_runtime
 
+from judgment_graph._util.hiding import step_config
 from judgment_graph._util.validation import thread_name
 
 CLAIM = "judgment_claim"
@@ -20,26 +20,19 @@ LANGCHAIN_AGENT, DEEP_AGENT = "langchain_create_agent", "deepagents"
 """What `create_agent` and `create_deep_agent` call their graphs, in the metadata `ls_integration`."""
 
 
-def _config() -> RunnableConfig:
-    try:
-        return get_config()
-    except RuntimeError:
-        return {}
-
-
 def checkpointer() -> BaseCheckpointSaver[Any] | None:
     """The only use of this constant, which LangGraph plans to remove. A thread id does not tell."""
-    saver: BaseCheckpointSaver[Any] | None = _config().get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+    saver: BaseCheckpointSaver[Any] | None = step_config().get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
     return saver or None
 
 
 def thread_id() -> str | None:
-    given = _config().get("configurable", {}).get("thread_id")
+    given = step_config().get("configurable", {}).get("thread_id")
     return None if given is None else str(given)
 
 
 def namespace() -> str:
-    return str(_config().get("configurable", {}).get("checkpoint_ns", ""))
+    return str(step_config().get("configurable", {}).get("checkpoint_ns", ""))
 
 
 def graph_namespace() -> str:
@@ -53,7 +46,7 @@ def node_path() -> list[str]:
 
 
 def recursion_limit() -> int | None:
-    return _config().get("recursion_limit")
+    return step_config().get("recursion_limit")
 
 
 def run_context() -> Any:
@@ -66,18 +59,18 @@ def context_domain() -> Any:
 
 
 def in_deep_agent() -> bool:
-    return bool(_config().get("metadata", {}).get("ls_integration") == DEEP_AGENT)
+    return bool(step_config().get("metadata", {}).get("ls_integration") == DEEP_AGENT)
 
 
 def in_model_node() -> bool:
     """Whether this is the step in which a prebuilt agent calls its model."""
-    where = _config().get("metadata", {})
+    where = step_config().get("metadata", {})
     return where.get("langgraph_node") == "model" and where.get("ls_integration") in (LANGCHAIN_AGENT, DEEP_AGENT)
 
 
 def is_first_step() -> bool:
     """Whether no node has run on this thread before, so that all of the state is input."""
-    return bool(_config().get("metadata", {}).get("langgraph_step") == 1)
+    return bool(step_config().get("metadata", {}).get("langgraph_step") == 1)
 
 
 @dataclass(frozen=True)
@@ -95,7 +88,7 @@ class ThreadPosition:
 def position() -> ThreadPosition | None:
     if checkpointer() is None:
         return None
-    config = _config()
+    config = step_config()
     configurable = config["configurable"]
     served_by = {key: str(configurable[key]) for key in ("graph_id", "assistant_id") if configurable.get(key)}
     return ThreadPosition(
@@ -108,5 +101,5 @@ def position() -> ThreadPosition | None:
 
 def send(event: str, **details: Any) -> None:
     """Send an event to `stream_mode="custom"`."""
-    if "checkpoint_ns" in _config().get("configurable", {}):
+    if "checkpoint_ns" in step_config().get("configurable", {}):
         get_stream_writer()({"type": "judgment", "event": event, **details})

@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.hiding import step_config
 from judgment_graph._util.threads import Work
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ def watch() -> None:
 
 def current() -> Run | None:
     """The innermost run, if there is one and it is followed."""
-    return _IN_PROGRESS.get(getattr((var_child_runnable_config.get() or {}).get("callbacks"), "parent_run_id", None))
+    return _IN_PROGRESS.get(getattr(step_config().get("callbacks"), "parent_run_id", None))
 
 
 async def arun_agents_work(steps: Steps[T]) -> T:

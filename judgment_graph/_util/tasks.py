@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
@@ -69,3 +69,18 @@ def cancel_all(tasks: Collection[Task[Any]]) -> Steps[None]:
 
     if cancelled:
         yield from effects.call(lambda: None, cleanup, always=True)
+
+
+def together(operations: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Run them all at once. A single one stays in the caller's thread, to which a connection may be tied."""
+    if len(operations) == 1:
+        return [(yield from operations[0])]
+    running: list[Task[T]] = []
+    try:
+        for steps in operations:
+            running.append((yield from start(steps)))
+        while unfinished := [task for task in running if not task.done()]:
+            yield from wait_for_any(unfinished, 3600)
+    finally:
+        yield from cancel_all([task for task in running if not task.done()])
+    return [task.result() for task in running]

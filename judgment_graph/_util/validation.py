@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import reprlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from judgment_graph._util.text import encodable
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 MAX_GOAL_CHARS = 20_000
 MAX_CRITERIA = 100
 MAX_NAME_CHARS = 200
+MAX_JSON_CHARS = 500_000
 
 
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
@@ -88,6 +90,17 @@ def http_headers(headers: Mapping[str, str]) -> dict[str, str]:
         if not isinstance(value, str) or not re.fullmatch(r"[!-~]+(?: +[!-~]+)*", value):
             raise ValueError(f"The header {name!r} must be printable ASCII, with no space or line break at its ends.")
     return dict(headers)
+
+
+def json_value(name: str, value: object) -> Any:
+    """Plain JSON from a value, or from the JSON text that a form or a chat UI sends for it."""
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
+        parsed = json.loads(nonblank(name, text, MAX_JSON_CHARS))
+        # Text can spell what no store keeps: NaN, or half of a surrogate pair.
+        return json.loads(encodable(json.dumps(parsed, allow_nan=False, ensure_ascii=False)))
+    except (TypeError, json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"{name} must be JSON: {error}.") from error
 
 
 def goal_text(value: object) -> str:

@@ -50,7 +50,8 @@ def brief_of(prompts: Prompts, judgment: Judgment) -> Brief:
         Part(f"Message {number} from the person you work for:\n{text}", id)
         for number, (id, text) in enumerate(run.get("said", []), 1)
     ]
-    goal = Part(feedback.goal_statement(prompts, "brief", judgment), run["goal_message"])
+    prompt = "standing" if "standing" in run else "brief"
+    goal = Part(feedback.goal_statement(prompts, prompt, judgment), run["goal_message"])
     return Brief([*([Part(lessons)] if lessons else []), goal, *said])
 
 

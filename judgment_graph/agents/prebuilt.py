@@ -13,6 +13,7 @@ from langgraph.runtime import Runtime
 
 from judgment_graph._util.current_run import DEEP_AGENT, LANGCHAIN_AGENT
 from judgment_graph.deciding.judgment import Judgment, changed
+from judgment_graph.deciding.tool_calls import NOTE
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 _REJECTION = "User rejected the tool call"
@@ -51,7 +52,8 @@ def input_filters(middleware: Iterable[Any]) -> list[Any]:
     return [item for item in middleware if isinstance(item, PIIMiddleware) and item.apply_to_input]
 
 
-def _clean(filters: Sequence[Any], text: str) -> str:
+def filtered_text(filters: Sequence[Any], text: str) -> str:
+    """A user's words after the agent's filters. Raises whatever one raises to block them."""
     for item in filters:
         if messages := (item.before_model({"messages": [HumanMessage(text)]}, Runtime()) or {}).get("messages"):
             text = messages[-1].text
@@ -63,7 +65,9 @@ def filtered_goal_message(
 ) -> list[BaseMessage]:
     """The replacement for an edited goal's message that a person's own follows. Older filters read only the last."""
     waiting = [m for m in messages[-2:-1] if m.id == judgment["run"]["goal_message"] and messages[-1].type == "human"]
-    return [m.model_copy(update={"content": text}) for m in waiting if (text := _clean(filters, m.text)) != m.text]
+    return [
+        m.model_copy(update={"content": text}) for m in waiting if (text := filtered_text(filters, m.text)) != m.text
+    ]
 
 
 def filtered(judgment: Judgment, filters: Sequence[Any]) -> Judgment:
@@ -73,7 +77,7 @@ def filtered(judgment: Judgment, filters: Sequence[Any]) -> Judgment:
     """
     if not filters:
         return judgment
-    clean = partial(_clean, filters)
+    clean = partial(filtered_text, filters)
     context, said = judgment["context"], judgment["run"].get("said")
     return changed(
         judgment,
@@ -85,12 +89,12 @@ def filtered(judgment: Judgment, filters: Sequence[Any]) -> Judgment:
 
 
 def rejected_tool(messages: Sequence[BaseMessage]) -> str | None:
-    """The tool that a person refused to let the agent call, through `HumanInTheLoopMiddleware`, in the last attempt."""
+    """The tool that a person refused to let the agent call, through any approval middleware, in the last attempt."""
     for message in reversed(messages):
         if message.type == "human":
             break
         if isinstance(message, ToolMessage) and message.status == "error":
             is_decision = message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
-            if is_decision or message.text.startswith(_REJECTION):
+            if is_decision or message.response_metadata.get(NOTE) == "rejected" or message.text.startswith(_REJECTION):
                 return message.name or "a tool"
     return None

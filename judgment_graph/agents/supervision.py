@@ -63,7 +63,7 @@ class _Watcher(BaseCallbackHandler):
     def __init__(
         self, limits: Limits | None, brief: Brief, given: Sequence[BaseMessage], stop: threading.Event
     ) -> None:
-        self._limits, self._brief, self._given, self._stop = limits, brief, {m.id for m in given if m.id}, stop
+        self.limits, self._brief, self._given, self._stop = limits, brief, {m.id for m in given if m.id}, stop
         self._began, self._namespace, self._is_first = time.monotonic(), current_run.namespace(), True
         self._resumed_from: list[BaseMessage] = []
         """What this attempt had said before an interrupt, which no meter has seen."""
@@ -72,8 +72,8 @@ class _Watcher(BaseCallbackHandler):
         """The error of `create_agent`'s latest model call."""
 
     def _check(self, *_: Any, **__: Any) -> None:
-        if self._limits and not self.limit:
-            self.limit = self._limits.reached(time.monotonic() - self._began, self._resumed_from)
+        if self.limits and not self.limit:
+            self.limit = self.limits.reached(time.monotonic() - self._began, self._resumed_from)
         if self.limit or self._stop.is_set():
             raise _Stop
 
@@ -89,8 +89,8 @@ class _Watcher(BaseCallbackHandler):
         # A summarizer may have left none of the given messages, and then only its place tells the agent's own call.
         is_own = self._namespace in (namespace, namespace.rpartition("|")[0]) and where.get("langgraph_node") == "model"
         if "lc_source" not in where and (any(m.id in self._given for m in messages[0]) or (is_own and self._is_first)):
-            if self._is_first and self._limits:
-                self._resumed_from = self._unmetered(messages[0], self._limits.meters)
+            if self._is_first and self.limits:
+                self._resumed_from = self._unmetered(messages[0], self.limits.meters)
             self._is_first = False
             restore(self._brief, messages[0])
         self._check()
@@ -109,6 +109,12 @@ class _Watcher(BaseCallbackHandler):
 
 _WATCHER: ContextVar[_Watcher | None] = ContextVar("judgment_graph_watcher", default=None)
 register_configure_hook(_WATCHER, inheritable=True)
+
+
+def limits_in_force() -> Limits | None:
+    """Those of the goal whose work is calling this, if there is one."""
+    watcher = _WATCHER.get()
+    return watcher.limits if watcher else None
 
 
 @dataclass

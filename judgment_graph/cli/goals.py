@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from judgment_graph.journal.records import GoalHead
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow", "info": "cyan"}
-_PART_OF_AN_ID = 6
+PART_OF_AN_ID = 6
 _WHEN = "12h, 7d, yesterday, or a date"
 
 
@@ -27,7 +27,7 @@ def goal_meant(workspace: Workspace, given: str) -> "GoalHead | None":
     from judgment_graph.journal.journal import Query
 
     journal = journal_of(workspace)
-    if (exact := journal.head(given)) or len(given) < _PART_OF_AN_ID:
+    if (exact := journal.head(given)) or len(given) < PART_OF_AN_ID:
         return exact
     near = journal.find(Query(words=given), 200)
     names = {goal.id for goal in near if goal.id.startswith(given)}

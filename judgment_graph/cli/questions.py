@@ -7,7 +7,8 @@ import typer
 
 from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
-from judgment_graph.cli.goals import goal_meant
+from judgment_graph._util.validation import json_value
+from judgment_graph.cli.goals import PART_OF_AN_ID, goal_meant
 from judgment_graph.cli.output import (
     JsonOption,
     WorkspaceOption,
@@ -26,7 +27,7 @@ from judgment_graph.journal.records import OPEN
 from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.workspace import FOLDER_NAME, Workspace, journal_of, questions_of, store_of
 
-_PART_OF_AN_ID = 6
+_TITLES = {"reply": "Said", "tool_call": "Call"}
 
 
 def _either(form: str) -> str:
@@ -53,7 +54,7 @@ def _list(requests: list[Request]) -> None:
     for request in requests:
         origin = f"loop {one_line(request.loop, 30)}, thread {one_line(request.thread_id, 40)}"
         say(f"{request.id}  {request.urgency:<6}  {_age(request)} ago  {origin}")
-        say(f"    Goal: {one_line(request.goal, 100)}")
+        say(f"    {_TITLES.get(request.form, 'Goal')}: {one_line(request.title, 100)}")
         say(f"    Why:  {one_line(request.reason, 200)}")
     say(f"\n{count(len(requests), 'question')}. Read one with `judgment inbox ID`.")
 
@@ -120,8 +121,12 @@ def inbox(
 
 def answer(
     id: Annotated[str, typer.Argument(help="The question's id, or the start of it.")],
-    action: Annotated[str, typer.Argument(help=f"{_either('escalation')}; for a fix, {_either('approval')}.")],
-    message: Annotated[str | None, typer.Option("--message", "-m", help="What to tell the agent.")] = None,
+    action: Annotated[
+        str, typer.Argument(help=f"{_either('reply')}; for a fix or a tool call, {_either('approval')}.")
+    ],
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", help="What to tell the agent. With reply: the reply.")
+    ] = None,
     goal: Annotated[str | None, typer.Option(help="With edit: the new goal.")] = None,
     criterion: Annotated[list[str] | None, typer.Option(help="With edit: a new criterion. Repeats.")] = None,
     fix: Annotated[str | None, typer.Option(help="With edit, on an approval: the new fix.")] = None,
@@ -129,7 +134,12 @@ def answer(
     edits: Annotated[
         str | None, typer.Option(metavar="FILE", help="With edit, on a refinement: a JSON file of the new edits.")
     ] = None,
-    remember: Annotated[bool, typer.Option(help="Keep a retry's message as a lesson.")] = True,
+    args: Annotated[
+        str | None, typer.Option(metavar="JSON", help="With edit, on a tool call: all its arguments.")
+    ] = None,
+    remember: Annotated[
+        bool | None, typer.Option(help="Keep a retry's message as a lesson. By default, as the loop says.")
+    ] = None,
     by: Annotated[str | None, typer.Option(help="Who is answering. By default, your login name.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -138,7 +148,7 @@ def answer(
 
     **retry** grants a fresh budget, and **edit** does so with a new goal or criteria. **accept** takes the
     work as it is, **skip** moves on without it, and **abort** stops it. **allow** takes the tests and
-    protected files as they are now, and verifies again.
+    protected files as they are now, and verifies again. **reply** sends your own words in the agent's place.
     """
     opened = find_workspace(workspace)
     request = opened.inbox.answer(
@@ -152,6 +162,7 @@ def answer(
         fix=fix,
         file=file,
         edits=read_json_values(edits)[0] if edits else None,
+        args=None if args is None else json_value("--args", args),
     )
     report(
         request.model_dump(mode="json"),
@@ -166,7 +177,7 @@ def _thread_meant(workspace: Workspace, given: str) -> str:
 
     if asked := questions_of(workspace).find(given):
         return asked.thread_id
-    if matches := [id for id in Jobs(workspace).ids() if given in id and len(given) >= _PART_OF_AN_ID]:
+    if matches := [id for id in Jobs(workspace).ids() if given in id and len(given) >= PART_OF_AN_ID]:
         return full_id(given, matches, "run")
     if (goal := goal_meant(workspace, given)) is None:
         return given

@@ -11,6 +11,7 @@ from typing import Any
 
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.cancellations import CANCELLED
+from judgment_graph.inbox.sealed import DRAFTS
 from judgment_graph.inbox.store import CLOSED, OPEN
 from judgment_graph.journal.tables import JOURNAL, head_key
 from judgment_graph.judging.labels import LABELS
@@ -22,7 +23,7 @@ from judgment_graph.storage.store import PROCESSES
 from judgment_graph.storage.yaml_files import dump_yaml, to_mapping
 from judgment_graph.workspace import Workspace, create, ledger_files, store_of
 
-_RECORDS = (OPEN, CLOSED, CANCELLED, LABELS)
+_RECORDS = (OPEN, CLOSED, CANCELLED, DRAFTS, LABELS)
 # Copied as records, or made anew by the target.
 _NOT_FILES = re.compile(r"(inbox|locks|cache)/.*|labels/[^/]+\.json|runs/(runs\.sqlite.*|\.gitignore)|FORMAT|.*\.tmp")
 _CHECKPOINTER = re.compile(r".*\.(sqlite3?|db)(-\w+)?")

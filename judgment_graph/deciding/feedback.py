@@ -62,6 +62,8 @@ def _feedback(
     prompts: Prompts, prompt: str, judgment: Judgment, budget: list[str], hints: Sequence[str] = ()
 ) -> BaseMessage:
     passed = escape("; ".join(one_line(name, 100) for name in passing(for_prompts(judgment))[0]))
+    if "held" in judgment["run"]:  # The other prompts ask for what is missing, and a reply must come whole.
+        prompt = "rewrite"
     body = prompts.render(prompt, findings=findings(judgment), passed=passed)
     if undone := judgment["run"].get("set_aside"):
         body += f"\n\n{undone}"

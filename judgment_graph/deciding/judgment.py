@@ -175,6 +175,12 @@ class Bookkeeping(TypedDict):
     set_aside: NotRequired[str]
     """What the agent is to be told of an attempt that `keep_best` undid."""
     recheck: NotRequired[Recheck]
+    standing: NotRequired[bool]
+    """The turn brought no goal, and has the loop's."""
+    held: NotRequired[str]
+    """Its reply is held. This is the key to what is kept out of the state, or empty while there is nothing."""
+    released: NotRequired[str]
+    """A hash of the reply that a held turn has let out."""
     own_agent: NotRequired[bool]
     """A node of the user's runs the agent, and will do so even when the files need only be verified again."""
 
@@ -261,6 +267,11 @@ def without(judgment: Judgment, *keys: str) -> Judgment:
     return cast(
         Judgment, {**judgment, "run": {key: value for key, value in judgment["run"].items() if key not in keys}}
     )
+
+
+def is_for_a_reader(judgment: Judgment) -> bool:
+    """Whether the work is a reply for which someone waits, as under a standing goal or when it is held."""
+    return "standing" in judgment["run"] or "held" in judgment["run"]
 
 
 def built_in_snapshots(judgment: Judgment, kind: str) -> dict[str, dict[str, str]]:

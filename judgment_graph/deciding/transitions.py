@@ -284,7 +284,8 @@ def answered(
     if confirms and not moved:
         return _ended(judgment, "satisfied", f"Verified, and confirmed by {answer.by or 'a person'}.")
     if action.ends and not (confirms and can_verify):
-        return _ended(judgment, cast(LoopStatus, action.ends), reason)
+        ended = _ended(judgment, cast(LoopStatus, action.ends), reason)
+        return changed(ended, best=judgment["best"]) if action.replies else ended
     if confirms or action.allows:
         judgment = changed(judgment, run={"recheck": {"action": answer.action, "message": answer.message}})
     if moved or action.allows:  # Or `keep_best` would undo what the person did.

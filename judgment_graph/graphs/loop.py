@@ -110,6 +110,9 @@ def goal_loop(
     store: BaseStore | None = None,
     state_schema: type | None = None,
     repo: str | os.PathLike[str] | None = None,
+    goal: str | None = None,
+    criteria: Sequence[str] | None = None,
+    remember: bool | None = None,
 ) -> GoalLoop:
     """Build a graph that runs `agent` until its goal is verified, a limit is reached, or a person must answer.
 
@@ -130,6 +133,10 @@ def goal_loop(
         state_schema: A `TypedDict`, pydantic model or dataclass. Its keys go in, last across attempts, reach
             `case.state` and come out, and the agent may then return no messages.
         repo: A folder in a git repository, whose files are the work. The judge sees the diff, and attempts are kept.
+        goal: A standing goal, for every turn that brings none. A chat client then sends only `messages`.
+        criteria: The standing goal's criteria.
+        remember: Whether a retry's message becomes a lesson, if the answer does not say. By default it does, unless
+            there is a standing goal, whose answers are each about one user.
 
     Returns:
         A compiled graph. Its input is `goal`, and optionally `criteria` and `messages`. Its output is `messages`,

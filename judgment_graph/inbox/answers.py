@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from judgment_graph._util.text import encodable
-from judgment_graph._util.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, nonblank
+from judgment_graph._util.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, json_value, nonblank
+from judgment_graph.inbox.arguments import read_arguments
 
-ActionName = Literal["retry", "edit", "accept", "skip", "abort", "approve", "reject", "allow"]
+ActionName = Literal["retry", "edit", "accept", "skip", "abort", "approve", "reject", "allow", "reply"]
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,21 @@ class Action:
     """What it says of the work, for labels and the overview. Said of verified work, `True` ends it as satisfied."""
     allows: bool = False
     """Whether it takes the tests and protected files as they now are. Only a goal that has such files offers it."""
+    replies: bool = False
+    """Whether its message becomes the reply, word for word."""
     teaches: bool = False
     """Whether its message becomes a lesson."""
     key: str | None = None
     style: Literal["", "primary", "danger"] = ""
     if_verified: str = ""
     """Its effect when the work is verified. It is then the primary button."""
+    if_held: str = ""
+    """Its effect when the reply is held."""
     asks: Mapping[str, str] = field(default_factory=dict)
     """What the terminal asks next, by the field that it fills."""
 
 
-_TABLE = {
+_TABLE: dict[str, tuple[Action, ...]] = {
     "escalation": (
         Action(
             "retry",
@@ -64,9 +68,18 @@ _TABLE = {
             says_met=True,
             key="a",
             if_verified="Confirm that it is done",
+            if_held="Send the last draft",
         ),
-        Action("skip", "Move on without it", ends="skipped", key="s"),
-        Action("abort", "Stop this goal", "reject", ends="aborted", key="x", style="danger"),
+        Action("skip", "Move on without it", ends="skipped", key="s", if_held="Send the fallback"),
+        Action(
+            "abort",
+            "Stop this goal",
+            "reject",
+            ends="aborted",
+            key="x",
+            style="danger",
+            if_held="Stop, and send the fallback",
+        ),
         Action("allow", "Take the tests and protected files as they are now, and verify again", allows=True),
     ),
     "approval": (
@@ -79,19 +92,38 @@ _TABLE = {
         Action("edit", decision="edit", edits=("edits", "fix")),
         Action("reject", "Leave the files as they are", "reject", key="x", style="danger"),
     ),
+    "tool_call": (
+        Action("approve", "Run the call", "approve", says_met=True, key="a", style="primary"),
+        Action("edit", decision="edit", edits=("args",), says_met=False, asks={"args": "All the arguments, as JSON: "}),
+        Action(
+            "reject",
+            "Do not run it",
+            "reject",
+            says_met=False,
+            key="x",
+            style="danger",
+            asks={"message": "What should the agent know? (Enter for nothing) "},
+        ),
+    ),
 }
-"""By the form of the question: about a goal, about a ledger's fix, or about edits that passed the replay gate."""
+"""By the form of the question: about a goal, a ledger's fix, edits that passed the replay gate, or a tool call."""
+_TABLE["reply"] = (
+    *_TABLE["escalation"],
+    Action(
+        "reply", "Send your own words", ends="accepted", says_met=False, replies=True, asks={"message": "Your reply: "}
+    ),
+)
+"""About a standing goal or a held reply, where someone is waiting for words."""
 
 ACTIONS: dict[str, dict[str, Action]] = {form: {a.name: a for a in actions} for form, actions in _TABLE.items()}
-GOAL_ACTIONS = ACTIONS["escalation"]
+GOAL_ACTIONS = ACTIONS["reply"]
 DECISIONS = {form: {a.decision: a.name for a in actions if a.decision} for form, actions in _TABLE.items()}
 EDITABLE = {form: tuple(dict.fromkeys(key for a in actions for key in a.edits)) for form, actions in _TABLE.items()}
-HINT = "hint"
-"""An empty argument in a goal's review request. Agent Chat UI has a box for each, and cannot send `respond`."""
-ARGUMENTS = EDITABLE | {"escalation": (*EDITABLE["escalation"], HINT)}
+HINT, REPLY = "hint", "reply"
+"""Empty arguments in a goal's review request. Agent Chat UI has a box for each, and cannot send `respond`."""
+ARGUMENTS = EDITABLE | {"escalation": (*EDITABLE["escalation"], HINT), "reply": (*EDITABLE["reply"], HINT, REPLY)}
 INBOX_TYPES = {"accept": "approve", "edit": "edit", "response": "respond", "ignore": None}
 """The answers of Agent Inbox, and the decision that each means."""
-_MAX_EDITS_CHARS = 500_000
 
 
 @dataclass(frozen=True)
@@ -103,11 +135,13 @@ class Answer:
     by: str | None = None
     fix: str | None = None
     file: str | None = None
-    remember: bool = True
+    remember: bool | None = None
+    """`None` leaves it to the loop. A stored answer has the loop's setting in its place."""
     edits: list[dict[str, Any]] | None = None
+    args: dict[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None and value is not True}
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 def _fields(value: object, what: str, allowed: tuple[str, ...]) -> Mapping[str, Any]:
@@ -130,25 +164,24 @@ def _typed_criteria(value: object) -> object:
 
 
 def _edits(value: object) -> list[dict[str, Any]]:
-    """Whether each edit fits its file is for the gate to say. Chat UIs send the list as JSON text."""
-    try:
-        text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
-        edits = json.loads(nonblank("edits", text, _MAX_EDITS_CHARS))
-        # Text can spell what no store keeps: NaN, or half of a surrogate pair.
-        edits = json.loads(encodable(json.dumps(edits, allow_nan=False, ensure_ascii=False)))
-    except (TypeError, json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"edits must be JSON: {error}.") from error
+    """Whether each edit fits its file is for the gate to say."""
+    edits = json_value("edits", value)
     if not isinstance(edits, list) or not edits or not all(isinstance(edit, dict) for edit in edits):
         raise ValueError(f"edits must be a list of at least one mapping, got {reprlib.repr(value)}.")
     return edits
 
 
 def _with_hint(answer: dict[str, Any], shown: Mapping[str, Any]) -> dict[str, Any]:
-    """An edit that fills in the hint, and leaves the rest as it was shown, is a retry."""
-    if (hint := _optional(HINT, answer.pop(HINT, None), MAX_GOAL_CHARS)) is None:
+    """An edit that fills in the hint, and leaves the rest as it was shown, is a retry. Likewise for a reply."""
+    hint, reply = (_optional(box, answer.pop(box, None), MAX_GOAL_CHARS) for box in (HINT, REPLY))
+    if hint is None and reply is None:
         return answer
     if answer["message"] or answer["action"] != "edit":
-        raise ValueError(f"A {HINT} comes in an edit, and takes the place of its message.")
+        raise ValueError(f"A {HINT if hint else REPLY} comes in an edit, and takes the place of its message.")
+    if hint and reply:
+        raise ValueError(f"Fill in the {HINT}, which is for the agent, or the {REPLY}, which is sent, and not both.")
+    if reply:
+        return {"action": "reply", "message": reply}
     changed = {key: answer[key] for key in EDITABLE["escalation"] if answer.get(key) not in (None, shown.get(key))}
     return {"action": "edit" if changed else "retry", "message": hint, **changed}
 
@@ -172,7 +205,7 @@ def _from_inbox(value: Sequence[Any], form: str) -> dict[str, Any]:
     return {"decisions": [decision]}
 
 
-def _from_decisions(value: Mapping[str, Any], form: str) -> dict[str, Any]:
+def _from_decisions(value: Mapping[str, Any], form: str, call: Mapping[str, Any]) -> dict[str, Any]:
     decisions = _fields(value, "An answer with decisions", ("decisions",))["decisions"]
     if not isinstance(decisions, list | tuple) or len(decisions) != 1:
         raise ValueError(f"decisions must be a list of exactly one decision, got {reprlib.repr(decisions)}.")
@@ -183,6 +216,10 @@ def _from_decisions(value: Mapping[str, Any], form: str) -> dict[str, Any]:
     answer = {"action": DECISIONS[form][chosen], "message": decision.get("message")}
     if chosen == "edit" or decision.get("edited_action") is not None:
         edited = _fields(decision.get("edited_action"), "edited_action", ("name", "args"))
+        if form == "tool_call":
+            if edited.get("name") not in (None, call.get("name", edited.get("name"))):
+                raise ValueError(f"An edit changes the arguments of {call['name']!r}, and cannot name another tool.")
+            return answer | {"args": edited.get("args")}
         args = _fields(edited.get("args"), "edited_action's args", ARGUMENTS[form])
         answer |= {key: _typed_criteria(item) if key == "criteria" else item for key, item in args.items()}
     return answer
@@ -195,14 +232,16 @@ def _optional(name: str, value: object, limit: int) -> str | None:
 def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any] | None = None) -> Answer:
     """Apply every rule that an answer to this form of question must meet. `ValueError` names the one it breaks.
 
-    `shown` holds the question's `goal` and `criteria`, which a chat UI sends back even if they were left alone.
+    `shown` holds the question's fields. A chat UI sends its `goal` and `criteria` back even if they were left alone,
+    and new arguments must suit its `tool_call`.
     """
+    call = (shown or {}).get("tool_call") or {}
     if isinstance(value, str):
         value = {"action": value}
     elif isinstance(value, list | tuple):
         value = _from_inbox(value, form)
     if isinstance(value, Mapping) and "decisions" in value:
-        value = _with_hint(_from_decisions(value, form), shown or {})
+        value = _with_hint(_from_decisions(value, form, call), shown or {})
     if isinstance(value, Mapping):
         value = {key: item for key, item in value.items() if item is not None}
     given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember"))
@@ -216,14 +255,17 @@ def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any
         by=_optional("by", given.get("by"), 200),
         fix=_optional("fix", given.get("fix"), 4000),
         file=_optional("file", given.get("file"), 4000),
-        remember=flag("remember", given.get("remember", True)),
+        remember=flag("remember", given["remember"]) if "remember" in given else None,
         edits=_edits(given["edits"]) if "edits" in given else None,
+        args=read_arguments(given["args"], call) if "args" in given else None,
     )
     chosen, edited = ACTIONS[form][answer.action], {key for key in EDITABLE[form] if getattr(answer, key) is not None}
     if chosen.edits and not edited and not (chosen.or_message and answer.message):
         raise ValueError(
             f"{action} needs a new value for {' or '.join(chosen.edits)}{', or a message' * chosen.or_message}."
         )
+    if chosen.replies and not answer.message:
+        raise ValueError(f"{action} needs a message, which becomes the reply.")
     if edited - set(chosen.edits):
         raise ValueError(f"Only edit takes {' or '.join(EDITABLE[form])}, and the action is {action}.")
     return answer

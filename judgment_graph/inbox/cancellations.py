@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -47,7 +48,8 @@ def cancel(questions: QuestionStore, thread: object, message: str | None, by: st
     record = {"format": FORMAT, "id": uuid.uuid4().hex[-12:], "at": questions.clock().isoformat(), **said}
     questions.store.write(CANCELLED, _key(thread_id), record)
     for request in questions.open(lambda *_: None, thread_prefix(thread_id)):
-        if (request.thread_id, request.kind) == (thread_id, "escalation"):
+        if request.thread_id == thread_id and request.kind != "approval":
+            ending = replace(answer, action="reject") if request.kind == "tool_call" else answer
             with suppress(AlreadyAnswered, NoSuchQuestion):  # The goal then meets the record when it goes on.
-                answered.append(questions.answer(request.id, answer))
+                answered.append(questions.answer(request.id, ending))
     return answered

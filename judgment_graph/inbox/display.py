@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import Any
@@ -73,7 +74,15 @@ def _lines(request: Request) -> Iterator[str]:
     if request.recommendation is not None:
         yield fix_as_text(request.recommendation)
         return
-    yield f"Goal:\n{_quoted(request.goal)}"
+    if request.conversation:
+        yield "The conversation:"
+    for message in request.conversation:
+        yield f"  {message['role'].capitalize()}:\n{_quoted(message['text'])}"
+    if call := request.tool_call:
+        arguments = json.dumps(call["args"], ensure_ascii=False, indent=2)
+        yield f"The call to {one_line(call['name'], 200)}:\n{_quoted(visible(arguments))}"
+    else:
+        yield f"Goal:\n{_quoted(request.goal)}"
     yield from map(caveat_as_text, request.caveats)
     verdict = request.verdict or {}
     answers = {item.get("criterion"): item.get("met") for item in verdict.get("criteria", [])}
@@ -101,8 +110,14 @@ def _lines(request: Request) -> Iterator[str]:
         yield f"Best attempt: {best.get('attempt')}, which passed {best['passed']} of {best.get('total')}"
     for name, text in request.evidence.items():
         yield f"The work, {one_line(name, 200)}:\n{_quoted(text)}"
-    if request.last_reply and request.last_reply not in request.evidence.values():
+    for draft in request.drafts or ():
+        yield f"Draft {draft['attempt']}, not sent:\n{_quoted(draft['text'])}"
+        yield f"  Its verdict is {draft['status']}: {one_line(draft['reason'], 2000)}"
+    if request.last_reply and not request.drafts and request.last_reply not in request.evidence.values():
         yield f"The agent's last words:\n{_quoted(request.last_reply)}"
+    if request.drafts is not None:
+        accepting = "accept sends the last draft, " * ("accept" in request.actions)
+        yield f"Nothing has been sent: {accepting}reply sends your own words, and skip or abort sends the fallback."
     if "allow" in request.actions:
         yield "If a change to the tests or the protected files is right, or is yours, answer allow."
 

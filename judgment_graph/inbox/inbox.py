@@ -57,25 +57,29 @@ class Inbox:
         goal: str | None = None,
         criteria: Sequence[str] | None = None,
         by: str | None = None,
-        remember: bool = True,
+        remember: bool | None = None,
         fix: str | None = None,
         file: str | None = None,
         edits: Sequence[Mapping[str, Any]] | None = None,
+        args: Mapping[str, Any] | None = None,
     ) -> Request:
         """Store the answer durably. `resume_answered` then continues the thread.
 
         Args:
             id: The question's id.
             action: One of the question's `actions`. A goal has `retry`, `edit`, `accept`, `skip` and `abort`, and with
-                tests or protected files `allow`. An approval has `approve`, `edit` and `reject`.
-            message: What the person says. With `retry`, the agent is told it.
+                tests or protected files `allow`. A standing goal or a held reply also has `reply`. An approval and a
+                tool call have `approve`, `edit` and `reject`.
+            message: What the person says. With `retry`, or `reject` of a call, the agent is told it. With `reply`,
+                it is the reply.
             goal: With `edit`, the new goal.
             criteria: With `edit`, the new criteria.
             by: Who answers.
-            remember: Keep the message of a `retry` as a lesson.
+            remember: Keep the message of a `retry` as a lesson. By default, the loop's setting.
             fix: With `edit` of an approval, the new wording of the fix.
             file: With `edit` of an approval, the file that it goes in.
             edits: With `edit` of a refinement, the edits that replace those proposed.
+            args: With `edit` of a tool call, all the arguments with which it runs.
 
         Returns:
             The question, with its answer.
@@ -86,5 +90,5 @@ class Inbox:
             ValueError: The answer is not valid. The question stays open.
         """
         given = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix, "file": file}
-        more = {"edits": edits, "by": by, "remember": remember}
-        return self._questions.answer(id, read_answer(given | more, self.get(id).form))
+        more, request = {"edits": edits, "args": args, "by": by, "remember": remember}, self.get(id)
+        return self._questions.answer(id, read_answer(given | more, request.form, dict(request)))

@@ -22,6 +22,8 @@ ABOUT = "about"
 """For a question on whether to try a continuation again: the id of the question whose answer that was."""
 ENDING = "ending"
 """Where its answer led: a `status`, and a `reason` that may quote the answer's message."""
+RAN = "ran"
+"""For an approved tool call that has begun: its `result` and whether it `failed`, once it has returned."""
 NO_MODEL = "no_model"
 """For a fix: the graph that asks has no model, and so cannot redraft it from a message."""
 

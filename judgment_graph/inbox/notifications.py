@@ -67,7 +67,7 @@ def webhook(url: str, *, headers: Mapping[str, str] | None = None, timeout: floa
 
     def post(request: Request) -> None:
         fields = request.model_dump(mode="json", include={"id", "kind", "urgency", "thread_id", "loop", "deadline"})
-        goal, reason = one_line(request.goal, 200), one_line(request.reason, 300)
+        goal, reason = one_line(request.title, 200), one_line(request.reason, 300)
         # In a chat's markup, an agent's <!channel> would call everybody.
         text = html.escape(f"Question {request.id} is waiting ({request.urgency}): {goal} Why: {reason}", quote=False)
         body = fields | {"goal": goal, "reason": reason, "text": text}

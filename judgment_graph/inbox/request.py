@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import uuid
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -31,15 +32,16 @@ class Request(BaseModel):
     """One question for a person.
 
     `status` moves from `pending` through `answered` and `claimed` (a worker is continuing the thread)
-    to `done`. It becomes `withdrawn` if the thread moves on first.
+    to `done`. It becomes `withdrawn` if the thread moves on first, or `superseded` if it is about a reply or a
+    tool call.
     """
 
     model_config = ConfigDict(frozen=True, extra="allow")
 
     format: int = FORMAT
     id: str
-    kind: Literal["escalation", "approval"]
-    status: Literal["pending", "answered", "claimed", "done", "withdrawn"] = "pending"
+    kind: Literal["escalation", "approval", "tool_call"]
+    status: Literal["pending", "answered", "claimed", "done", "withdrawn", "superseded"] = "pending"
     created: AwareDatetime
     thread_id: str
     loop: str
@@ -64,6 +66,14 @@ class Request(BaseModel):
     """For an approval: the fix, with its diff. `goal` then holds the fix's text."""
     refinement: dict[str, Any] | None = None
     """For an approval of gated edits: the run's id, the edits, their diff, the findings and the gate's report."""
+    conversation: list[dict[str, str]] = []
+    """For a reply or a tool call: the latest messages, each with its `role` and `text`."""
+    drafts: list[dict[str, Any]] | None = None
+    """For a held reply: each draft's `attempt`, `text`, `status` and `reason`. Only the inbox has them."""
+    tool_call: dict[str, Any] | None = None
+    """The call that waits: its `id`, `name` and `args`, and the tool's JSON `schema`. `goal` then holds it as text."""
+    remember: bool = True
+    """Whether a retry's message becomes a lesson, if the answer does not say."""
     deadline: AwareDatetime | None = None
     on_deadline: Literal["abort", "skip", "reject"] = "abort"
     answer: Answer | None = None
@@ -81,24 +91,46 @@ class Request(BaseModel):
     def _answer_fits_status(self) -> Self:
         if self.answer is not None:
             read_answer(self.answer.to_json(), self.form)
-        if self.status != "withdrawn" and (self.answer is None) != (self.status == "pending"):
+        if not self.passed_over and (self.answer is None) != (self.status == "pending"):
             raise ValueError(f"status is {self.status}, but there is {'no' if self.answer is None else 'an'} answer")
         return self
 
     @property
     def form(self) -> str:
         """Which rules its answer must meet."""
-        return self.kind if self.refinement is None else "refinement"
+        return "refinement" if self.refinement is not None else "reply" if "reply" in self.actions else self.kind
+
+    @property
+    def title(self) -> str:
+        """What tells it from others in a list. All the turns of a standing goal have one goal."""
+        said = (message["text"] for message in reversed(self.conversation) if message["role"] == "user")
+        return next(said, self.goal) if self.form == "reply" else self.goal
 
     def overdue(self, now: datetime) -> bool:
         return self.status == "pending" and self.deadline is not None and now >= self.deadline
 
     @property
     def closed(self) -> bool:
-        return self.status in ("done", "withdrawn")
+        return self.status == "done" or self.passed_over
+
+    @property
+    def passed_over(self) -> bool:
+        """Whether its thread has moved on without it."""
+        return self.status in ("withdrawn", "superseded")
+
+    def completed(self, answer: Answer) -> Answer:
+        """The answer, with the loop's setting for what it leaves open."""
+        return answer if answer.remember is not None else replace(answer, remember=self.remember)
+
+    def require_action(self, answer: Answer) -> None:
+        if answer.action not in self.actions:
+            raise ValueError(f"This question has no action {answer.action!r}. It has {', '.join(self.actions)}.")
 
     def with_answer(self, answer: Answer, now: datetime) -> Request:
-        return self.model_copy(update={"answer": answer, "answered_at": now, "status": "answered"})
+        return self.model_copy(update={"answer": self.completed(answer), "answered_at": now, "status": "answered"})
+
+    def left_behind(self) -> Request:
+        return self.with_status("superseded" if self.form in ("reply", "tool_call") else "withdrawn")
 
     def with_status(self, status: str) -> Request:
         return self.model_copy(update={"status": status})

@@ -10,8 +10,9 @@ from typing import Any
 
 from judgment_graph._util.redaction import Redactor, redact, redacted, restored
 from judgment_graph.errors import NoSuchQuestion, StorageError
-from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.notes import ENDING, IN_PLAN, TRIES, noted, with_note
+from judgment_graph.inbox.answers import ACTIONS, Answer
+from judgment_graph.inbox.arguments import with_secrets
+from judgment_graph.inbox.notes import ENDING, IN_PLAN, RAN, TRIES, noted, with_note
 from judgment_graph.inbox.notifications import OnQuestion, notify
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.storage.store import Store
@@ -21,10 +22,32 @@ from judgment_graph.storage.typed import read_record
 OPEN, CLOSED = "inbox/open", "inbox/closed"
 _FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
-    *("refinement", "message", "fix", "evidence", "caveats", TRIES, ENDING),
+    *(
+        "refinement",
+        "message",
+        "fix",
+        "evidence",
+        "caveats",
+        "conversation",
+        "drafts",
+        "tool_call",
+        "args",
+        TRIES,
+        ENDING,
+        RAN,
+    ),
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
+
+
+def _still_to_send(request: Request) -> dict[str, Any]:
+    """A person's reply or arguments must arrive as they were given, so they are redacted only afterwards."""
+    if (answer := request.answer) is None or request.passed_over:
+        return {}
+    if answer.args is not None and not noted(request, RAN):
+        return {"args": answer.args}
+    return {"message": answer.message} if ACTIONS[request.form][answer.action].replies and not request.closed else {}
 
 
 class QuestionStore:
@@ -101,9 +124,8 @@ class QuestionStore:
         def change(request: Request) -> Request:
             request.refuse_second_answer()
             if request.closed:
-                raise NoSuchQuestion(f"Question {request_id} was withdrawn, because its thread moved on.")
-            if answer.action not in request.actions:
-                raise ValueError(f"This question has no action {answer.action!r}. It has {', '.join(request.actions)}.")
+                raise NoSuchQuestion(f"Question {request_id} was {request.status}, because its thread moved on.")
+            request.require_action(answer)
             return request.with_answer(answer, self.clock())
 
         self.store.require_person()
@@ -127,14 +149,19 @@ class QuestionStore:
         self.expire_if_due(self.get(request_id))
         first = self._after_answer(self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
-        return offered if first is None or first.to_json() == self.without_secrets(offered.to_json()) else first
+        is_same = first is None or self.without_secrets(first.to_json()) == self.without_secrets(offered.to_json())
+        return first if first and not is_same else offered
 
     def with_secrets(self, answer: Answer, asked: Request) -> Answer:
-        """A goal and criteria that were edited in their redacted copy, with the secrets of `asked` put back."""
+        """A goal, criteria or arguments that were edited in a redacted copy, with the secrets of `asked` put back."""
 
         def as_filed(text: str) -> str:
             return str(self.without_secrets({"goal": text})["goal"])
 
+        if answer.args is not None and asked.tool_call:
+            real = asked.tool_call["args"]
+            shown = self.without_secrets({"args": real})["args"]
+            return replace(answer, args=with_secrets(answer.args, shown, real, as_filed))
         unused = list(asked.criteria)
 
         def criterion(text: str) -> str:
@@ -149,6 +176,21 @@ class QuestionStore:
         """Keep where an answer led with its question, if that is still stored."""
         if self.find(request_id):
             self._change(request_id, lambda r: with_note(r, ENDING, {"status": status, "reason": reason}))
+
+    def begin_call(self, request_id: str) -> dict[str, Any] | None:
+        """Note that the approved call is about to run. If it has begun before, return what is known of that."""
+        earlier = []
+
+        def change(request: Request) -> Request:
+            earlier.append(noted(request, RAN))
+            return request if earlier[-1] is not None else with_note(request, RAN, {})
+
+        self._change(request_id, change)
+        return earlier[-1]  # type: ignore[no-any-return]
+
+    def end_call(self, request_id: str, ran: dict[str, Any] | None) -> None:
+        """Note how it ended. `None` says that it has only paused, and may go on."""
+        self._change(request_id, lambda request: with_note(request, RAN, ran))
 
     def erase_message(self, request_id: str) -> None:
         """A message that its thread still needs stays until then, and is not remembered again."""
@@ -190,23 +232,24 @@ class QuestionStore:
     def close(self, request_id: str) -> None:
         """Nothing is left to continue: a claimed question is done, and any other is withdrawn."""
         self._change(
-            request_id, lambda r: r if r.closed else r.with_status("done" if r.status == "claimed" else "withdrawn")
+            request_id, lambda r: r if r.closed else r.with_status("done") if r.status == "claimed" else r.left_behind()
         )
 
     def withdraw(self, request_id: str | None) -> None:
         """Close a question that has no answer, if there is one."""
         if request_id and self.find(request_id):
-            self._change(request_id, lambda r: r.with_status("withdrawn") if r.status == "pending" else r)
+            self._change(request_id, lambda r: r.left_behind() if r.status == "pending" else r)
 
     def passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> list[Request]:
         """The open questions that this thread has left behind, now that it runs at `checkpoint_id`.
 
-        Parallel branches share a checkpoint, so they keep each other's questions. A damaged file
-        is reported by listing, and must not keep a thread from starting new work.
+        Parallel branches share a checkpoint, so they keep each other's questions. A tool call's is left behind
+        whichever loop asks. A damaged file is reported by listing, and must not keep a thread from starting new work.
         """
         ours = (r for r in self.open(lambda *_: None, thread_prefix(thread_id)) if r.thread_id == thread_id)
         ours = (r for r in ours if not noted(r, IN_PLAN))  # A plan goes on past them.
-        return [r for r in ours if r.loop == loop and r.checkpoint_id != checkpoint_id and r.id != claim]
+        ours = (r for r in ours if r.loop == loop or r.kind == "tool_call")
+        return [r for r in ours if r.checkpoint_id != checkpoint_id and r.id != claim]
 
     def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:
         for request in self.passed(thread_id, loop, checkpoint_id, claim):
@@ -227,9 +270,8 @@ class QuestionStore:
                 request = with_note(request, ENDING, ending | {"reason": ""})
         # A kill between these leaves one file, whose status says that it is closed.
         record = self.without_secrets(request.model_dump(mode="json"))
-        self.store.write(
-            OPEN, request.id, record | {"answer": record["answer"] and self.without_secrets(record["answer"])}
-        )
+        answer = record["answer"] and self.without_secrets(record["answer"]) | _still_to_send(request)
+        self.store.write(OPEN, request.id, record | {"answer": answer})
         if request.closed:
             self.store.move(OPEN, CLOSED, request.id)
 

@@ -113,6 +113,10 @@ def standing(head: GoalHead, judgment: Judgment, now: datetime, clean: Cleaner) 
     )
 
 
+def opened_by(head: GoalHead, message: str | None, clean: Cleaner) -> GoalHead:
+    return head.model_copy(update={"message": clean.text(message, _MESSAGE_CHARS)}) if message else head
+
+
 def answered(head: GoalHead, id: str, answer: Answer, now: datetime, clean: Cleaner) -> GoalHead:
     """The latest question takes the answer, and the id under which it was put: a replay gives it a new one."""
     at = next((n for n, asked in enumerate(head.questions) if asked.id == id), len(head.questions) - 1)

@@ -24,8 +24,11 @@ class StepStarted:
     """A step is about to work on an open goal. It may be the first in a resumed run, or come before `GoalStarted`."""
 
 
+@dataclass(frozen=True)
 class GoalStarted:
-    """A goal has been taken from the input."""
+    """A goal has begun. Under a standing goal, `message` is what the user said."""
+
+    message: str | None = None
 
 
 @dataclass(frozen=True)

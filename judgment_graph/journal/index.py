@@ -95,7 +95,16 @@ def figure_mark(name: str) -> str:
 
 
 def _searched(goal: GoalHead) -> str:
-    texts = (goal.goal, goal.reason, goal.finding, goal.thread_id or "", goal.id, goal.loop, goal.domain)
+    texts = (
+        goal.goal,
+        goal.reason,
+        goal.finding,
+        goal.thread_id or "",
+        goal.id,
+        goal.loop,
+        goal.domain,
+        *filter(None, [goal.message]),
+    )
     words = " ".join(text[:_SEARCHED_CHARS] for text in texts).casefold()
     return words + "".join(figure_mark(name) for name in figures(goal) if not name.startswith("status-"))
 

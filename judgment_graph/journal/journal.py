@@ -67,7 +67,7 @@ def _with_question(head: GoalHead, request: Request) -> GoalHead:
         said = {key: getattr(answer, key) for key in ("action", "message", "goal", "criteria", "by")}
         last = head.questions[-1].model_copy(update={"answer": Answered(**said, at=request.answered_at)})
         head = head.model_copy(update={"questions": [*head.questions[:-1], last]})
-    if request.status != "withdrawn":
+    if not request.passed_over:
         return head
     status = "aborted" if answer and answer.action == "abort" else "superseded"
     return ended_as(head, status, "Its question was withdrawn, since its thread has moved on or is gone.", head.updated)

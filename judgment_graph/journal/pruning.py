@@ -1,4 +1,4 @@
-"""Removing old run-time data: finished goals with their snapshots, settled questions, and locks."""
+"""Removing old run-time data: finished goals with their snapshots, settled questions with their drafts, and locks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from datetime import datetime
 
 from judgment_graph._util.text import count
 from judgment_graph.errors import StorageError
+from judgment_graph.inbox import sealed
 from judgment_graph.inbox.request import thread_prefix
 from judgment_graph.inbox.store import CLOSED, QuestionStore
 from judgment_graph.journal import index
@@ -95,6 +96,8 @@ def prune(journal: Journal, before: datetime, *, dry_run: bool) -> Pruned:
             _remove_goals(journal, page)
         for id in questions:
             store.delete(CLOSED, id)
+        for id in list(sealed.spent(store, before, open_threads)):
+            store.delete(sealed.DRAFTS, id)
         with store.rows("pruning") as rows:
             rows.drop_zeros(JOURNAL, index.TOTALS)
     locks = store.drop_locks((journal.clock() - before).total_seconds(), dry_run=dry_run)

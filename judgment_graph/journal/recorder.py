@@ -203,7 +203,8 @@ class Recorder(Listener):
                 overtake(tables, where, head.loop, head.id, now)
             else:  # A plan's steps share their thread.
                 forget_false_starts(tables, head)
-            return head
+            assert isinstance(event, events.GoalStarted)
+            return changes.opened_by(head, event.message, clean)
 
         def told(tables: Tables, head: GoalHead) -> GoalHead:
             assert isinstance(event, events.LessonsChosen)

@@ -176,6 +176,7 @@ class GoalHead(_Stored):
     folder: str | None = None
     command: str | None = None
     step: str | None = None
+    message: str | None = None
     waiting_until: AwareDatetime | None = None
 
     tick: int = 0
@@ -227,6 +228,7 @@ class GoalRecord(GoalHead):
         questions: The latest 50, each with `id`, `attempt`, `cause`, `reason`, `created` and `answer`.
         lessons: What the agent was told, each with the ledger's `id` and the `text`.
         step: In a plan, its step's id.
+        message: Under a standing goal, what the user said.
         waiting_until: When its next attempt begins, if it is waiting out a usage limit or backing off.
         folder: For `judgment run`, where it ran.
         command: For `judgment run`, the agent's command.

@@ -28,6 +28,8 @@ def _opening(goal: GoalRecord) -> Iterator[Line]:
     yield Line("heading", f"Goal {goal.id}: {wording.ending(goal.status)}")
     yield Line("quote", "Goal", goal.goal)
     yield from (Line("fact", "Criterion", criterion) for criterion in goal.criteria)
+    if goal.message:
+        yield Line("quote", "The user said", goal.message)
     yield Line("fact", "Why", goal.reason)
     yield from (Line("fact", "Caveat", caveat) for caveat in goal.caveats)
     if goal.waiting_until and not goal.ended:

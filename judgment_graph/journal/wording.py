@@ -31,7 +31,7 @@ OUTCOMES = {
 
 
 def name(goal: GoalHead) -> str:
-    return goal.goal or "A goal that release 0.1.0 ended"
+    return goal.message or goal.goal or "A goal that release 0.1.0 ended"
 
 
 def outcome(status: str) -> str:

@@ -47,14 +47,24 @@ def _held_text(kind: str, block: Mapping[str, Any]) -> str:
     return "\n".join([*labels, _marker(kind) if held is None else text_of(held)])
 
 
+def _kind_and_body(block: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    if block.get("type") is not None:
+        return block["type"], block
+    # Bedrock and Gemini name a block by its key.
+    return next(((k, v) for k, v in block.items() if isinstance(v, Mapping) and len(block) <= 2), ("", block))
+
+
+def is_unseen(block: object) -> bool:
+    """Whether it is a model's reasoning, or something else that is no part of what it said."""
+    return isinstance(block, Mapping) and (_kind_and_body(block)[0] in _UNSEEN or block.get("thought") is True)
+
+
 def _block_text(block: object) -> str:
     if not isinstance(block, Mapping):
         return escape(str(block))
-    kind, body = block.get("type"), block
-    if kind is None:  # Bedrock and Gemini name a block by its key.
-        kind, body = next(((k, v) for k, v in block.items() if isinstance(v, Mapping) and len(block) <= 2), ("", block))
-    if kind in _UNSEEN or block.get("thought") is True:
+    if is_unseen(block):
         return ""
+    kind, body = _kind_and_body(block)
     if isinstance(text := block.get("text", block.get("refusal")), str):
         return escape(text)
     if kind == "non_standard":

@@ -25,8 +25,10 @@ class Label(BaseModel):
         domain: The goal's domain.
         group: An id that is the same for all attempts at one goal.
         cause: Why the person was asked. `audit` marks the random sample.
-        gold: What the person said: `True` for `accept`, and `False` for `retry`.
+        gold: What the person said: `True` for `accept` or `approve`, and `False` for `retry`, `reply`, `reject` or
+            the `edit` of a call.
         votes: The vote of each voter that was heard, by name. `None` is an abstention.
+        tool: For an answer about a tool call, the tool whose judge asked.
     """
 
     model_config = ConfigDict(frozen=True, extra="allow")
@@ -40,6 +42,7 @@ class Label(BaseModel):
     cause: str
     gold: StrictBool
     votes: dict[str, StrictBool | None]
+    tool: str | None = None
 
 
 class Labels:

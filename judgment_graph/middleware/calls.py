@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langgraph.types import Command
 
 from judgment_graph._util import current_run, effects
@@ -35,12 +35,12 @@ ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 Handler = Callable[[Any], Any]
 
 
-def _no_reply() -> ModelResponse[Any]:
+def no_reply() -> ModelResponse[Any]:
     """A reply with no tool calls is the only way from the model to `after_agent`, which removes it."""
     return ModelResponse([AIMessage("", id=f"{PLACEHOLDER}{uuid.uuid4()}")])
 
 
-def _handle(handler: Handler, request: object) -> Steps[Any]:
+def handle(handler: Handler, request: object) -> Steps[Any]:
     return effects.call(lambda: handler(request), lambda: handler(request))
 
 
@@ -87,7 +87,7 @@ class Calls:
         timed = {} if self._options.policy.attempt_timeout is None else {"began": judgment["usage"]["seconds"]}
         return changed(judgment, run=timed | ({"error": blocked} if blocked else {}))
 
-    def _reply(self, request: ModelRequest[Any], handler: Handler, judgment: Judgment) -> Steps[tuple[Any, Judgment]]:
+    def _call(self, request: ModelRequest[Any], handler: Handler, judgment: Judgment) -> Steps[tuple[Any, Judgment]]:
         brief, began = brief_of(self._options.prompts, judgment), time.monotonic()
         request = _with_brief(request, brief)
         response, outcome = yield from _supervised(handler, request, self._limits(judgment), brief)
@@ -103,36 +103,45 @@ class Calls:
         budgets.require_price(self._options.policy, judgment, outcome.meter.unpriced)
         return response, judgment
 
-    def model(self, request: ModelRequest[Any], handler: Handler) -> Steps[ModelResult]:
-        """Call the model, unless the attempt has already ended."""
-        refuse_bad_input(request.state)
-        if (stored(request.state) or {}).get("status") == "awaiting_human":
-            return _no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
-        if (judgment := active(request.state)) is None:
-            return (yield from _handle(handler, request))  # type: ignore[no-any-return]
+    def may_go_on(self, judgment: Judgment) -> Steps[bool]:
+        """Say that a step has begun, and whether the goal is still wanted."""
         yield from self._options.events.emit(judgment, StepStarted())
-        if (yield from self._options.cancellation.find(judgment)):
-            return _no_reply()
+        return not (yield from self._options.cancellation.find(judgment))
+
+    def reply(
+        self, request: ModelRequest[Any], handler: Handler, judgment: Judgment
+    ) -> Steps[tuple[ModelResponse[Any] | None, Judgment, list[BaseMessage]]]:
+        """Call the model, unless the attempt has ended in an error. Also returns the messages that a filter mended."""
         if judgment["run"]["clock"] is not None:
             judgment = yield from self._begin(judgment)
-        judgment, response = with_tool_costs(judgment, messages_of(request.state)), None
-        judgment = transitions.charged(judgment, spent_on_the_way(), 0.0)
-        update: dict[str, Any] = {}
         if error := judgment["run"]["error"]:
-            judgment = transitions.worked(judgment, usage.tokens(), 0.0, error)
-        else:
-            if mended := filtered_goal_message(judgment, sent := request.messages, self._filters):
-                request, update = request.override(messages=[*sent[:-2], *mended, sent[-1]]), {"messages": mended}  # type: ignore[list-item]
-            response, judgment = yield from self._reply(request, handler, judgment)
+            return None, transitions.worked(judgment, usage.tokens(), 0.0, error), []
+        if mended := filtered_goal_message(judgment, sent := request.messages, self._filters):
+            request = request.override(messages=[*sent[:-2], *mended, sent[-1]])  # type: ignore[list-item]
+        response, judgment = yield from self._call(request, handler, judgment)
         if response:  # A reply whose id was used before would take the earlier one's place.
             used = {message.id for message in messages_of(request.state) if message.id}
             response.result = [history.with_new_id(m) if m.id in used else m for m in response.result]
-        return ExtendedModelResponse(response or _no_reply(), Command(update=update | {"_judgment": judgment}))
+        return response, judgment, mended
+
+    def model(self, request: ModelRequest[Any], handler: Handler) -> Steps[ModelResult]:
+        """The model's step, which is one call."""
+        refuse_bad_input(request.state)
+        if (stored(request.state) or {}).get("status") == "awaiting_human":
+            return no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
+        if (judgment := active(request.state)) is None:
+            return (yield from handle(handler, request))  # type: ignore[no-any-return]
+        if not (yield from self.may_go_on(judgment)):
+            return no_reply()
+        judgment = transitions.charged(with_tool_costs(judgment, messages_of(request.state)), spent_on_the_way(), 0.0)
+        response, judgment, mended = yield from self.reply(request, handler, judgment)
+        update = ({"messages": mended} if mended else {}) | {"_judgment": judgment}
+        return ExtendedModelResponse(response or no_reply(), Command(update=update))
 
     def tool(self, request: ToolCallRequest, handler: Handler) -> Steps[ToolResult]:
         """Call a tool. Its cost and error go on its result, and a hand-off tells the parent how the goal ended."""
         if (judgment := active(request.state)) is None:
-            return without_loop_keys((yield from _handle(handler, request)))
+            return without_loop_keys((yield from handle(handler, request)))
         yield from self._options.events.emit(judgment, StepStarted())
         step = judgment["run"]["id"], last_id(messages_of(request.state))
         limits, call, began = self._steps.setdefault(step, self._limits(judgment)), request.tool_call, time.monotonic()

@@ -24,10 +24,12 @@ from judgment_graph.deciding.policy import Policy
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Evidence
-from judgment_graph.middleware.calls import PLACEHOLDER, Calls, ModelResult
+from judgment_graph.middleware.calls import PLACEHOLDER, Calls, Handler, ModelResult
+from judgment_graph.middleware.holding import Holding, is_owed
 from judgment_graph.middleware.neighbours import Neighbours
-from judgment_graph.middleware.state import State, for_nodes, refuse_bad_input, stored
+from judgment_graph.middleware.state import State, for_nodes, is_held, refuse_bad_input, stored
 from judgment_graph.middleware.tool_costs import ToolResult, with_tool_costs
+from judgment_graph.nodes.drafts import Drafts
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.options import Domain, LoopOptions
@@ -53,6 +55,12 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         prompts: Replacements for the texts that the agent is sent.
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
         repo: A folder in a git repository, whose files are the work. The judge sees the diff, and attempts are kept.
+        goal: A standing goal, for every turn that brings none. A chat client then sends only `messages`.
+        criteria: The standing goal's criteria.
+        remember: Whether a retry's message becomes a lesson, if the answer does not say. By default it does, unless
+            there is a standing goal, whose answers are each about one user.
+        hold: Let no word of a reply reach the caller until it is verified. Asking a person then needs a workspace.
+        fallback: With `hold`, the reply when none is verified. By default, a stock sentence.
 
     Raises:
         ValueError: Nothing could verify a goal, or an option is not valid. A run raises it for a blank goal.
@@ -76,12 +84,18 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         prompts: PromptSource = None,
         evidence: Evidence | None = None,
         repo: str | os.PathLike[str] | None = None,
+        goal: str | None = None,
+        criteria: Sequence[str] | None = None,
+        remember: bool | None = None,
+        hold: bool = False,
+        fallback: str | None = None,
     ) -> None:
         super().__init__()
         self._options = LoopOptions.among(locals())
         self._nodes = LoopNodes(self._options)
         self._neighbours = Neighbours()
         self._calls = Calls(self._options, self._neighbours.filters)
+        self._holding = Holding(self._options, self._nodes, self._calls, self._neighbours)
 
     @property
     def tools(self) -> Sequence[BaseTool]:
@@ -112,6 +126,8 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
             return consumed() | {"_judgment_refusal": str(error)}
         if self._nodes.context:
             update |= yield from self._nodes.context.steps(update)
+        if self._options.hold:
+            update["judgment"] = yield from self._options.drafts.close(update["judgment"], Drafts())
         cleared = {"_judgment_refusal": None} if state.get("_judgment_refusal") else {}
         return update | cleared | {"_judgment": update["judgment"]}
 
@@ -128,7 +144,12 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
             view["messages"] = [m for m in messages_of(state) if m.id not in placeholders]
         judgment = read_judgment(view["judgment"]) if view["judgment"] else None
         started = judgment is not None and not state.get("goal")
-        if judgment and started and judgment["status"] == "active":
+        update: Update
+        if judgment and started and "held" in judgment["run"]:
+            # The thread must not wait for a person with a placeholder in it.
+            is_tidying = placeholders and judgment["status"] == "awaiting_human"
+            update = {"judgment": judgment} if is_tidying else (yield from self._holding.finish(view, judgment))
+        elif judgment and started and judgment["status"] == "active":
             update = yield from self._judge(view, judgment)
         elif judgment and started and judgment["status"] == "awaiting_human":
             update = yield from self._nodes.ask.steps(view)
@@ -144,7 +165,12 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
             update["messages"] = [*map(RemoveMessage, placeholders), *update.get("messages", [])]
         # "end" leads back to `after_agent`. The question so gets a step of its own, and a resume repeats no judging.
         jump = {"active": "model", "awaiting_human": "end", "recheck": "end"}.get(status)
+        if is_owed(update["judgment"]):  # Clients and other middleware look for a reply in the model's step.
+            jump = "model"
         return update | {"_judgment": update["judgment"]} | ({"jump_to": jump} if jump else {})
+
+    def _model(self, request: ModelRequest[Any], handler: Handler) -> Steps[ModelResult]:
+        return (self._holding if self._options.hold or is_held(request.state) else self._calls).model(request, handler)
 
     def before_agent(self, state: State, runtime: Runtime[Any]) -> Update:
         return effects.run(self._start(state))
@@ -153,12 +179,12 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         return await effects.arun(self._start(state))
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> ModelResult:
-        return effects.run(self._calls.model(request, handler))
+        return effects.run(self._model(request, handler))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> ModelResult:
-        return await effects.arun(self._calls.model(request, handler))
+        return await effects.arun(self._model(request, handler))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> ToolResult:
         return effects.run(self._calls.tool(request, handler))
@@ -173,3 +199,7 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
     @hook_config(can_jump_to=["model", "end"])
     async def aafter_agent(self, state: State, runtime: Runtime[Any]) -> Update:
         return await effects.arun(self._finish(state))
+
+
+def options_of(middleware: JudgmentMiddleware) -> LoopOptions:
+    return middleware._options

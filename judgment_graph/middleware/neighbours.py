@@ -26,12 +26,12 @@ from judgment_graph.nodes.work import RESPONSE, work_in
 _GUARDED = "judgment_guarded"
 
 
-def _being_listed() -> Sequence[Any]:
-    """The `middleware` argument of the `create_agent` call that we are in. LangChain tells no middleware of others."""
+def being_listed(argument: str = "middleware") -> Sequence[Any]:
+    """The `middleware` or `tools` of the `create_agent` call that we are in. LangChain tells no middleware of them."""
     frame, code = inspect.currentframe(), inspect.unwrap(create_agent).__code__
     while frame is not None and frame.f_code is not code:
         frame = frame.f_back
-    return list(frame.f_locals["middleware"]) if frame else ()
+    return list(frame.f_locals[argument] or ()) if frame else ()
 
 
 def _resources(other: AgentMiddleware[Any, Any, Any]) -> set[str]:
@@ -106,14 +106,17 @@ class Neighbours:
     def __init__(self) -> None:
         self.filters: list[Any] = []
         """Those that filter what a user says."""
+        self.read_replies = False
+        """Whether any has an `after_model` hook, which would take the thread's last reply for a new one."""
         self._holders: dict[int, tuple[Any, set[str]]] = {}
 
     def meet(self, ours: object) -> None:
         """Learn who they are, while `create_agent` is building the agent."""
-        if ours not in (listed := _being_listed()):
+        if ours not in (listed := being_listed()):
             return
         self.filters += [other for other in prebuilt.input_filters(listed) if other not in self.filters]
         before, after = listed[: listed.index(ours)], listed[listed.index(ours) + 1 :]
+        self.read_replies |= any(overrides(other, hook) for other in listed for hook in ("after_model", "aafter_model"))
         meter_hooks(before, after)
         for other in before:
             _guard_verdict(other)

@@ -36,6 +36,10 @@ def active(state: object) -> Judgment | None:
     return read_judgment(judgment) if judgment and judgment["status"] == "active" else None
 
 
+def is_held(state: object) -> bool:
+    return "held" in (stored(state) or {}).get("run", ())
+
+
 def refuse_bad_input(state: Mapping[str, Any]) -> None:
     """Raise the `ValueError` that the start of the turn put off."""
     if refusal := state.get("_judgment_refusal"):

@@ -5,7 +5,7 @@ Tool calls run in parallel and cannot all write one state key, so each notes its
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,22 +23,29 @@ _GRAVITY = {"limit": 1, "permanent": 2, "blocked": 3}
 ToolResult = ToolMessage | Command[Any]
 
 
+def with_message(result: ToolResult, call_id: str | None, change: Callable[[ToolMessage], ToolMessage]) -> ToolResult:
+    """The result with its message changed, wherever a `Command` has put that."""
+
+    def changed_if_ours(message: Any) -> Any:
+        return change(message) if isinstance(message, ToolMessage) and message.tool_call_id == call_id else message
+
+    if not isinstance(result, Command):
+        return changed_if_ours(result)  # type: ignore[no-any-return]
+    if isinstance(result.update, dict) and isinstance(messages := result.update.get("messages"), list):
+        return replace(result, update={**result.update, "messages": list(map(changed_if_ours, messages))})
+    return result
+
+
+def with_metadata(message: ToolMessage, key: str, value: object) -> ToolMessage:
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, key: value}})
+
+
 def noted(
     result: ToolResult, call_id: str | None, usage: Usage, seconds: float, error: ClassifiedError | None
 ) -> ToolResult:
     """The result, with the call's cost and error in its metadata."""
-
-    def note(message: Any) -> Any:
-        if not isinstance(message, ToolMessage) or message.tool_call_id != call_id:
-            return message
-        cost = {"usage": usage, "seconds": seconds, "error": error}
-        return message.model_copy(update={"response_metadata": {**message.response_metadata, _NOTE: cost}})
-
-    if not isinstance(result, Command):
-        return note(result)  # type: ignore[no-any-return]
-    if isinstance(result.update, dict) and isinstance(messages := result.update.get("messages"), list):
-        return replace(result, update={**result.update, "messages": [note(message) for message in messages]})
-    return result
+    cost = {"usage": usage, "seconds": seconds, "error": error}
+    return with_message(result, call_id, lambda message: with_metadata(message, _NOTE, cost))
 
 
 def without_loop_keys(result: ToolResult) -> ToolResult:

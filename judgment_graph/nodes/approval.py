@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.errors import GraphInterrupt
 
@@ -16,32 +16,35 @@ from judgment_graph._util.effects import Steps
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
 from judgment_graph.errors import StorageError
-from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
+from judgment_graph.inbox.answers import ACTIONS, GOAL_ACTIONS, Answer
 from judgment_graph.inbox.notes import MAX_ATTEMPTS, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import AnswerReceived, GoalEnded
 from judgment_graph.judging.labels import keep_label
 from judgment_graph.nodes.domains import refuse_other_domain
+from judgment_graph.nodes.drafts import REPLIED, Drafts
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.payload import question_in
-from judgment_graph.nodes.question import request_for
+from judgment_graph.nodes.question import request_for, with_deadline
 from judgment_graph.nodes.repo import accepted, allowed, have_moved
 from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace, now_in, questions_of
+from judgment_graph.workspace import Workspace, questions_of
 
 _log = logging.getLogger("judgment_graph")
 
 
-def _keep_label(questions: QuestionStore, request: Request, goal_id: str, answer: Answer) -> None:
+def label_answer(questions: QuestionStore, request: Request, group: str, answer: Answer) -> None:
+    """Keep what the answer says of the verdict. A tool's own judge gets a label even though it abstained."""
     votes = {vote["name"]: vote["vote"] for vote in (request.verdict or {}).get("votes", [])}
-    if (gold := GOAL_ACTIONS[answer.action].says_met) is None or all(vote is None for vote in votes.values()):
+    gold, tool = ACTIONS[request.form][answer.action].says_met, request.tool_call and request.tool_call["name"]
+    if gold is None or (not tool and all(vote is None for vote in votes.values())):
         return
     fields = request.model_dump(include={"id", "loop", "domain", "cause"}) | {"created": questions.clock()}
     try:
-        keep_label(questions.store, fields | {"group": goal_id, "gold": gold, "votes": votes})
+        keep_label(questions.store, fields | {"group": group, "gold": gold, "votes": votes, "tool": tool})
     except StorageError as error:  # The answer matters more than the label.
         _log.warning("The label for question %s was not kept: %s", request.id, error)
 
@@ -53,7 +56,7 @@ def apply_answer(
     answer, request = reply.answer, reply.request
     assert before["question"] is not None
     if reply.questions:
-        yield from effects.offload(_keep_label, reply.questions, request, before["run"]["id"], answer)
+        yield from effects.offload(label_answer, reply.questions, request, before["run"]["id"], answer)
     question: Question = {**before["question"], "id": request.id}
     action, moved = GOAL_ACTIONS[answer.action], False
     if (action.says_met or not action.ends) and ("repo" in before["run"] or before["run"]["snapshots"]):
@@ -84,17 +87,15 @@ class ApprovalNode(Node):
         self._workspace, self._prompts = options.workspace, options.prompts
         self._options, self._knows_domain = options, knows_domain
 
-    def _with_deadline(self, request: Request, question: Question) -> Request:
-        """The request with its deadline. The inbox keeps the one from when the question was first filed."""
-        if self._workspace is None or "answer_within" not in question:
-            return request
-        deadline = now_in(self._workspace) + timedelta(seconds=min(question["answer_within"], 1e10))
-        return request.model_copy(update={"deadline": deadline, "on_deadline": question["on_deadline"]})
-
     def request(self, state: Mapping[str, Any], judgment: Judgment, position: current_run.ThreadPosition) -> Request:
         question = judgment["question"]
         assert question is not None
-        request = self._with_deadline(request_for(judgment, question, state, position), question)
+        request = request_for(judgment, question, state, position).model_copy(
+            update={"remember": self._options.remember}
+        )
+        request = with_deadline(
+            request, self._workspace, question.get("answer_within"), question.get("on_deadline", "")
+        )
         return with_note(request, MAX_ATTEMPTS, question["max_attempts"])
 
     def _ask(self, judgment: Judgment, request: Request, position: current_run.ThreadPosition) -> Steps[ReceivedAnswer]:
@@ -109,23 +110,35 @@ class ApprovalNode(Node):
         answer = yield from effects.offload(questions.accept_answer, shown["id"], said, position.claim)
         return ReceivedAnswer(answer, False, questions, request.model_copy(update={"id": shown["id"]}))
 
-    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        before = read_judgment(state.get("judgment"))
+    def settle(
+        self, state: Mapping[str, Any], before: Judgment, drafts: Drafts
+    ) -> Steps[tuple[Judgment, list[BaseMessage]]]:
+        """Ask, and return the judgment after the answer, with what the agent is told or else what the user is."""
         question, position = before["question"], current_run.position()
-        if question is None:
-            return {}
+        assert question is not None
         if position is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
         request = self.request(state, before, position)
+        if "held" in before["run"]:
+            request = drafts.shown_in(request)
         if self._knows_domain:  # An answer by `Command` has been through no resume function.
             refuse_other_domain(request, self._options.domain, current_run.run_context())
         reply = yield from self._ask(before, request, position)
         answer, judgment = reply.answer, (yield from apply_answer(self._options, before, reply))
         if judgment["status"] != "active":
-            return {"judgment": judgment}
+            return judgment, drafts.reply_after(answer, request.id) if judgment["status"] in REPLIED else []
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
         if GOAL_ACTIONS[answer.action].edits:
             judgment = changed(judgment, run={"goal_message": messages[0].id})
+        return judgment, messages
+
+    def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
+        before = read_judgment(state.get("judgment"))
+        if before["question"] is None:
+            return {}
+        judgment, messages = yield from self.settle(state, before, Drafts())
+        if messages and judgment["status"] != "active":
+            judgment = changed(judgment, run={"cursor": messages[-1].id})
         return {"judgment": judgment} | ({"messages": messages} if messages else {})
 
 

@@ -61,7 +61,8 @@ def own_start(messages: Sequence[BaseMessage], judgment: Judgment) -> int:
     start = 0
     for position in range(len(messages) - 1, -1, -1) if before else ():
         if (mark := _mark(messages[position], position)) == before[-1]:
-            return position + 1
+            # The earlier turn's calls may have got their results only since.
+            return next((n for n in range(position + 1, len(messages)) if messages[n].type != "tool"), len(messages))
         if mark in before:
             start = position + 1
             break
@@ -77,7 +78,7 @@ def own_start(messages: Sequence[BaseMessage], judgment: Judgment) -> int:
 def with_handed_work(judgment: Judgment, messages: Sequence[BaseMessage]) -> Judgment:
     """If no node has run since the goal began, the messages that came with it are the work to be judged."""
     bounds = judgment["run"].get("bounds")
-    if not bounds or judgment["history"] or _step() != bounds["step"] + 1:
+    if not bounds or judgment["history"] or judgment["run"]["clock"] is None or _step() != bounds["step"] + 1:
         return judgment
     before = _marks(messages, max(own_start(messages, judgment) - bounds["unjudged"], 0))
     return changed(judgment, run={"bounds": {**bounds, "before": before, "handed": True}})

@@ -32,7 +32,11 @@ class CancellationWatcher:
         return (yield from effects.offload(lambda: last_cancellation(store, thread_id) if store.exists() else None))
 
     def find(self, judgment: Judgment) -> Steps[Answer | None]:
-        """The cancellation of this goal, as an `abort` answer, if there is one.
+        """The cancellation of this goal, as an `abort` answer, if there is one."""
+        return self.since(judgment["run"].get("cancellation"))
+
+    def since(self, known: str | None) -> Steps[Answer | None]:
+        """The thread's last cancellation, unless it has this id.
 
         A storage error counts as none, so that work goes on through a database's restart. The next step looks again.
         """
@@ -41,7 +45,7 @@ class CancellationWatcher:
         except StorageError as error:
             _log.warning("Could not look for a cancellation: %s", error)
             return None
-        if record is None or record["id"] == judgment["run"].get("cancellation"):
+        if record is None or record["id"] == known:
             return None
         return Answer("abort", record.get("message"), by=record.get("by"))
 

@@ -41,6 +41,7 @@ class DecideNode(Node):
         super().__init__("decide")
         self._policy, self._prompts = options.policy, options.prompts
         self._cancellation, self._events = options.cancellation, options.events
+        self._drafts = options.drafts
 
     def _consult(self, advisor: Advisor, judgment: Judgment) -> Steps[tuple[Judgment, Decision]]:
         query = advice.query_for(judgment, current_run.thread_id() or judgment["run"]["id"])
@@ -95,7 +96,8 @@ class DecideNode(Node):
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
         before = yield from self._with_files_settled(before)
-        position = current_run.position() if self._policy.ask_human else None
+        can_ask = self._policy.ask_human and ("held" not in before["run"] or (yield from self._drafts.can_wait()))
+        position = current_run.position() if can_ask else None
         reply_id, reply = reply_of(state, before)
         decision = self._policy.decide(before, can_ask=position is not None)
         if self._policy.advisor is not None and advice.wants_advice(before, decision):

@@ -12,7 +12,7 @@ from judgment_graph.nodes.options import Domain
 
 def refuse_other_domain(request: Request, rule: Domain, context: Any) -> None:
     """Raise `ValueError` if, by the loop's `domain` option, the context is of another domain than the question."""
-    if context is None or request.kind != "escalation":
+    if context is None or request.kind == "approval":
         return
     named: object
     if callable(rule):

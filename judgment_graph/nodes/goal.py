@@ -8,8 +8,9 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import Runnable
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
@@ -32,21 +33,43 @@ from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace, journal_of
 
 
-def _read_input(state: Mapping[str, Any], earlier: Judgment | None, carried: Sequence[str]) -> tuple[str, list[str]]:
-    """The goal and criteria, both empty on a turn that has none."""
+def _read_input(
+    state: Mapping[str, Any], earlier: Judgment | None, carried: Sequence[str], options: LoopOptions
+) -> tuple[str, list[str]]:
+    """The goal and criteria, which on a turn that brings none are the standing ones, or else empty."""
     goal, criteria = state.get("goal"), criteria_list(state.get("criteria"))
     if goal is not None and goal != "":
         return goal_text(goal), criteria
-    if criteria:
+    if criteria and not options.goal:
         raise ValueError("There are criteria, but the goal is blank.")
     # An empty goal is also what a consumed one leaves behind, in this thread or in a parent graph.
     last, at_root = last_id(messages_of(state)), len(current_run.node_path()) <= 1
-    if goal == "" and at_root and (current_run.is_first_step() or (earlier is None and last is None)):
+    is_given = goal == "" and at_root and (current_run.is_first_step() or (earlier is None and last is None))
+    if is_given and not options.goal:
         raise ValueError("The goal is blank. For a turn with no goal, leave it out.")
-    no_new_message = last == (earlier["run"]["cursor"] if earlier and at_root else None)
+    no_new_message = not messages_of(state) or (earlier and at_root and last and last == earlier["run"]["cursor"])
     if no_new_message and all(key in (*LOOP_KEYS, "messages", *carried) for key in state):
-        raise ValueError("The goal is blank, and there is no new message.")
+        raise ValueError(
+            "There is no new message." if options.goal else "The goal is blank, and there is no new message."
+        )
+    if options.goal:
+        return options.goal, criteria_list([*options.criteria, *(c for c in criteria if c not in options.criteria)])
+    if options.hold:
+        raise ValueError("With hold=True every reply is verified, so a turn needs a goal. Send one, or set goal=.")
     return "", []
+
+
+def _with_late_reply(
+    messages: Sequence[BaseMessage], reply: Sequence[BaseMessage], earlier: Judgment | None
+) -> list[BaseMessage]:
+    """The conversation, with the reply to the last turn before what the user has said since."""
+    cursor = earlier["run"]["cursor"] if earlier else None
+    at = next((n + 1 for n, message in enumerate(messages) if cursor and message.id == cursor), len(messages) - 1)
+    return [*messages[:at], *reply, *messages[at:]]
+
+
+def _is_unanswered(earlier: Judgment | None) -> bool:
+    return earlier is not None and "held" in earlier["run"] and "released" not in earlier["run"]
 
 
 class GoalNode(Node):
@@ -58,7 +81,7 @@ class GoalNode(Node):
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("goal")
         self._options, self.loop = options, options.name
-        self.marks: dict[str, str] = {}
+        self.marks: dict[str, str] = {"held": ""} if options.hold else {}
         """More fields for each goal's `run`."""
 
     def _domain_of_run(self) -> str:
@@ -104,39 +127,49 @@ class GoalNode(Node):
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         stored = state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
-        goal, criteria = _read_input(state, earlier, self.carried)
-        judgment = self.fresh(state, earlier, goal, criteria)
         events, options = self._options.events, self._options
+        goal, criteria = _read_input(state, earlier, self.carried, options)
+        judgment = self.fresh(state, earlier, goal, criteria)
+        if is_standing := bool(goal and not state.get("goal")):
+            judgment = changed(judgment, run={"standing": True})
         if may_be_slow := bool(goal and (options.repo or any(map(takes_snapshot, options.checks)))):
             yield from events.emit(judgment, StepStarted())
         try:
             if goal:
                 with inside.working_for(options.location):
                     begun = yield from self.first_snapshots(judgment, case_of(state, goal, criteria))
-                judgment = changed(judgment, run=begun | boundary(state, earlier))
+                judgment = changed(judgment, run=begun)
             # Only now that the input is good: after a refused one, the old question can still be answered.
-            yield from take_over(options, earlier)
+            left = yield from take_over(options, earlier)
         except Exception:
             if may_be_slow:
                 yield from events.emit(judgment, GoalRefused())
             raise
+        messages, written = messages_of(state), list[BaseMessage]()
+        if left.reply:
+            messages = _with_late_reply(messages, left.reply, earlier)
+            written = [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
         judgment = changed(judgment, run={"clock": time.time()})
-        if goal and (old := (yield from self._options.cancellation.latest())):
-            judgment = changed(judgment, run={"cancellation": old["id"]})
         if not goal:
             # A paused subgraph's state has not reached its parent, so its goal is not seen here.
             if (earlier and earlier["status"] in ("active", "awaiting_human")) or len(current_run.node_path()) > 1:
                 yield from events.emit(judgment, TurnStarted())
-            return consumed() | {"judgment": judgment}
+            return consumed() | {"judgment": judgment} | ({"messages": written} if written else {})
 
-        yield from events.emit(judgment, GoalStarted())
-        last = next((m for m in reversed(messages_of(state)) if m.type != "system"), None)
-        is_new = last is not None and not (earlier and last.id == earlier["run"]["cursor"])
-        if is_new and isinstance(last, HumanMessage) and origin_of(last) is None:
-            return consumed() | {"judgment": judgment}
-        message = feedback.goal_message(self._options.prompts, judgment)
-        judgment = changed(judgment, run={"goal_message": message.id, "cursor": message.id})
-        return consumed() | {"judgment": judgment, "messages": [message]}
+        run = boundary({"messages": messages}, earlier) | ({"said": list(left.said)} if left.said else {})
+        if earlier and _is_unanswered(earlier) and not left.reply:  # This turn's reply must serve for both.
+            run["bounds"] = earlier["run"].get("bounds", run["bounds"])
+        if old := (yield from options.cancellation.latest()):
+            run["cancellation"] = old["id"]
+        judgment = changed(judgment, run=run)
+        last = next((m for m in reversed(messages) if m.type != "system"), None)
+        is_new = last is not None and not (earlier and last.id and last.id == earlier["run"]["cursor"])
+        is_from_user = is_new and isinstance(last, HumanMessage) and origin_of(last) is None
+        yield from events.emit(judgment, GoalStarted(last.text if last and is_standing and is_from_user else None))
+        if not (is_from_user or (is_new and is_standing)):
+            written.append(message := feedback.goal_message(options.prompts, judgment))
+            judgment = changed(judgment, run={"goal_message": message.id, "cursor": message.id})
+        return consumed() | {"judgment": judgment} | ({"messages": written} if written else {})
 
 
 def goal_node(

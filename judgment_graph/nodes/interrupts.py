@@ -21,7 +21,7 @@ from judgment_graph.inbox.answers import Answer, read_answer
 from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, following_id, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
-from judgment_graph.nodes.payload import SCHEMAS, answer_to, interrupt_value, question_in
+from judgment_graph.nodes.payload import answer_to, interrupt_value, question_in, schema_for
 from judgment_graph.workspace import Workspace, questions_if_active, store_of
 
 _NO_TASK = str(uuid.UUID(int=0))
@@ -74,9 +74,9 @@ def _is_async() -> Steps[bool]:
 
 
 def _is_spent(known: Request, request: Request) -> bool:
-    """Whether a goal's question comes with the id of one that cannot take its answer, as in a replay or a copy."""
-    elsewhere = known.status == "withdrawn" or (known.closed and known.checkpoint_id != request.checkpoint_id)
-    return request.kind == "escalation" and (known.thread_id != request.thread_id or elsewhere)
+    """Whether the question comes with the id of one that cannot take its answer, as in a replay or a copy."""
+    elsewhere = known.passed_over or (known.closed and known.checkpoint_id != request.checkpoint_id)
+    return request.kind != "approval" and (known.thread_id != request.thread_id or elsewhere)
 
 
 def _unspent(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
@@ -119,7 +119,7 @@ def _later_offers(request: Request) -> list[Answer]:
     offers = []
     with suppress(GraphInterrupt, ValueError):
         while True:
-            offers.append(read_answer(interrupt(None), request.form, dict(request)))
+            offers.append(request.completed(read_answer(interrupt(None), request.form, dict(request))))
     return offers
 
 
@@ -127,17 +127,17 @@ def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer
     value, nested = interrupt_value(request), len(request.path) > 1
     if nested and (yield from _forget_bare_answer(position, unless_meant_for=request.id)):
         # This run has loaded the old answer already, and `interrupt()` would return it. So we pause as it would.
-        schema = SCHEMAS[request.form].model_json_schema()
+        schema = schema_for(request).model_json_schema()
         raise GraphInterrupt((Interrupt.from_ns(value, current_run.namespace(), response_schema=schema),))
     try:
-        given = interrupt(value, response_schema=SCHEMAS[request.form])
+        given = interrupt(value, response_schema=schema_for(request))
     except (GraphInterrupt, ValidationError) as paused:
         if nested or isinstance(paused, ValidationError):
             yield from _forget_bare_answer(position)
         raise
     if nested:
         yield from _forget_bare_answer(position)
-    return answer_to(request, given)
+    return request.completed(answer_to(request, given))
 
 
 def ask_human(
@@ -153,13 +153,15 @@ def ask_human(
     except GraphInterrupt:
         if settled is None:
             raise
-        return ReceivedAnswer(settled, False, questions, request)  # Nobody could answer it a second time.
+        answer = offered = settled  # Nobody could answer it a second time.
+        settled = None
     if questions:
         answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim)
-    offers = [offered, *(_later_offers(request) if settled else ())]
+    # A tool may have interrupts of its own, whose answers come next.
+    offers = [offered, *(_later_offers(request) if settled and not request.tool_call else ())]
     overruled = any(replace(offer, by=None) != replace(answer, by=None) for offer in offers)
     if overruled:
         _log.warning("Question %s was already answered %r; continuing with that.", request.id, answer.action)
-    if questions and (answer.goal or answer.criteria):
+    if questions and (answer.goal or answer.criteria or answer.args):
         answer = yield from effects.offload(questions.with_secrets, answer, request)
     return ReceivedAnswer(answer, overruled, questions, request)

@@ -17,7 +17,8 @@ from judgment_graph.agents.command import FAILED_IDLY
 from judgment_graph.agents.prebuilt import rejected_tool
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.budgets import require_price
-from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
+from judgment_graph.deciding.judgment import Judgment, changed, is_for_a_reader, read_judgment
+from judgment_graph.deciding.tool_calls import STOPPED
 from judgment_graph.journal.events import AttemptEnded, StepStarted, VerdictReached
 from judgment_graph.journal.recorder import location_of
 from judgment_graph.judging.case import Case
@@ -26,6 +27,7 @@ from judgment_graph.judging.judge import Judge, JudgeLike
 from judgment_graph.judging.verdict import CheckResult, Verdict
 from judgment_graph.judging.verifier import Evidence, Verifier
 from judgment_graph.judging.voting.panel import Panel, Voter
+from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.prices import ready_for
 from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
@@ -109,8 +111,11 @@ class JudgeNode(Node):
             judgment = changed(judgment, run={"tree": files.taken and files.taken.tree})
         if is_new and run["clock"] is not None and (files or run["snapshots"]):
             judgment = changed(judgment, run={"own_agent": True})
-        if run["error"]:
-            return {"judgment": transitions.failed(judgment, run["error"])}
+        if not run["error"] and messages and STOPPED in messages[-1].response_metadata:
+            stopped = ClassifiedError(kind="blocked", text=messages[-1].text, retry_after=None)
+            judgment = changed(judgment, run={"error": stopped})
+        if error := judgment["run"]["error"]:
+            return {"judgment": transitions.failed(judgment, error)}
 
         judgment = with_handed_work(judgment, messages)
         case = attempt_case(state, judgment)
@@ -124,7 +129,8 @@ class JudgeNode(Node):
             verdict = _unless_idle(verdict, messages[-1].response_metadata.get(FAILED_IDLY), judgment)
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
         require_price(self._policy, judgment, meter.unpriced if meter else ())
-        if (rejected := rejected_tool(messages)) != run.get("rejected"):
+        # A reply can be right whatever became of a call.
+        if (rejected := None if is_for_a_reader(judgment) else rejected_tool(messages)) != run.get("rejected"):
             judgment = changed(judgment, run={"rejected": rejected})
         has_judge = self._verifier.judge is not None
         compared, changes = None, files.taken.work if files and files.taken else None

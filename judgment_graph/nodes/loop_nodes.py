@@ -18,6 +18,13 @@ class LoopNodes:
             raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
         if options.policy.keep_best and options.repo is None:
             raise ValueError("keep_best needs repo=, the folder whose files it puts back.")
+        policy = options.policy
+        if (
+            options.hold
+            and options.workspace is None
+            and (policy.confirm_done or policy.ask_on_caveat or policy.audit_rate)
+        ):
+            raise ValueError("This policy asks a person about held replies, and a draft can wait only in a workspace.")
         self.goal, self.judge = GoalNode(options), JudgeNode(options)
         self.context = None if options.workspace is None else ContextNode(options)
         self.decide, self.ask = DecideNode(options), ApprovalNode(options)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from judgment_graph._util.validation import flag, loop_name, nonblank
+from judgment_graph._util.validation import MAX_GOAL_CHARS, criteria_list, flag, goal_text, loop_name, nonblank
 from judgment_graph.deciding.policy import Policy, checked_policy
 from judgment_graph.journal.events import Events, Listener
 from judgment_graph.journal.recorder import Recorder
@@ -17,12 +17,14 @@ from judgment_graph.judging.checks import Check, checked_checks
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Evidence
 from judgment_graph.nodes.cancellation import CancellationWatcher
+from judgment_graph.nodes.drafts import DraftStore
 from judgment_graph.nodes.repo import Repo, checked_repo
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.workspace import Workspace, checked_workspace, journal_of, store_of
 
 Domain = str | Callable[[Any], str] | None
 """A name, which a `domain` in the run's context replaces, or a function of that context."""
+_STOCK_REPLY = "Sorry, I can't give you a reliable answer to that right now."
 
 
 class LoopOptions:
@@ -44,6 +46,11 @@ class LoopOptions:
         prompts: PromptSource = None,
         evidence: Evidence | None = None,
         repo: str | os.PathLike[str] | Repo | None = None,
+        goal: str | None = None,
+        criteria: Sequence[str] | None = None,
+        remember: bool | None = None,
+        hold: bool = False,
+        fallback: str | None = None,
         listeners: Sequence[Listener] = (),
         about: Mapping[str, str] | None = None,
     ) -> None:
@@ -54,8 +61,16 @@ class LoopOptions:
         self.name = "agent" if name is None else loop_name(name)
         self.prompts = Prompts(prompts)
         self.repo = checked_repo(repo)
+        self.goal, self.criteria = None if goal is None else goal_text(goal), criteria_list(criteria)
+        if self.criteria and self.goal is None:
+            raise ValueError("criteria belong to a standing goal, and there is no goal=.")
+        self.remember = self.goal is None if remember is None else flag("remember", remember)
+        self.hold = flag("hold", hold)
+        if fallback is not None and not hold:
+            raise ValueError("fallback takes the place of a held reply, so it needs hold=True.")
+        self.fallback = _STOCK_REPLY if fallback is None else nonblank("fallback", fallback, MAX_GOAL_CHARS)
         self.location = store_of(workspace).location if workspace else None
-        self.cancellation = CancellationWatcher(workspace)
+        self.cancellation, self.drafts = CancellationWatcher(workspace), DraftStore(workspace)
         recorder = Recorder(journal_of(workspace) if workspace else None, about or {})
         self.events = Events([StreamListener(), recorder, *listeners])
 
@@ -63,6 +78,12 @@ class LoopOptions:
         """For one step of a plan."""
         own = copy.copy(self)
         own.checks, own.policy = checked_checks(checks), policy or self.policy
+        return own
+
+    def with_workspace(self, workspace: Workspace | None) -> LoopOptions:
+        """For tool calls, which may file their questions where their agent's goals are."""
+        own = copy.copy(self)
+        own.workspace, own.cancellation = workspace, CancellationWatcher(workspace)
         return own
 
     @classmethod

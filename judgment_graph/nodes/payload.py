@@ -2,29 +2,56 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from types import GenericAlias
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model, model_validator
 
-from judgment_graph.inbox.answers import ACTIONS, ARGUMENTS, DECISIONS, EDITABLE, HINT, INBOX_TYPES, Answer, read_answer
+from judgment_graph.deciding.withheld import public_reason
+from judgment_graph.inbox.answers import (
+    ACTIONS,
+    ARGUMENTS,
+    DECISIONS,
+    EDITABLE,
+    HINT,
+    INBOX_TYPES,
+    REPLY,
+    Answer,
+    read_answer,
+)
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
 
-_ACTION_NAMES = {"escalation": "review_goal", "approval": "review_fix", "refinement": "review_edits"}
+_ACTION_NAMES = {
+    "escalation": "review_goal",
+    "approval": "review_fix",
+    "refinement": "review_edits",
+    "reply": "review_reply",
+}
 _GUIDES = {
     "escalation": (
         "To retry, fill in the hint and submit, or respond with a message. You may also edit the goal. "
         "Approve accepts the work as it is. Reject aborts the goal, whatever reason you give."
     ),
+    "reply": (
+        "To retry, fill in the hint. To send your own words, fill in the reply. "
+        "Approve accepts the agent's last reply as it is. Reject aborts the goal."
+    ),
+    "tool_call": "Approve to run this call, edit its arguments to run it with those, or reject it.",
     "approval": "Approve to apply this fix, edit it to be asked again, or reject it.",
     "refinement": "Approve to apply these edits, change them to have them gated again, or reject them.",
 }
-_LISTS = {"criteria": list[str], "edits": list[dict[str, Any]]}
+_LISTS = {"criteria": list[str], "edits": list[dict[str, Any]], "args": dict[str, Any]}
 _CHANGING_FIELDS = {"created", "status", "answer", "answered_at", "checkpoint_id"}
+_HARMLESS_FIELDS = {
+    *("id", "kind", "created", "thread_id", "loop", "domain", "cause", "urgency", "goal", "criteria", "actions"),
+    *("attempts", "remember", "deadline", "on_deadline", "path", "checkpoint_id", "served_by"),
+}
 
 
-def _schema(form: str) -> type[BaseModel]:
+@cache
+def _schema(form: str) -> Any:
     def model(title: str, /, **fields: Any) -> Any:
         fields = {name: field if isinstance(field, tuple) else (field, ...) for name, field in fields.items()}
         return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
@@ -33,9 +60,10 @@ def _schema(form: str) -> type[BaseModel]:
     arguments = {key: (_LISTS.get(key, str) | None, None) for key in ARGUMENTS[form]}
     editable = {key: arguments[key] for key in EDITABLE[form]}
     action = model(
-        "Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, remember=(bool, True)
+        "Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, remember=(bool | None, None)
     )
-    edited = model("EditedAction", name=(str, _ACTION_NAMES[form]), args=model("Args", **arguments))
+    args = dict[str, Any] if form == "tool_call" else model("Args", **arguments)
+    edited = model("EditedAction", name=(str, _ACTION_NAMES.get(form, "")), args=args)
     decision = model("Decision", type=one_of(tuple(DECISIONS[form])), message=text, edited_action=(edited | None, None))
     only_one = Field(min_length=1, max_length=1)
     decisions = model("Decisions", decisions=(GenericAlias(list, decision), only_one))
@@ -47,19 +75,37 @@ def _schema(form: str) -> type[BaseModel]:
         """An action, one LangChain decision, or one response from Agent Inbox."""
 
         _sent: object = None
+        asked: ClassVar[Request | None] = None
 
         @model_validator(mode="wrap")
         @classmethod
         def _every_rule(cls, value: object, validate: Callable[[object], Any]) -> Any:
             # LangGraph stores an answer that passes the schema, so a rule checked later would poison the thread.
-            answer = validate(read_answer(value, form).to_json())
+            given = read_answer(value, form, dict(cls.asked or {}))
+            if cls.asked:
+                cls.asked.require_action(given)
+            answer = validate(given.to_json())
             answer._sent = value
             return answer
 
     return Answer
 
 
-SCHEMAS = {form: _schema(form) for form in ACTIONS}
+def schema_for(request: Request) -> type[BaseModel]:
+    """The schema of its answer. The rules for a reply or a tool call depend on the question itself."""
+    schema: type[BaseModel] = _schema(request.form)
+    if request.form not in ("reply", "tool_call"):
+        return schema
+    return type(schema.__name__, (schema,), {"asked": request, "__doc__": schema.__doc__, "__module__": __name__})
+
+
+def _without_drafts(request: Request) -> Request:
+    """A held reply's interrupt goes to the caller, so it has only what is named here."""
+    return Request(
+        **request.model_dump(include=_HARMLESS_FIELDS),
+        reason=f"{public_reason('awaiting_human')} Its drafts are in the inbox.",
+        drafts=[],
+    )
 
 
 def answer_to(request: Request, given: Any) -> Answer:
@@ -69,22 +115,25 @@ def answer_to(request: Request, given: Any) -> Answer:
 
 def interrupt_value(request: Request) -> dict[str, Any]:
     """A question in the form that LangChain's chat UIs draw, with our own fields under `question`."""
+    request = request if request.drafts is None else _without_drafts(request)
     text = as_text(request)
     # Chat UIs draw the description as Markdown, and the agent wrote parts of it.
     ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    name, editable = (
-        _ACTION_NAMES[request.form],
-        request.refinement or request.recommendation or dict(request) | {HINT: ""},
-    )
+    config: dict[str, Any] = {"allowed_decisions": list(DECISIONS[request.form])}
+    if call := request.tool_call:
+        name, args = call["name"], call["args"]
+        config |= {"args_schema": call["schema"]} if call["schema"] else {}
+    else:
+        editable = request.refinement or request.recommendation or dict(request) | {HINT: "", REPLY: ""}
+        name, args = (
+            _ACTION_NAMES[request.form],
+            {key: editable[key] for key in ARGUMENTS[request.form] if key in editable},
+        )
     return {
         "action_requests": [
-            {
-                "name": name,
-                "args": {key: editable[key] for key in ARGUMENTS[request.form] if key in editable},
-                "description": f"{ticks}text\n{text}\n{ticks}\n\n{_GUIDES[request.form]}",
-            }
+            {"name": name, "args": args, "description": f"{ticks}text\n{text}\n{ticks}\n\n{_GUIDES[request.form]}"}
         ],
-        "review_configs": [{"action_name": name, "allowed_decisions": list(DECISIONS[request.form])}],
+        "review_configs": [{"action_name": name, **config}],
         "question": request.model_dump(mode="json", exclude={*_CHANGING_FIELDS, *(request.model_extra or ())}),
     }
 

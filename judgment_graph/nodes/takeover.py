@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
-from judgment_graph.deciding.judgment import Judgment, read_judgment
+from judgment_graph.deciding.judgment import Judgment, is_for_a_reader, read_judgment
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.notes import ends_goal, first_id
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.approval import apply_answer
+from judgment_graph.nodes.drafts import REPLIED
 from judgment_graph.nodes.interrupts import ReceivedAnswer
 from judgment_graph.nodes.one_goal import busy, refuse_if_busy
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.workspace import Workspace, journal_of, questions_if_active
 
 
-def _leave_old_questions(
+def leave_old_questions(
     options: LoopOptions, workspace: Workspace, position: current_run.ThreadPosition
 ) -> tuple[QuestionStore | None, list[Request]]:
-    """Close the overtaken questions, but for those whose answers end their goals, which are claimed and returned."""
+    """Close the overtaken questions, and return those with answers. One that ends its goal is claimed instead."""
     if (questions := questions_if_active(workspace)) is None:
         return None, []
     if options.policy.ask_human:
@@ -39,10 +42,9 @@ def _leave_old_questions(
     if lock is None and not position.claim:
         raise busy(position.thread_id)
     try:
-        endings = list(filter(ends_goal, answered))
         for request in answered:
-            (questions.claim if request in endings else questions.close)(request.id)
-        return questions, endings
+            (questions.claim if ends_goal(request) else questions.close)(request.id)
+        return questions, answered
     finally:
         if lock:
             lock.release()
@@ -83,22 +85,61 @@ def _paused_judgment(request: Request) -> Steps[Judgment | None]:
     return next((read_judgment(judgment) for judgment in stored if _asks(judgment, request)), None)
 
 
-def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[None]:
+class LeftOver(NamedTuple):
+    """What a turn that was overtaken still owes the conversation."""
+
+    reply: Sequence[BaseMessage] = ()
+    """A person gave or accepted it, and it had not gone out."""
+    said: Sequence[list[str]] = ()
+    """If the user still has no reply: what people have told the agent about it."""
+
+
+def _hints(request: Request) -> list[list[str]]:
+    """What a person told the agent about a held reply, which the next turn still has to give."""
+    said = request.answer.message if request.answer and request.drafts is not None and not ends_goal(request) else None
+    return [[request.id, said]] if said else []
+
+
+def _left_over(options: LoopOptions, questions: QuestionStore, public: Judgment) -> Steps[LeftOver]:
+    """It is read from the closed question, so that it is the same if this step runs again."""
+    if not is_for_a_reader(public) or "released" in public["run"]:
+        return LeftOver()
+    judgment, drafts = yield from options.drafts.open(public)
+    if judgment["status"] in REPLIED:
+        return LeftOver(drafts.latest)
+    said, asked = judgment["run"].get("said", []) if "held" in judgment["run"] else [], []
+    if judgment["question"]:
+        asked = yield from effects.offload(questions.on_thread, current_run.thread_id() or "", lambda *_: None)
+    for request in reversed([request for request in asked if _asks(judgment, request)]):
+        if (answer := request.answer) and ends_goal(request):
+            return LeftOver(drafts.reply_after(answer, first_id(request)))
+        if hints := _hints(request):
+            return LeftOver(said=[*said, *hints])
+    return LeftOver(said=said)
+
+
+def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[LeftOver]:
     """Close the questions that this turn has overtaken. An answer that ends the old goal is applied to it first.
 
     Raises `JudgmentError`, and changes nothing, while another goal is running on the thread.
     """
     if (position := current_run.position()) is None:
-        return
+        return LeftOver()
     yield from require_free_thread(options, position)
     if options.workspace is None:
-        return
-    questions, endings = yield from effects.offload(_leave_old_questions, options, options.workspace, position)
-    for request in endings:
-        assert questions is not None
+        return LeftOver()
+    questions, answered = yield from effects.offload(leave_old_questions, options, options.workspace, position)
+    if questions is None:
+        return LeftOver()
+    reply: list[BaseMessage] = []
+    for request in filter(ends_goal, answered):
         assert request.answer is not None
         if paused := earlier if _asks(earlier, request) else (yield from _paused_judgment(request)):
-            yield from apply_answer(
-                options, paused, ReceivedAnswer(request.answer, False, questions, request), can_verify=False
-            )
+            paused, drafts = yield from options.drafts.open(paused)
+            received = ReceivedAnswer(request.answer, False, questions, request)
+            yield from apply_answer(options, paused, received, can_verify=False)
+            reply += drafts.reply_after(request.answer, first_id(request))
         yield from effects.offload(questions.close, request.id)
+    if earlier and not reply and len(current_run.node_path()) <= 1:
+        return (yield from _left_over(options, questions, earlier))
+    return LeftOver(reply, [hint for request in answered for hint in _hints(request)])

@@ -17,7 +17,7 @@ PromptSource: TypeAlias = Mapping[str, str | os.PathLike[str]] | str | os.PathLi
 MAX_PROMPT_CHARS = 50_000
 
 # Without these, the agent would never see its goal.
-_REQUIRED = {name: {"goal", "criteria"} for name in ("goal", "brief", "edited")} | {"lessons": {"lessons"}}
+_REQUIRED = {name: {"goal", "criteria"} for name in ("goal", "brief", "standing", "edited")} | {"lessons": {"lessons"}}
 
 
 @cache

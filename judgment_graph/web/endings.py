@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from judgment_graph._util.text import one_line
 from judgment_graph.inbox.answers import GOAL_ACTIONS
-from judgment_graph.inbox.notes import ABOUT, ENDING, noted
+from judgment_graph.inbox.notes import ABOUT, ENDING, RAN, noted
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
 from judgment_graph.refining.candidates import files_edited
@@ -27,7 +28,7 @@ CONTINUED = Ending("continued", _ACTED)
 
 def follows(later: Request, earlier: Request) -> bool:
     """Whether the next question of a thread's loop is about the same goal, fix or edits, after an answer."""
-    if earlier.answer is None or earlier.status == "withdrawn" or later.form != earlier.form:
+    if earlier.answer is None or earlier.passed_over or later.form != earlier.form or later.tool_call:
         return False
     if about := earlier.refinement or earlier.recommendation:
         return bool(about.get("id") == (later.refinement or later.recommendation or {}).get("id"))
@@ -42,7 +43,7 @@ def follows(later: Request, earlier: Request) -> bool:
 def neighbours(workspace: Workspace, request: Request) -> tuple[Request | None, Request | None]:
     """The questions about the same thing that came just before and just after this one."""
     asked = [r for r in questions_of(workspace).on_thread(request.thread_id, lambda *_: None) if r.loop == request.loop]
-    asked = [r for r in asked if r.status != "withdrawn" or r.id == request.id]
+    asked = [r for r in asked if not r.passed_over or r.id == request.id]
     at = next((at for at, other in enumerate(asked) if other.id == request.id), len(asked))
     before = next((other for other in asked[:at][-1:] if follows(request, other)), None)
     return before, next((other for other in asked[at + 1 :][:1] if follows(other, request)), None)
@@ -92,10 +93,24 @@ def _of_goal(workspace: Workspace, request: Request) -> Ending | None:
     return Ending(action.ends, _ACTED) if request.closed and action.ends and not is_verified_again else None
 
 
+def _of_call(request: Request) -> Ending | None:
+    if not request.closed:
+        return None
+    if (ran := noted(request, RAN)) is None:
+        return Ending("not run", "The call did not run, and the agent was told so.")
+    if "result" in ran:
+        return Ending("failed" if ran["failed"] else "ran", f"The call returned: {one_line(ran['result'], 500)}")
+    return Ending(
+        "unknown", f"The call was begun, and may or may not have taken effect. {ran.get('error', '')}".strip()
+    )
+
+
 def ending_of(workspace: Workspace, request: Request, after: Request | None) -> Ending | None:
     """`after` is the next question about the same thing. Edits and fixes can be settled while their thread waits."""
-    if request.answer is None or request.status == "withdrawn":
+    if request.answer is None or request.passed_over:
         return None
+    if request.tool_call:
+        return _of_call(request)
     if after:
         return Ending("not applied" if request.answer.action == "approve" else "awaiting_human", after.reason)
     if request.refinement:

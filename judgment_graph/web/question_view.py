@@ -77,7 +77,7 @@ class QuestionView:
 
     @property
     def stage(self) -> str:
-        """Once it no longer waits: one of the states of a `ResumeStatus`, `withdrawn` or `stranded`."""
+        """Once it no longer waits: one of the states of a `ResumeStatus`, how it was closed, or `stranded`."""
         state = self.resume_status.state if self.resume_status else None
         if self.request.closed:
             return "running" if state == "running" else self.request.status
@@ -99,7 +99,15 @@ class QuestionView:
         if not (words := query.casefold().split()):
             return True
         request = self.request
-        parts = [request.goal, request.reason, request.loop, request.domain, request.thread_id, request.id]
+        parts = [
+            request.goal,
+            request.title,
+            request.reason,
+            request.loop,
+            request.domain,
+            request.thread_id,
+            request.id,
+        ]
         parts += [self.cause, *self.job.values(), _ASKED_AGAIN * self.asked_again]
         parts += [f"{request.urgency} urgency" if self.waiting else wording.state(self.outcome)]
         text, phrase = "\n".join(parts).casefold(), " ".join(words)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -12,6 +12,7 @@ from fastapi import Response
 
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import ACTIONS
+from judgment_graph.inbox.arguments import as_typed
 from judgment_graph.inbox.notes import NO_MODEL, noted
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
 from judgment_graph.journal.journal import Query
@@ -86,7 +87,11 @@ def question(site: Site, id: str, typed: Form | None = None, error: str | None =
     if typed and typed.get("action") == "restore":
         typed = Form(unused or {}, action="edit")
     values = {"q": request, "view": view, "following": following, "typed": typed or Form(), "error": error}
-    more = {"unused": unused, "diffs": [name for name, text in request.evidence.items() if is_diff(text)]}
+    more: dict[str, Any] = {
+        "unused": unused,
+        "diffs": [name for name, text in request.evidence.items() if is_diff(text)],
+    }
+    more["boxes"] = _boxes(request.tool_call) if request.tool_call else {}
     return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values, **more)
 
 
@@ -111,12 +116,27 @@ def _new_criteria(criteria: list[str], form: Form) -> list[str] | None:
     return None if new == criteria else new
 
 
+def _boxes(call: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each argument that the call has or could have."""
+    return dict.fromkeys(call["schema"].get("properties", ()), "") | {k: as_typed(v) for k, v in call["args"].items()}
+
+
+def _new_arguments(call: Mapping[str, Any], form: Form) -> dict[str, Any] | None:
+    """An argument whose box is emptied is left out."""
+    boxes = _boxes(call)
+    typed = {name: form.changed(f"argument_{number}", boxes[name]) for number, name in enumerate(boxes)}
+    new = {name: text.strip() for name, text in typed.items() if text is not None}
+    return {name: value for name, value in (call["args"] | new).items() if new.get(name) != ""} if new else None
+
+
 def _changes(request: Request, form: Form) -> dict[str, Any]:
     changes: dict[str, Any]
     if request.refinement is not None:
         changes = {"edits": _new_edits(request.refinement["edits"], form)}
     elif request.recommendation is not None:
         changes = {key: form.changed(key, request.recommendation.get(key)) for key in ("fix", "file")}
+    elif request.tool_call is not None:
+        changes = {"args": _new_arguments(request.tool_call, form)}
     else:
         changes = {"goal": form.changed("goal", request.goal), "criteria": _new_criteria(request.criteria, form)}
     return {key: value for key, value in changes.items() if value is not None}
@@ -127,6 +147,11 @@ def _store_answer(site: Site, request: Request, form: Form) -> None:
     action, message, changes = form.text("action"), form.optional("message"), _changes(request, form)
     if (chosen := ACTIONS[request.form].get(action)) is None:
         raise ValueError(f"Unknown action {action!r}. The actions are {', '.join(ACTIONS[request.form])}.")
+    if bool(form.text("reply")) != chosen.replies:  # A note for the agent must never go out as the reply.
+        raise ValueError(
+            "Write the reply first." if chosen.replies else "You wrote a reply. Choose “Reply” to send it, or clear it."
+        )
+    message = form.text("reply") or message
     if changes and not chosen.edits:
         raise ValueError(f"You changed the {' and the '.join(changes)}. Choose “Send the edit”, or undo the change.")
     if chosen.edits and not changes and not (message and chosen.or_message):
@@ -146,7 +171,11 @@ def answer(site: Site, id: str, form: Form) -> Response:
         else:
             _store_answer(site, request, form)
     except AlreadyAnswered as first:
-        said = (first.action, first.message, first.by) == (form.text("action"), form.optional("message"), site.by)
+        said = (first.action, first.message, first.by) == (
+            form.text("action"),
+            form.optional("reply") or form.optional("message"),
+            site.by,
+        )
         if not said or first.action == "edit":  # Or it was a double click.
             late = "The deadline passed first" if first.by == EXPIRY else f"{first.by or 'Someone'} answered first"
             return question(site, id, form, f"{late}, so your answer was not used.", 409)

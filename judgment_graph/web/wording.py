@@ -21,17 +21,20 @@ CAUSES = {
     "refinement": "Approve tested edits",
     "changed": "Changed since verified",
     "failing": "Keeps failing",
+    "tool_call": "Approve a call",
 }
 _STATES = {"awaiting_human": "asked again", "unmet": "not met"}
 _TONES = {
-    "good": ("met", "passed", "satisfied", "accepted", "applied", "ahead", "fresh", "addressed"),
+    "good": ("met", "passed", "satisfied", "accepted", "applied", "ahead", "fresh", "addressed", "ran"),
     "bad": ("high", "unmet", "failed", "error", "agent_error", "judge_error", "regression", "not applied"),
     "warn": ("medium", "blocked", "waiting", "undecided", "exhausted", "rate_limited", "behind", "aging", "re-emerged"),
 }
 
 
 def cause_of(request: Request) -> str:
-    """A question's label. Two kinds that programs see as `blocked` have their own."""
+    """A question's label. A tool call has its own, as do two kinds that programs see as `blocked`."""
+    if request.tool_call:
+        return CAUSES["tool_call"]
     if request.reason.startswith(NO_LONGER_VERIFIED):
         return CAUSES["changed"]
     return CAUSES["failing"] if noted(request, ABOUT) else CAUSES.get(request.cause, request.cause)

@@ -10,10 +10,18 @@ from tests.compat.prompts import refusals
 from tests.compat.releases import RELEASES, frozen, label
 from tests.compat.sandbox import sandbox
 
+# `None` means the loop's setting, which for every loop that could be built before is `True`.
+ALLOWED = {
+    "workspace.inbox.answer: remember had the default True, and has None",
+    "judgment answer: --remember: default was True, and is None",
+    "judgment answer: --no-remember: default was True, and is None",
+}
+
 
 @pytest.mark.parametrize("path", frozen("surface/*.json"), ids=label)
 def test_nothing_that_was_released_is_broken(path):
     found = breaks(json.loads(path.read_text("utf-8")), observe(path.stem))
+    found = [change for change in found if change not in ALLOWED]
     assert not found, "\n".join(found)
 
 

@@ -89,7 +89,7 @@ def take_up_again(questions: QuestionStore, asking: Request) -> Request | None:
     fresh, again = {"round": tries_of(request)["round"] + 1}, None
     if not ends_goal(asking):
         again = questions.reopen(request.id, **{TRIES: fresh})
-    elif not ends_goal(request) and request.kind == "escalation":
+    elif not ends_goal(request) and request.kind != "approval":
         cancel(questions, request.thread_id, said.message, said.by)
         again = questions.reopen(request.id, **{TRIES: fresh | {"is_last": True}})
     questions.claim(asking.id)

@@ -20,22 +20,6 @@ from judgment_graph.journal.records import GoalHead
 from judgment_graph.storage.store import Lock
 
 
-def _together(operations: list[Steps[None]]) -> Steps[None]:
-    """A single operation stays in the caller's thread, to which its checkpointer's connection may be tied."""
-    if len(operations) == 1:
-        return (yield from operations[0])
-    running: list[tasks.Task[None]] = []
-    try:
-        for steps in operations:
-            running.append((yield from tasks.start(steps)))
-        while unfinished := [task for task in running if not task.done()]:
-            yield from tasks.wait_for_any(unfinished, 3600)
-    finally:
-        yield from tasks.cancel_all([task for task in running if not task.done()])
-    for task in running:
-        task.result()
-
-
 def _tries(listed: Request | GoalHead) -> int:
     return int(tries_of(listed)["count"]) if isinstance(listed, Request) else listed.tries
 
@@ -112,7 +96,7 @@ class Pass:
         # A thread that may have killed a worker goes last.
         waiting = deque(sorted(ours.items(), key=lambda item: _tries(item[1][0])))
         lanes = min(at_once, len(ours), self._questions.store.most_locks or at_once)
-        yield from _together([self._lane(waiting) for _ in range(lanes)])
+        yield from tasks.together([self._lane(waiting) for _ in range(lanes)])
         if self._fatal:
             raise self._fatal
         results = {thread_id: self._results[thread_id] for thread_id in ours if thread_id in self._results}
