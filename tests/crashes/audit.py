@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from tests.crashes import support
 from tests.crashes.jobs import ADDITION
 from tests.crashes.journal import only
 from tests.crashes.site import FILES, GOOD, MAX_ATTEMPTS, outcome_of
@@ -188,6 +189,7 @@ def objections(evidence):
         _records,
         _fixes,
         _refinements,
+        support.objections,
     )
     return [objection for rule in rules for objection in rule(evidence)]
 
@@ -195,6 +197,9 @@ def objections(evidence):
 def totals(evidence):
     events = evidence["events"]
     attempts = [(attempt["thread"], attempt["turn"]) for attempt in only(events, "attempt")]
+    approved = [
+        q for chat in evidence["chats"].values() for q in chat["questions"] if q["action"] in ("approve", "edit")
+    ]
     return Counter(
         {
             "goals": sum(state["is_goal"] for state in evidence["threads"].values()),
@@ -207,6 +212,10 @@ def totals(evidence):
             "new goals refused": sum(sent["refused"] for sent in only(events, "intruded")),
             "questions": len(evidence["questions"]),
             "answers acknowledged": len(only(events, "answered")) + len(only(events, "decided")),
+            "held turns": len(evidence["chats"]),
+            "their answers": len(only(events, "chat answered")),
+            "approved calls": len(approved),
+            "approved calls cut off": sum(asked["was_cut_off"] for asked in approved),
             "corrections acknowledged": len(only(events, "captured")),
             "ledger fixes": len(evidence["fixes"]),
             "refinements": len(evidence["runs"]),

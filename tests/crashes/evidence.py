@@ -2,6 +2,7 @@
 
 from judgment_graph.inbox.notes import ABOUT, noted
 from judgment_graph.workspace import ledger_files, questions_of
+from tests.crashes import support
 from tests.crashes.journal import only
 from tests.crashes.site import FILES, WAYS
 from tests.ways import thread
@@ -64,11 +65,12 @@ def not_continued(site):
 
 def gather(site):
     events, workspace = site.journal.read(), site.workspace
-    started = only(events, "started")
+    started = [begun for begun in only(events, "started") if begun["graph"] != support.NAME]
     asked = [request for begun in started for request in questions_of(workspace).on_thread(begun["id"])]
     return {
         "seed": site.place.seed,
         "events": events,
+        "chats": support.gather(site, events),
         "records": list(map(_record, site.workspace.goals.list(limit=None))),
         "threads": {begun["id"]: _thread(site, begun) for begun in started},
         "questions": {request.id: _question(request) for request in asked if not noted(request, ABOUT)},

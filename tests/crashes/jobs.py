@@ -14,6 +14,7 @@ from judgment_graph.inbox.notes import ABOUT, noted
 from judgment_graph.journal.records import MOST_TRIES
 from judgment_graph.nodes.one_goal import REFUSED
 from judgment_graph.workspace import journal_of, questions_of
+from tests.crashes import support
 from tests.crashes.journal import only, unfinished
 from tests.crashes.site import FILES, WAYS
 from tests.lessons import FIELDS
@@ -28,6 +29,8 @@ PHASES = (
     "resume",
     "cancel",
     "intrude",
+    "hold",
+    "pay",
     "capture",
     "draft",
     "fix",
@@ -35,6 +38,7 @@ PHASES = (
     "apply",
     "rollback",
 )
+LOOPS = (*WAYS, support.NAME)
 ADDITION = "Mind the REFUND policy."
 _ACTIONS = ("retry", "retry", "retry", "edit", "accept", "skip", "abort")
 _FIX_KINDS = ("prompt_patch", "prompt_patch", "domain_reassessment", "capability_addition")
@@ -60,7 +64,7 @@ class Jobs:
         self.enter("between")
 
     def _first_run(self, id, graph, input):
-        self.enter("start" if graph in WAYS else "gate")
+        self.enter("start" if graph in LOOPS else "gate")
         self.site.graph(graph).invoke(input, thread(id), durability="sync")
         self.journal.add("stopped", id=id)
 
@@ -71,6 +75,40 @@ class Jobs:
 
     def start(self, way=None):
         self._begin(self._name("goal"), way or self.random.choice(WAYS), {"goal": "Write the report."})
+
+    def chat(self):
+        self._begin(self._name("chat"), support.NAME, {"messages": [{"role": "user", "content": "Pay me back."}]})
+
+    def _answer_chat(self, asked, action, route):
+        if noted(asked, ABOUT):
+            return self._answer(asked, action, route)
+        answer = support.answer_to(asked, action, by := self._name("person"))
+        self.enter("answer" if route == "inbox" else "resume")
+        with suppress(AlreadyAnswered):
+            if route == "resume":
+                resume(self.site.graph(support.NAME), self.workspace, asked.thread_id, answer, request_id=asked.id)
+            else:
+                self.workspace.inbox.answer(asked.id, **answer)
+            self.journal.add("chat answered", id=asked.id, by=by)
+        return None
+
+    def answer_chat(self):
+        waiting = [asked for asked in self.workspace.inbox.pending() if asked.loop == support.NAME]
+        if not waiting:
+            self.chat()
+        for asked in self._one_of(waiting):
+            action = self.random.choice(support.ANSWERS.get(asked.form, ["retry"]))
+            self._answer_chat(asked, action, self.random.choice(["inbox", "resume"]))
+
+    def resume_chats(self):
+        self.resume([support.NAME])
+
+    def _finish_chats(self, actions):
+        """A chat asks about its calls, and only then about its reply."""
+        while waiting := [asked for asked in self.workspace.inbox.pending() if asked.loop == support.NAME]:
+            for asked in waiting:
+                self._answer_chat(asked, actions.get(asked.form), "inbox")
+            self.resume_chats()
 
     def gate(self):
         (folder := self.site.place.folder / self._name("agent")).mkdir()
@@ -111,7 +149,7 @@ class Jobs:
             self.journal.add("answered", id=asked.id, by=by, action=action)
 
     def answer(self, action=None, route=None):
-        for asked in self._one_of([asked for asked in self.workspace.inbox.pending() if not asked.refinement]):
+        for asked in self._one_of([asked for asked in self.workspace.inbox.pending() if asked.loop in WAYS]):
             route = route or self.random.choice(["inbox", "inbox", "resume"])
             self._answer(asked, action or self.random.choice(_ACTIONS), route)
 
@@ -121,7 +159,7 @@ class Jobs:
     def resume(self, names=WAYS):
         for name in names:
             graph = self.site.graph(name)
-            self.enter("resume" if name in WAYS else "apply")
+            self.enter("resume" if name in LOOPS else "apply")
             resume_answered(graph, self.workspace, interrupted=True)
 
     async def _resume_async(self, way, cancel):
@@ -255,8 +293,9 @@ class Jobs:
         for way, route in zip(WAYS, ("inbox", "resume"), strict=True):
             self.do(self.start, way)
             self.do(self.answer, "retry", route)
-        for job in (self.resume, self.capture, self.fix):
+        for job in (self.resume, self.capture, self.fix, self.chat):
             self.do(job)
+        self.do(self._finish_chats, {"tool_call": "approve", "reply": "reply"})
 
     def lap(self):
         """Each job once, so that a round has something of every kind however its kills fall."""
@@ -276,10 +315,12 @@ class Jobs:
             "start": [self.start],
             "attempt": [self.start, self.answer, self.resume, self.resume_async],
             "question": [self.start, self.answer, self.resume, self.resume_async],
-            "answer": [self.start, self.answer, self.answer],
-            "resume": [self.answer, self.resume, self.resume_async],
+            "answer": [self.start, self.answer, self.answer, self.answer_chat],
+            "resume": [self.answer, self.resume, self.resume_async, self.answer_chat, self.resume_chats],
             "cancel": [self.start, self.retry, self.cancel],
             "intrude": [self.start, self.retry, self.intrude],
+            "hold": [self.chat, self.answer_chat, self.answer_chat, self.resume_chats],
+            "pay": [self.answer_chat, self.answer_chat, self.resume_chats],
             "capture": [self.capture],
             "draft": [self.draft],
             "fix": [self.fix],
@@ -310,6 +351,7 @@ class Jobs:
 
     def close_out(self):
         """A question that still waits must be one that can be answered."""
+        self.do(self._finish_chats, {"tool_call": "reject", "reply": "skip"})
         for asked in self.workspace.inbox.pending():
             self.do(self._answer, asked, "approve" if asked.refinement else "skip", "inbox")
         self._resume_all()

@@ -16,6 +16,7 @@ from langgraph.config import get_config
 from judgment_graph import Check, Policy, Verdict, Workspace, refinement_graph
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.testing import ScriptedModel, tool_call
+from tests.crashes import support
 from tests.crashes.journal import Journal
 from tests.refinery import CASES, by_rule
 from tests.ways import build
@@ -136,9 +137,15 @@ class Site:
         )
 
     def graph(self, name):
-        """A way into the loop, or the refinement of one agent, whose files are in the folder of its name."""
+        """A way into the loop, the support chat, or one agent's refinement, whose folder has its name."""
         if name not in self._graphs:
-            self._graphs[name] = self._loop(name) if name in WAYS else self._refinement(name)
+            self._graphs[name] = (
+                support.graph(self)
+                if name == support.NAME
+                else self._loop(name)
+                if name in WAYS
+                else self._refinement(name)
+            )
         return self._graphs[name]
 
     def _refinement(self, name):

@@ -85,6 +85,11 @@ SABOTAGE = [
     ("journal", lambda e: e["records"].append(e["records"][0])),
     ("journal", lambda e: e["records"][0]["attempts"].pop()),
     ("journal", lambda e: e["records"][0].update(status="interrupted")),
+    ("twice", lambda e: e["events"].extend(only(e["events"], "paid"))),
+    ("unapproved", lambda e: e["events"].append(only(e["events"], "paid")[0] | {"amount": 1000})),
+    ("leak", lambda e: first(e["chats"]).update(has_a_draft=True)),
+    ("wrong reply", lambda e: first(e["chats"])["said"].append(["ai", "Again."])),
+    ("lost", lambda e: first(e["chats"])["questions"][0].update(by="someone else")),
     ("error", lambda e: e["events"].append({"event": "error", "text": "Boom."})),
 ]
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import os
 import re
 import socket
+import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import pytest
@@ -327,3 +330,37 @@ def test_no_answer_is_lost_to_an_unreachable_server_or_an_unknown_thread(served)
     for unknown in (str(uuid.uuid4()), "not a uuid", served.client.threads.create()["thread_id"]):
         with pytest.raises(NoSuchQuestion, match=unknown):
             resume(remote, workspace, unknown, "abort")
+
+
+def test_the_support_example_shows_no_bad_draft_and_pays_no_refused_refund(served):
+    env = os.environ | {"JUDGMENT_WORKSPACE": str(served.workspace.path)}
+    said = subprocess.check_output(
+        [sys.executable, served.folder / "support_client.py", served.url], text=True, env=env
+    )
+    assert said.splitlines() == [
+        "Customer: Refund $30 on A1.",
+        "Support:  Your refund is on its way.",
+        "Customer: Refund $900 on A1.",
+        "Support:  I'm sorry, I can't refund that.",
+        "Customer: Refund $400 on B2.",
+        "Customer: You will hear from my lawyer.",
+        'A person is asked about: refund(order="B2", dollars=400)',
+        "A person is asked about: You will hear from my lawyer.",
+        "Support:  Your refund is on its way.",
+        "Support:  I am sorry to hear that. Our manager will call you today.",
+    ]
+    assert (served.folder / "payments.txt").read_text() == "A1 30\nB2 350\n"
+
+    def watched(text, modes):
+        """All that a client can read of a turn."""
+        thread, input = served.client.threads.create()["thread_id"], {"messages": [{"role": "user", "content": text}]}
+        parts = list(
+            served.client.runs.stream(thread, "support", input=input, stream_mode=modes, stream_subgraphs=True)
+        )
+        assert "error" not in [part.event for part in parts]
+        return repr([parts, served.client.threads.get(thread), served.client.threads.get_history(thread, limit=100)])
+
+    usual = ["values", "updates", "messages-tuple", "custom", "tasks", "checkpoints", "debug"]
+    texts = ("Refund $900 on A1.", "You will hear from my lawyer.")
+    seen = together(*(partial(watched, text, modes) for text in texts for modes in (usual, ["messages", "events"])))
+    assert [("voucher" in each, "refund that" in each) for each in seen] == [(False, True)] * 2 + [(False, False)] * 2
