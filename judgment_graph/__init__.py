@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from judgment_graph.inbox.services import notify
     from judgment_graph.judging.case import Case
     from judgment_graph.judging.checks import Check
+    from judgment_graph.judging.evaluating.evaluate import aevaluate, evaluate
+    from judgment_graph.judging.evaluators import as_judge
     from judgment_graph.judging.llm_judge import LLMJudge
     from judgment_graph.judging.parsing import parse_verdict
     from judgment_graph.judging.verdict import CriterionResult, Verdict
@@ -63,9 +65,12 @@ __all__ = [
     "VerdictParseError",
     "Voter",
     "Workspace",
+    "aevaluate",
     "agent_replay",
     "aresume",
     "aresume_answered",
+    "as_judge",
+    "evaluate",
     "goal_loop",
     "learning_graph",
     "notify",
@@ -98,6 +103,8 @@ _MODULES = {
     "inbox.services": "notify",
     "judging.case": "Case",
     "judging.checks": "Check",
+    "judging.evaluating.evaluate": "aevaluate evaluate",
+    "judging.evaluators": "as_judge",
     "judging.llm_judge": "LLMJudge",
     "judging.voting.panel": "Panel Voter",
     "judging.parsing": "parse_verdict",

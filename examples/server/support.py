@@ -63,6 +63,6 @@ support = create_agent(
             workspace=workspace,
             name="support",
         ),
-        ToolApprovalMiddleware({"refund": judge_refund}, name="support"),
+        ToolApprovalMiddleware({"refund": judge_refund}, name="refunds"),
     ],
 )

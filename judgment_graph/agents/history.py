@@ -62,6 +62,15 @@ def in_order(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return [message for group in groups for message in group]
 
 
+def with_every_result(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The conversation, with a result for each call that a run left behind when it was dropped."""
+    answered, whole = {m.tool_call_id for m in messages if isinstance(m, ToolMessage)}, []
+    for message in messages:
+        calls = message.tool_calls if isinstance(message, AIMessage) else ()
+        whole += [message, *(cut_short(c["id"], c["name"]) for c in calls if c["id"] and c["id"] not in answered)]
+    return whole
+
+
 def after_attempt(
     given: Sequence[BaseMessage], returned: Sequence[BaseMessage], *, whole: bool = False, removed: bool = False
 ) -> list[BaseMessage]:

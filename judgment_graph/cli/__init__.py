@@ -12,10 +12,12 @@ from judgment_graph.cli import (
     calibrate,
     demo,
     entries,
+    evaluate,
     export,
     fixes,
     goals,
     judge,
+    label,
     lessons,
     questions,
     refine,
@@ -30,7 +32,8 @@ app = typer.Typer(
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Start here": (demo.demo, run.run, run.resume, goals.goals, serve.serve, questions.init, lessons.status),
     "Attempts": (attempts.diff, attempts.restore),
-    "Questions and judges": (questions.inbox, questions.answer, questions.cancel, judge.judge, calibrate.calibrate),
+    "Questions": (questions.inbox, questions.answer, questions.cancel),
+    "Judges": (judge.judge, label.label, evaluate.eval_, calibrate.calibrate),
     "Corrections": (
         *(entries.capture, entries.entries, entries.codify, entries.pair, entries.disprove),
         *(entries.resolve, entries.archive, entries.forget),

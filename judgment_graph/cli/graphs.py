@@ -16,16 +16,22 @@ from judgment_graph._util.text import count, describe
 _CLOSING_SECONDS = 5
 
 
-def _import(address: str) -> Any:
-    from langgraph.pregel.protocol import PregelProtocol
-
+def imported(address: str, what: str = "judge") -> Any:
+    """What `module:attribute` or `file.py:attribute` names, from this folder."""
     module, _, attribute = address.rpartition(":")
     if not module or not attribute:
-        raise ValueError(f"A graph is named as module:attribute, got {address!r}.")
+        raise ValueError(f"A {what} is named as module:attribute, got {address!r}.")
     folder, module = (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
     sys.path.insert(0, os.path.abspath(folder))
     with _loading(address):
-        found = attrgetter(attribute)(importlib.import_module(module))
+        return attrgetter(attribute)(importlib.import_module(module))
+
+
+def _import(address: str) -> Any:
+    from langgraph.pregel.protocol import PregelProtocol
+
+    found = imported(address, "graph")
+    with _loading(address):
         return found() if callable(found) and not isinstance(found, PregelProtocol) else found
 
 

@@ -175,6 +175,8 @@ class Bookkeeping(TypedDict):
     set_aside: NotRequired[str]
     """What the agent is to be told of an attempt that `keep_best` undid."""
     recheck: NotRequired[Recheck]
+    observed: NotRequired[bool]
+    """It is only to be judged, and its agent must not notice."""
     standing: NotRequired[bool]
     """The turn brought no goal, and has the loop's."""
     held: NotRequired[str]

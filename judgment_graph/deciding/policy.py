@@ -34,6 +34,17 @@ class Decision:
     """An advisor's suggestions for the next attempt."""
 
 
+def _as_observed(judgment: Judgment) -> Decision:
+    """The ending that this one attempt would have with nobody to ask."""
+    status, reason = judgment["history"][-1]["status"], f"Only observed. {judgment['reason']}"
+    if status == "met" or judgment["run"]["error"]:
+        return Decision("proceed" if status == "met" else "abort", reason)
+    cause: Cause = (
+        "judge_error" if status in ("error", "undecided") else "blocked" if status == "blocked" else "exhausted"
+    )
+    return Decision("escalate", reason, cause=cause, urgency="low")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     """The limits for one goal, and when to ask a person. A person's `retry` or `edit` grants the limits afresh.
@@ -61,6 +72,8 @@ class Policy:
         hard_limits: Let `max_tokens` and `max_seconds` also stop an attempt, at its next model or tool call.
         max_cost: The US dollars for the agent and the judge together. It is always checked within an attempt.
         keep_best: With `repo`: undo an attempt that passes less than the best, so that the next starts from the best.
+        observe: Record a verdict on each turn, and change nothing: the agent is told no goal, lesson or feedback,
+            nobody is asked, and no limit applies.
 
     Raises:
         ValueError: A value is not valid, or an option that needs a person is set with `ask_human=False`.
@@ -88,6 +101,7 @@ class Policy:
     hard_limits: bool = False
     max_cost: float | None = None
     keep_best: bool = False
+    observe: bool = False
 
     def __post_init__(self) -> None:
         whole_number("max_attempts", self.max_attempts)
@@ -114,6 +128,7 @@ class Policy:
             raise TypeError(f"advisor must have a get_judgment method, got {self.advisor!r}.")
         flag("hard_limits", self.hard_limits)
         flag("keep_best", self.keep_best)
+        flag("observe", self.observe)
         needs_person = {
             "confirm_done": flag("confirm_done", self.confirm_done),
             "ask_on_caveat": flag("ask_on_caveat", self.ask_on_caveat),
@@ -140,6 +155,8 @@ class Policy:
         Raises:
             ValueError: There is a `max_cost`, and the goal's cost is not known.
         """
+        if self.observe:
+            return _as_observed(judgment)
         require_price(self, judgment)
         decision = self._by_rule(judgment)
         if can_ask and decision.action != "escalate" and self._is_audited(judgment):
@@ -234,8 +251,11 @@ class Policy:
         return wait, None
 
 
+OBSERVING = Policy(observe=True, ask_human=False, stall_after=None)
+
+
 def checked_policy(policy: Policy | None) -> Policy:
-    """Validate a `policy` argument. `None` gives the default policy."""
+    """Validate a `policy` argument. `None` gives the default policy, and one that observes loses its limits."""
     if policy is not None and not isinstance(policy, Policy):
         raise TypeError(f"policy must be a Policy, got {policy!r}.")
-    return policy or Policy()
+    return OBSERVING if policy and policy.observe else policy or Policy()

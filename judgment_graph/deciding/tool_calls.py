@@ -96,6 +96,17 @@ def ruling_on(call: Mapping[str, Any], verdict: Verdict, policy: Policy, *, can_
     return {**_ruling(call, "ask", f"{opening} {reason}"), "verdict": stored, "caveats": list(verdict.caveats)}
 
 
+def told_apart(rulings: Sequence[Ruling]) -> list[Ruling]:
+    """Two calls with one id and the same arguments would share a question, so neither is put to a person."""
+    keys = [(ruling["id"], ruling["digest"]) for ruling in rulings]
+    return [
+        {**ruling, "action": "refuse", "reason": "It was made twice at once. Make it once."}
+        if ruling["action"] == "ask" and keys.count(key) > 1
+        else ruling
+        for ruling, key in zip(rulings, keys, strict=True)
+    ]
+
+
 def ruling_for(call: Mapping[str, Any], turn: Turn) -> Ruling | None:
     """The stored ruling. If other middleware has changed the arguments since, a `run` no longer holds."""
     same_id = [ruling for ruling in turn["rulings"] if (ruling["id"], ruling["tool"]) == (call["id"], call["name"])]

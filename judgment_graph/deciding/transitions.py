@@ -231,7 +231,7 @@ def decided(
             | (paused if last["status"] in _SPENDS_NO_ATTEMPT else {}),
         )
     reason = decision.reason
-    if (best := judgment["best"]) and decision.cause in ("exhausted", "stalled"):
+    if (best := judgment["best"]) and decision.cause in ("exhausted", "stalled") and not policy.observe:
         reason = f"{reason.rstrip('.')}. The best attempt was number {best['attempt']}, and it was not accepted."
     if calls := run.get("refused"):
         named = "; ".join(calls[-_NAMED_REFUSALS:]) + ("; and earlier calls" if len(calls) > _NAMED_REFUSALS else "")

@@ -123,6 +123,8 @@ def build_plan(
     """Wire and compile a plan. Its nodes' names are part of every stored thread."""
     if not isinstance(steps, list | tuple) or not all(isinstance(step, Step) for step in steps):
         raise TypeError("steps must be a list of Step objects, such as [Step('tests', 'Make the tests pass')].")
+    if any(policy and policy.observe for policy in (options.policy, *(step.policy for step in steps))):
+        raise ValueError("A plan must tell its agent each step's goal, so it cannot take Policy(observe=True).")
     check_order([(step.id, step.needs) for step in steps])
     refuse_shallow(checkpointer)
     planner, own_keys = Planner(steps, options), keys_of(state_schema) if state_schema else {}

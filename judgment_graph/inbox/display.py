@@ -12,7 +12,7 @@ from judgment_graph.inbox.edit_notes import edit_note, visible
 from judgment_graph.inbox.request import Request
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """A bar on every line keeps an agent's text from passing for one of our headings."""
     return indent(printable(text).strip(), "  | ", lambda _: True)
 
@@ -27,14 +27,14 @@ def caveat_as_text(caveat: str) -> str:
 
 def _edit_lines(edit: Mapping[str, Any]) -> list[str]:
     note = one_line(edit_note(edit), 1000)
-    return [f"Edit:\n{_quoted(visible(str(edit['diff'])))}", *([note] if note else [])]
+    return [f"Edit:\n{quoted(visible(str(edit['diff'])))}", *([note] if note else [])]
 
 
 def fix_as_text(fix: Mapping[str, Any]) -> str:
     kind = " ".join(filter(None, (fix.get("fix_action_type"), fix.get("capability_subtype"))))
     facts = {"Cause": "diagnosed_cause", "Reach": "blast_radius_estimate", "To undo": "rollback_plan"}
     lines = [f"{label}: {one_line(str(fix[key]), 500)}" for label, key in facts.items() if fix.get(key)]
-    lines += [f"Fix ({one_line(kind, 100)}):\n{_quoted(str(fix.get('fix')))}"]
+    lines += [f"Fix ({one_line(kind, 100)}):\n{quoted(str(fix.get('fix')))}"]
     lines += [one_line(f"Pattern {id}: {fate}", 300) for id, fate in (fix.get("reassessment") or {}).items()]
     if fix.get("diff"):
         lines += _edit_lines(fix)
@@ -54,7 +54,7 @@ def side_as_text(side: Mapping[str, Any]) -> str:
 def refinement_as_text(run: Mapping[str, Any]) -> str:
     gate = run["gate"]
     lines = [one_line(f"Finding ({f['count']} times): {f['title']}", 300) for f in run["findings"]]
-    lines += [f"Rationale:\n{_quoted(run['rationale'])}"] if run["rationale"].strip() else []
+    lines += [f"Rationale:\n{quoted(run['rationale'])}"] if run["rationale"].strip() else []
     lines += [*_edit_lines(run), f"Gate: {one_line(gate['reason'], 1000)}"]
     lines += ["Passes in each case, before and after:"]
     for case in gate["report"]:
@@ -77,12 +77,12 @@ def _lines(request: Request) -> Iterator[str]:
     if request.conversation:
         yield "The conversation:"
     for message in request.conversation:
-        yield f"  {message['role'].capitalize()}:\n{_quoted(message['text'])}"
+        yield f"  {message['role'].capitalize()}:\n{quoted(message['text'])}"
     if call := request.tool_call:
         arguments = json.dumps(call["args"], ensure_ascii=False, indent=2)
-        yield f"The call to {one_line(call['name'], 200)}:\n{_quoted(visible(arguments))}"
+        yield f"The call to {one_line(call['name'], 200)}:\n{quoted(visible(arguments))}"
     else:
-        yield f"Goal:\n{_quoted(request.goal)}"
+        yield f"Goal:\n{quoted(request.goal)}"
     yield from map(caveat_as_text, request.caveats)
     verdict = request.verdict or {}
     answers = {item.get("criterion"): item.get("met") for item in verdict.get("criteria", [])}
@@ -92,7 +92,7 @@ def _lines(request: Request) -> Iterator[str]:
     for check in request.failed_checks:
         yield f"Check {one_line(str(check.get('name')), 200)!r}: {check.get('status')}"
         if detail := check.get("detail"):
-            yield _quoted(str(detail))
+            yield quoted(str(detail))
     for check in verdict.get("checks", []):
         if check.get("counts") and check.get("status") == "passed":
             yield f"Check {one_line(str(check.get('name')), 200)!r}: {one_line(str(check.get('detail')), 200)}"
@@ -109,12 +109,12 @@ def _lines(request: Request) -> Iterator[str]:
     if (best := request.best) and best.get("passed"):
         yield f"Best attempt: {best.get('attempt')}, which passed {best['passed']} of {best.get('total')}"
     for name, text in request.evidence.items():
-        yield f"The work, {one_line(name, 200)}:\n{_quoted(text)}"
+        yield f"The work, {one_line(name, 200)}:\n{quoted(text)}"
     for draft in request.drafts or ():
-        yield f"Draft {draft['attempt']}, not sent:\n{_quoted(draft['text'])}"
+        yield f"Draft {draft['attempt']}, not sent:\n{quoted(draft['text'])}"
         yield f"  Its verdict is {draft['status']}: {one_line(draft['reason'], 2000)}"
     if request.last_reply and not request.drafts and request.last_reply not in request.evidence.values():
-        yield f"The agent's last words:\n{_quoted(request.last_reply)}"
+        yield f"The agent's last words:\n{quoted(request.last_reply)}"
     if request.drafts is not None:
         accepting = "accept sends the last draft, " * ("accept" in request.actions)
         yield f"Nothing has been sent: {accepting}reply sends your own words, and skip or abort sends the fallback."

@@ -20,6 +20,7 @@ from judgment_graph.journal.records import OPEN, Answered, Asked, AttemptRecord,
 from judgment_graph.journal.tables import Tables
 from judgment_graph.judging.evidence import budgeted_evidence, judge_request
 from judgment_graph.judging.judge import Judge
+from judgment_graph.judging.kept_case import kept
 from judgment_graph.judging.verifier import JudgeEnded
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.usage import tokens, total
@@ -180,6 +181,7 @@ def _judged(heard: Heard, stored: dict[str, Any], clean: Cleaner) -> dict[str, A
     return {
         "checks": [check | {"detail": output} for check, output in zip(stored["checks"], outputs, strict=False)],
         "shown": _shown(heard.shown, clean),
+        "case": kept(heard.verdicts[-1].case, clean.data),
         "work": dict(zip(names, clean.texts([*work.values()], WORK_CHARS), strict=True)),
         "files": {clean.text(path, _LINE_CHARS): how for path, how in list(changed.items())[:_FILES]},
         "patch": clean.text(patch, PATCH_CHARS + _MESSAGE_CHARS),
@@ -220,10 +222,9 @@ def _in_place_of(old: AttemptRecord, fields: dict[str, Any]) -> dict[str, Any]:
     if (old.turn, old.status) == (fields["turn"], fields["status"]):
         return dict(old) | fields
     earlier = [*old.earlier, Turn(status=old.status, reason=one_line(old.reason, _LINE_CHARS), at=old.ended)]
-    kept = {"reply": fields.get("reply") or old.reply, "tools": fields.get("tools") or old.tools}
-    kept |= {"files": fields.get("files") or old.files, "patch": fields.get("patch") or old.patch}
+    same = {key: fields.get(key) or getattr(old, key) for key in ("reply", "tools", "files", "patch")}
     judged = _both(old.judge_usage, fields.get("judge_usage"))
-    return fields | kept | {"started": old.started, "earlier": earlier[-_EARLIER:], "judge_usage": judged}
+    return fields | same | {"started": old.started, "earlier": earlier[-_EARLIER:], "judge_usage": judged}
 
 
 def _shortened(attempt: AttemptRecord) -> AttemptRecord:

@@ -1,18 +1,23 @@
-"""Taking a forgotten lesson out of the goals that were told it, and of the thread on which it was said."""
+"""Taking a forgotten lesson out of the goals that were told it, of the thread on which it was said, and of labels."""
 
 from __future__ import annotations
 
+import json
 import re
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from judgment_graph.errors import StorageError
 from judgment_graph.journal import index
 from judgment_graph.journal.journal import Journal
 from judgment_graph.journal.records import OPEN, GoalHead
 from judgment_graph.journal.tables import JOURNAL, LESSONS, Tables, id_in, turn_of, writing
+from judgment_graph.judging.labels import LABELS, Label, put_label
+from judgment_graph.storage.typed import read_record
 
 MARK = "[forgotten]"
 _RUN = 4
@@ -20,13 +25,17 @@ _RUN = 4
 _WORD = re.compile(r"&lt;|\\[nt]|(\w+)")
 _PROSE = {
     *("reason", "finding", "message", "text", "reply", "feedback", "decision_reason", "arguments", "result", "detail"),
-    *("issue", "affirm_evidence", "deny_evidence", "caveats", "work", "patch"),
+    *("issue", "affirm_evidence", "deny_evidence", "caveats", "work", "patch", "content", "args", "evidence"),
 }
 Model = TypeVar("Model", bound=BaseModel)
 
 
 def _words(text: str) -> list[re.Match[str]]:
     return [word for word in _WORD.finditer(text) if word[1]]
+
+
+def _flat(text: str) -> str:
+    return " ".join(word[1].casefold() for word in _words(text))
 
 
 def _digest(words: Sequence[str]) -> str:
@@ -90,6 +99,19 @@ def _concerned(tables: Tables, ids: Collection[str], question_id: str | None) ->
     return list({head.id: head for head in heads}.values())
 
 
+def _erase_from_labels(journal: Journal, eraser: Eraser, goals: Collection[str], texts: Collection[str]) -> None:
+    """A label outlasts its goal's record, so one that holds a whole text is concerned too."""
+    wholes = [f" {_flat(journal.redactor(text))} " for text in texts if _words(text)]
+    for key in journal.store.keys(LABELS):
+        with suppress(StorageError):  # Listing the labels reports a damaged one.
+            if (label := read_record(journal.store, LABELS, key, Label)) is None or label.case is None:
+                continue
+            said = f" {_flat(json.dumps(label.case, ensure_ascii=False))} "
+            has_whole = any(whole in said for whole in wholes)
+            if (label.goal_id in goals or has_whole) and (erased := eraser.record(label)) != label:
+                put_label(journal.store, erased)
+
+
 def erase(journal: Journal, ids: Collection[str], texts: Collection[str], question_id: str | None) -> None:
     """`ids` are the lessons that go, `texts` their words, and `question_id` the question whose answer said them."""
     with journal.reading() as tables:
@@ -110,3 +132,4 @@ def erase(journal: Journal, ids: Collection[str], texts: Collection[str], questi
             ]
             erasing = sorted({*head.erasing, *digests}) if head.status in OPEN else []
             tables.put(eraser.record(head.model_copy(update={"questions": questions, "erasing": erasing})))
+    _erase_from_labels(journal, eraser, {head.id for head in concerned}, texts)

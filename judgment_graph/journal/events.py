@@ -13,6 +13,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding.judgment import Action, Judgment
 from judgment_graph.inbox.answers import Answer
+from judgment_graph.judging.case import Case
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.judging.verifier import VerifierEvent
 
@@ -111,6 +112,7 @@ class VerdictReached:
     work: Mapping[str, str]
     files: Callable[[int], tuple[dict[str, str], str]] | None
     """With a `repo`: how this attempt changed each file, and the patch, cut to so many characters."""
+    case: Case
 
 
 class AttemptUndone:

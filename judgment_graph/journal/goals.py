@@ -1,15 +1,20 @@
-"""What a person, or a program that acts for one, can read of the journal."""
+"""What a person, or a program that acts for one, can read of the journal, and say of an attempt."""
 
 from __future__ import annotations
 
+from itertools import islice
+
 from judgment_graph._util.moments import Moment, moment
-from judgment_graph._util.validation import whole_number
+from judgment_graph._util.validation import flag, nonblank, plain_bool, whole_number
 from judgment_graph.errors import NoSuchGoal
+from judgment_graph.journal import labelling
 from judgment_graph.journal.journal import Journal, Query
-from judgment_graph.journal.records import STATUSES, GoalRecord
+from judgment_graph.journal.records import STATUSES, GoalHead, GoalRecord
 from judgment_graph.journal.wording import OUTCOMES
+from judgment_graph.judging.labels import Label
 
 _Records = list[GoalRecord]
+_Attempts = list[tuple[str, int]]
 
 
 def checked_status(status: str | None) -> str | None:
@@ -67,6 +72,51 @@ class Goals:
             NoSuchGoal: No goal or thread of that name is recorded.
             NotInitialized: The workspace is dormant.
         """
+        return self._journal.whole([self._head(id)])[0]
+
+    def _head(self, id: str) -> GoalHead:
         if (head := self._journal.head(str(id))) is None:
             raise NoSuchGoal(f"No goal or thread {id!r} is known.")
-        return self._journal.whole([head])[0]
+        return head
+
+    def sample(self, size: int, loop: str | None = None, domain: str | None = None) -> _Attempts:
+        """Draw unlabelled attempts at random, from the latest 1,000 goals. Those that failed a check are left out.
+
+        Args:
+            size: At most so many.
+            loop: Only this loop's.
+            domain: Only this domain's.
+
+        Returns:
+            Each one's goal's id and its number, for `label` with `sampled=True`.
+
+        Raises:
+            ValueError: `size` is not a whole number above 0.
+            NotInitialized: The workspace is dormant.
+        """
+        offers = islice(labelling.drawn(self._journal, loop, domain), whole_number("size", size))
+        return [(offer.goal.id, offer.attempt.number) for offer in offers]
+
+    def label(
+        self, id: str, met: bool, attempt: int | None = None, by: str | None = None, *, sampled: bool = False
+    ) -> Label:
+        """Say whether an attempt met its goal. It changes nothing about the goal, and replaces an earlier label.
+
+        Args:
+            id: The goal's id, or a thread, which stands for its latest goal.
+            met: Whether it did.
+            attempt: Its number. By default, the last.
+            by: Who says so.
+            sampled: The attempt was drawn at random, and not picked because of how it went.
+
+        Returns:
+            The label, which holds the case and so outlasts the thread and the goal's record.
+
+        Raises:
+            NoSuchGoal: No goal or thread of that name is recorded.
+            ValueError: `met` is not a bool, or the goal has no such attempt.
+            NotInitialized: The workspace is dormant.
+        """
+        gold, number = flag("met", plain_bool(met)), None if attempt is None else whole_number("attempt", attempt)
+        cause, by = "sampled" if flag("sampled", sampled) else "chosen", None if by is None else nonblank("by", by)
+        return labelling.label_attempt(self._journal, self._head(id), number, gold, by, cause)

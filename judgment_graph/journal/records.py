@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 FORMAT = 1
 MOST_TRIES = 5
@@ -68,6 +68,7 @@ class AttemptRecord(_Stored):
         wait: The seconds that the loop waited before the next attempt.
         feedback: What the agent was told next.
         earlier: The `status`, `reason` and time (`at`) of verdicts that this one took the place of.
+        case: All that a judge needs to judge it again, for a label.
         shortened: It is from the middle of a long goal, so its long texts were dropped.
         turn: Tells a node that has run twice from a new verdict on the same attempt.
         spent: The goal's usage when it ended.
@@ -95,6 +96,7 @@ class AttemptRecord(_Stored):
     wait: float = 0.0
     feedback: str = ""
     earlier: list[Turn] = []
+    case: dict[str, Any] | None = Field(None, repr=False)
     shortened: bool = False
     turn: str = ""
     spent: dict[str, Any] = {}
@@ -244,5 +246,5 @@ class GoalRecord(GoalHead):
             The attributes above, and `cost`.
         """
         own = ("tick", "last_attempt", "finding", "snapshots", "place", "run", "taken_from", "tries", "erasing")
-        left_out: dict[str, Any] = dict.fromkeys(own, True) | {"attempts": {"__all__": {"turn", "spent"}}}
+        left_out: dict[str, Any] = dict.fromkeys(own, True) | {"attempts": {"__all__": {"turn", "spent", "case"}}}
         return self.model_dump(mode="json", exclude=left_out) | {"cost": self.cost}

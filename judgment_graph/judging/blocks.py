@@ -30,11 +30,11 @@ def _marker(kind: object) -> str:
     return opening("gap", block=one_line(str(kind), 30))[:-1] + "/>"
 
 
-def _without_payloads(value: object, key: str = "") -> object:
+def without_payloads(value: object, key: str = "") -> object:
     if isinstance(value, Mapping):
-        return {str(name): _without_payloads(item, str(name)) for name, item in value.items()}
+        return {str(name): without_payloads(item, str(name)) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_without_payloads(item, key) for item in value]
+        return [without_payloads(item, key) for item in value]
     encoded = isinstance(value, str) and _PAYLOAD_KEY.search(key) and _PAYLOAD.fullmatch(value)
     return "[binary data]" if encoded or isinstance(value, bytes | bytearray) else value
 
@@ -76,7 +76,7 @@ def _block_text(block: object) -> str:
         return _marker(kind)
     if is_block and kind in _HOLDERS:
         return _held_text(kind, body)
-    return escape(json.dumps(_without_payloads(block), ensure_ascii=False, default=str))
+    return escape(json.dumps(without_payloads(block), ensure_ascii=False, default=str))
 
 
 def text_of(content: object) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -25,7 +25,7 @@ from judgment_graph.inbox.arguments import call_as_text
 from judgment_graph.inbox.request import Request, thread_prefix
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.llm.errors import is_control_flow
-from judgment_graph.middleware.call_results import begun_before
+from judgment_graph.middleware.call_results import begun_before, last_calls
 from judgment_graph.middleware.tool_costs import ToolResult, with_message
 from judgment_graph.nodes.question import conversation_of
 from judgment_graph.nodes.state import messages_of
@@ -39,7 +39,7 @@ _log = logging.getLogger("judgment_graph")
 def question_on(
     request: ToolCallRequest, ruling: Ruling, position: current_run.ThreadPosition, gate: str, **fields: Any
 ) -> Request:
-    """The question. Its id comes from the call's own task, and so is the same whenever that runs, and no other's.
+    """The question. Its id comes from the call and its place, and so is the same whenever its task runs.
 
     `gate` is a node that only this middleware's agent has, by which a worker knows the question for its graph's.
     """
@@ -47,9 +47,10 @@ def question_on(
         {key: request.tool_call[key] for key in ("id", "name", "args")}, fallback=str
     )
     call["schema"] = convert_to_openai_tool(request.tool)["function"].get("parameters", {}) if request.tool else {}
-    task = hashlib.sha256(current_run.namespace().encode()).hexdigest()[:12]
+    at = last_calls(messages := messages_of(request.state))[0]
+    place = [current_run.graph_namespace(), at, [m.id for m in messages[at : at + 1]], ruling["id"], ruling["digest"]]
     return Request(
-        id=thread_prefix(position.thread_id) + task,
+        id=thread_prefix(position.thread_id) + hashlib.sha256(ascii(place).encode()).hexdigest()[:12],
         kind="tool_call",
         created=datetime.now(UTC),
         thread_id=position.thread_id,
@@ -60,7 +61,7 @@ def question_on(
         actions=list(ACTIONS["tool_call"]),
         verdict=ruling["verdict"],
         caveats=ruling["caveats"],
-        conversation=conversation_of(messages_of(request.state)),
+        conversation=conversation_of(messages),
         tool_call=call,
         path=[*current_run.node_path()[:-1], gate],
         checkpoint_id=position.checkpoint_id,
@@ -85,19 +86,17 @@ def _note_end(questions: QuestionStore, id: str, ran: dict[str, Any] | None) -> 
         yield from effects.offload(questions.end_call, id, ran)
 
 
-def once(
-    questions: QuestionStore, id: str, call: Mapping[str, Any], run: Callable[[], Steps[ToolResult]], *, is_ours: bool
-) -> Steps[ToolResult]:
-    """Run the approved call, unless some run has begun it. With `is_ours` that was this one, which is retrying.
+def once(questions: QuestionStore, id: str, call: Mapping[str, Any], run: Steps[ToolResult]) -> Steps[ToolResult]:
+    """Run the approved call, unless some run has begun it.
 
     LangGraph runs a step at least once. A refund that is paid twice is worse than one that must be looked up.
     """
-    if (earlier := (yield from effects.offload(questions.begin_call, id))) is not None and not is_ours:
+    if (earlier := (yield from effects.offload(questions.begin_call, id))) is not None:
         if "result" not in earlier:
             _log.warning("The call of question %s was begun before, and may or may not have taken effect.", id)
         return begun_before(call, earlier)
     try:
-        result = yield from run()
+        result = yield from run
     except Exception as error:
         if isinstance(error, GraphInterrupt) or not is_control_flow(error):
             yield from _note_end(

@@ -7,9 +7,10 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
@@ -49,23 +50,33 @@ def begun_before(call: Call, ran: Mapping[str, Any]) -> ToolMessage:
     return _result(call, f"The call was approved and begun. {why}, {advice}", "ran")
 
 
-def ran(result: ToolResult, call: Call, edited: Mapping[str, Any] | None = None) -> ToolResult:
-    """The tool's own result. The agent learns of a person's changes, or it would report its own arguments."""
+def failed(call: Call, why: str) -> ToolMessage:
+    return _result(call, why, "refused")
+
+
+def ran(result: ToolResult, call: Call) -> ToolResult:
+    return with_message(result, call["id"], lambda message: with_metadata(message, NOTE, "ran"))
+
+
+def with_edit_noted(result: ToolResult, call: Call) -> ToolResult:
+    """The agent learns of a person's changes, or it would report its own arguments."""
 
     def change(message: ToolMessage) -> ToolMessage:
-        if edited is not None:
-            notice = f"A person changed the arguments, and the call ran with {json.dumps(edited, ensure_ascii=False)}."
-            old = message.content
-            content = f"{notice}\n\n{old}" if isinstance(old, str) else [{"type": "text", "text": notice}, *old]
-            message = message.model_copy(update={"content": content})
-        return with_metadata(message, NOTE, "ran")
+        if message.response_metadata.get(NOTE) != "ran":
+            return message
+        notice = (
+            f"A person changed the arguments, and the call ran with {json.dumps(call['args'], ensure_ascii=False)}."
+        )
+        old = message.content
+        content = f"{notice}\n\n{old}" if isinstance(old, str) else [{"type": "text", "text": notice}, *old]
+        return message.model_copy(update={"content": content})
 
     return with_message(result, call["id"], change)
 
 
 def last_calls(messages: Sequence[BaseMessage]) -> tuple[int, list[Call]]:
-    """The position of the model's last message, and its calls."""
-    at = next((n for n in reversed(range(len(messages))) if isinstance(messages[n], AIMessage)), len(messages))
+    """The position of the model's last message that has calls, and those calls."""
+    at = next((n for n in reversed(range(len(messages))) if getattr(messages[n], "tool_calls", None)), len(messages))
     return at, list(getattr(messages[at], "tool_calls", ())) if at < len(messages) else []
 
 
@@ -75,26 +86,36 @@ def fates_in(messages: Sequence[BaseMessage]) -> dict[str | None, Fate]:
     return {m.tool_call_id: m.response_metadata[NOTE] for m in results if NOTE in m.response_metadata}
 
 
-def _finished(message_id: str | None) -> Steps[dict[str, ToolMessage]]:
-    """The results of calls that ran while another waited. New input makes LangGraph drop them from the state."""
+def is_unfinished(messages: Sequence[BaseMessage], turn: Turn) -> bool:
+    """Whether the last step of calls never ended. A deep agent has by now given those a stock result."""
+    at, calls = last_calls(messages)
+    ids, answered = {call["id"] for call in calls}, {getattr(m, "tool_call_id", "") for m in messages[at:]}
+    return bool(ids - answered or (ids - fates_in(messages).keys()) & {ruling["id"] for ruling in turn["rulings"]})
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _dropped_writes(message_id: str | None) -> Steps[list[tuple[str, Any]]]:
+    """What the calls wrote that ran while another waited. New input makes LangGraph leave it out of the state."""
     if (saver := current_run.checkpointer()) is None:
-        return {}
+        return []
     where = {"thread_id": current_run.thread_id(), "checkpoint_ns": current_run.graph_namespace()}
     config: RunnableConfig = {"configurable": where}
 
     async def awaiting() -> list[CheckpointTuple]:
         return [saved async for saved in saver.alist(config, limit=_RECENT_CHECKPOINTS)]
 
-    recent = yield from effects.call(lambda: list(saver.list(config, limit=_RECENT_CHECKPOINTS)), awaiting)
-    for saved in recent:
-        writes = [value for _, channel, value in saved.pending_writes or () if channel == "messages"]
-        lists = [value if isinstance(value, list) else [value] for value in writes]
-        if any(items and getattr(items[-1], "id", None) == message_id for items in lists):
+    for saved in (yield from effects.call(lambda: list(saver.list(config, limit=_RECENT_CHECKPOINTS)), awaiting)):
+        writes = saved.pending_writes or []
+        said = {task: _listed(value) for task, channel, value in writes if channel == "messages" and value}
+        if any(getattr(items[-1], "id", None) == message_id for items in said.values()):
             break  # The step that made the calls. Results before it are of earlier calls, which may have had these ids.
-        results = [item for items in lists if all(isinstance(m, ToolMessage) for m in items) for item in items]
-        if results:
-            return {message.tool_call_id: message for message in results}
-    return {}
+        if tools := {task for task, items in said.items() if all(isinstance(item, ToolMessage) for item in items)}:
+            # The others are LangGraph's own, which say where to go next.
+            return [(key, value) for task, key, value in writes if task in tools and ":" not in key and key[:2] != "__"]
+    return []
 
 
 def _overtaken(call: Call, turn: Turn, asked: Sequence[Request]) -> ToolMessage | None:
@@ -110,14 +131,14 @@ def _overtaken(call: Call, turn: Turn, asked: Sequence[Request]) -> ToolMessage 
     return refused(call, "A new message came while it waited for a person. Make it again if it is still wanted.")
 
 
-def with_results(messages: Sequence[BaseMessage], turn: Turn, asked: Sequence[Request]) -> Steps[list[BaseMessage]]:
-    """The conversation, with a true result after each call of a step that never ended. Providers refuse it without.
-
-    These replace the stock results that a deep agent has put in by now.
-    """
+def finishing(messages: Sequence[BaseMessage], turn: Turn, asked: Sequence[Request]) -> Steps[list[tuple[str, Any]]]:
+    """The writes that end that step: what its finished calls did, and a true result for each, as providers demand."""
     at, calls = last_calls(messages)
-    finished, rest = (yield from _finished(messages[at].id)), messages[at + 1 :]
+    dropped, rest = (yield from _dropped_writes(messages[at].id)), messages[at + 1 :]
+    finished = {m.tool_call_id: m for key, value in dropped if key == "messages" for m in _listed(value)}
     present = {m.tool_call_id: m for m in rest if isinstance(m, ToolMessage)}
+    if any(id in present and present[id].content == message.content for id, message in finished.items()):
+        dropped = []  # The step ended after all.
     results = [
         finished.get(call["id"])
         or _overtaken(call, turn, asked)
@@ -126,4 +147,8 @@ def with_results(messages: Sequence[BaseMessage], turn: Turn, asked: Sequence[Re
         for call in calls
     ]
     ids = {call["id"] for call in calls}
-    return [*messages[: at + 1], *results, *(m for m in rest if getattr(m, "tool_call_id", "") not in ids)]
+    after = [*messages[: at + 1], *results, *(m for m in rest if getattr(m, "tool_call_id", "") not in ids)]
+    return [
+        *(write for write in dropped if write[0] != "messages"),
+        ("messages", [RemoveMessage(REMOVE_ALL_MESSAGES), *after]),
+    ]

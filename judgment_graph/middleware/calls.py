@@ -27,6 +27,7 @@ from judgment_graph.middleware.hook_costs import spent_on_the_way
 from judgment_graph.middleware.state import active, refuse_bad_input, stored
 from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
 from judgment_graph.nodes.attempt import beginning, handing_off
+from judgment_graph.nodes.observing import watched
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.state import last_id, messages_of
 
@@ -103,6 +104,13 @@ class Calls:
         budgets.require_price(self._options.policy, judgment, outcome.meter.unpriced)
         return response, judgment
 
+    def _observed(self, request: object, handler: Handler, judgment: Judgment) -> Steps[Any]:
+        """Make the call as it is. The judge's step works out from the messages what it cost."""
+        result = yield from watched(self._options.events, judgment, handle(handler, request))
+        if isinstance(result, Command) and result.graph == Command.PARENT:
+            yield from self._options.events.emit(handing_off(result, judgment)[1], GoalEnded())
+        return result
+
     def may_go_on(self, judgment: Judgment) -> Steps[bool]:
         """Say that a step has begun, and whether the goal is still wanted."""
         yield from self._options.events.emit(judgment, StepStarted())
@@ -131,6 +139,8 @@ class Calls:
             return no_reply()  # Other middleware jumped here, and the work must stay as it was judged.
         if (judgment := active(request.state)) is None:
             return (yield from handle(handler, request))  # type: ignore[no-any-return]
+        if "observed" in judgment["run"]:
+            return (yield from self._observed(request, handler, judgment))  # type: ignore[no-any-return]
         if not (yield from self.may_go_on(judgment)):
             return no_reply()
         judgment = transitions.charged(with_tool_costs(judgment, messages_of(request.state)), spent_on_the_way(), 0.0)
@@ -142,6 +152,8 @@ class Calls:
         """Call a tool. Its cost and error go on its result, and a hand-off tells the parent how the goal ended."""
         if (judgment := active(request.state)) is None:
             return without_loop_keys((yield from handle(handler, request)))
+        if "observed" in judgment["run"]:
+            return without_loop_keys((yield from self._observed(request, handler, judgment)))
         yield from self._options.events.emit(judgment, StepStarted())
         step = judgment["run"]["id"], last_id(messages_of(request.state))
         limits, call, began = self._steps.setdefault(step, self._limits(judgment)), request.tool_call, time.monotonic()

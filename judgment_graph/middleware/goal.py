@@ -32,6 +32,7 @@ from judgment_graph.middleware.tool_costs import ToolResult, with_tool_costs
 from judgment_graph.nodes.drafts import Drafts
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
+from judgment_graph.nodes.one_goal import at_work
 from judgment_graph.nodes.options import Domain, LoopOptions
 from judgment_graph.nodes.state import consumed, last_id, messages_of
 from judgment_graph.prompts import PromptSource
@@ -170,7 +171,11 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         return update | {"_judgment": update["judgment"]} | ({"jump_to": jump} if jump else {})
 
     def _model(self, request: ModelRequest[Any], handler: Handler) -> Steps[ModelResult]:
-        return (self._holding if self._options.hold or is_held(request.state) else self._calls).model(request, handler)
+        calls = self._holding if self._options.hold or is_held(request.state) else self._calls
+        return at_work(stored(request.state), calls.model(request, handler))
+
+    def _tool(self, request: ToolCallRequest, handler: Handler) -> Steps[ToolResult]:
+        return at_work(stored(request.state), self._calls.tool(request, handler))
 
     def before_agent(self, state: State, runtime: Runtime[Any]) -> Update:
         return effects.run(self._start(state))
@@ -187,18 +192,18 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
         return await effects.arun(self._model(request, handler))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> ToolResult:
-        return effects.run(self._calls.tool(request, handler))
+        return effects.run(self._tool(request, handler))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]) -> ToolResult:
-        return await run_ends.arun_agents_work(self._calls.tool(request, handler))
+        return await run_ends.arun_agents_work(self._tool(request, handler))
 
     @hook_config(can_jump_to=["model", "end"])
     def after_agent(self, state: State, runtime: Runtime[Any]) -> Update:
-        return effects.run(self._finish(state))
+        return effects.run(at_work(stored(state), self._finish(state)))
 
     @hook_config(can_jump_to=["model", "end"])
     async def aafter_agent(self, state: State, runtime: Runtime[Any]) -> Update:
-        return await effects.arun(self._finish(state))
+        return await effects.arun(at_work(stored(state), self._finish(state)))
 
 
 def options_of(middleware: JudgmentMiddleware) -> LoopOptions:

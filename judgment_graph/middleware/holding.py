@@ -6,15 +6,17 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.types import Command
 
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.hiding import hidden
 from judgment_graph.agents.brief import with_said
+from judgment_graph.agents.history import with_every_result
 from judgment_graph.agents.prebuilt import filtered_text
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
@@ -85,9 +87,10 @@ class Holding:
     ) -> Steps[tuple[Judgment, Drafts, AIMessage | None]]:
         """Make attempts until the goal stops, or the model calls a tool. That call is the third value."""
         state, repairs = for_nodes(request.state), 0
+        thread = with_every_result(request.messages)  # Or the provider would refuse this turn, and every later one.
         judgment = transitions.charged(with_tool_costs(judgment, messages_of(state)), spent_on_the_way(), 0.0)
         while judgment["status"] == "active":
-            response, asking = None, request.override(messages=drafts.for_model(request.messages))  # type: ignore[arg-type]
+            response, asking = None, request.override(messages=drafts.for_model(thread))  # type: ignore[arg-type]
             if (yield from self._calls.may_go_on(judgment)):
                 with hidden():
                     response, judgment, _ = yield from self._calls.reply(asking, handler, judgment)
@@ -145,17 +148,28 @@ class Holding:
             caveats = list(dict.fromkeys([*public["caveats"], *[_REWRITTEN] * is_rewritten]))
             return {"judgment": changed(public, caveats=caveats, run={"cursor": last_id(thread)})}
         judgment, drafts = yield from self._options.drafts.open(public)
-        update: Update = {}
         if judgment["status"] == "awaiting_human":
             judgment, drafts = yield from self._ask(state, judgment, drafts)
-        elif judgment["status"] == "active":
+            return {"judgment": (yield from self._options.drafts.close(judgment, drafts))}
+        # Other middleware that ends the run may write a reply, such as "limit reached". That is a draft like any other.
+        cursor = judgment["run"]["cursor"]
+        theirs = list(
+            takewhile(
+                lambda m: m.type == "ai" and m.id not in (None, cursor) and not vars(m)["tool_calls"], thread[::-1]
+            )
+        )[::-1]
+        thread, update = (
+            thread[: len(thread) - len(theirs)],
+            Update(messages=[RemoveMessage(str(m.id)) for m in theirs]),
+        )
+        if judgment["status"] == "active":
             judgment = with_tool_costs(judgment, thread)
             if "recheck" not in judgment["run"] and not judgment["run"]["error"]:
-                drafts = drafts.with_draft([], None)  # Its reply is what a tool or other middleware wrote.
-            judgment, drafts = yield from self._settle(state, judgment, drafts, has_draft=not judgment["run"]["error"])
-        else:
+                drafts = drafts.with_draft(theirs, None)  # With none, a tool's result is the reply.
+            view, has_draft = {**state, "messages": thread}, not judgment["run"]["error"]
+            judgment, drafts = yield from self._settle(view, judgment, drafts, has_draft=has_draft)
+        if is_owed(judgment):
             judgment, drafts = self._released(thread, judgment, drafts)
-            update = {"messages": list(drafts.latest)} | (
-                {} if drafts.response is None else {RESPONSE: drafts.response}
-            )
+            update["messages"] += drafts.latest
+            update |= {} if drafts.response is None else {RESPONSE: drafts.response}
         return update | {"judgment": (yield from self._options.drafts.close(judgment, drafts))}

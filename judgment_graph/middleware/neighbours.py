@@ -58,7 +58,7 @@ def _verified(state: Mapping[str, Any], judgment: Any) -> tuple[str, dict[str, s
 def _guard(name: str, state: Mapping[str, Any]) -> Callable[[Any], Any]:
     """A function that passes a hook's result on, unless it changes work that was verified."""
     judgment = stored(state)
-    if not judgment or judgment["status"] != "satisfied":
+    if not judgment or judgment["status"] != "satisfied" or "observed" in judgment["run"]:
         return lambda result: result
     before = _verified(state, judgment)
 

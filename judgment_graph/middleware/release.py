@@ -29,6 +29,7 @@ _METADATA = (
     "usage",
 )
 """Other keys may hold the words again, as `logprobs` does."""
+_NEED_REASONING = ("function_call", "tool_call", "web_search_call", "file_search_call", "code_interpreter_call")
 
 
 def _bare(message: AIMessage, content: Any, calls: Sequence[ToolCall]) -> AIMessage:
@@ -65,13 +66,13 @@ def as_draft(message: BaseMessage) -> BaseMessage:
         return message.model_copy(update={"id": message.id or str(uuid.uuid4())})
     content = message.content
     if isinstance(content, list) and any(map(is_unseen, content)):
-        # OpenAI refuses a block's id that comes back without the reasoning that led to it.
+        # OpenAI refuses a block's id that comes back without the reasoning that led to it. `tool_calls` has the calls.
+        kept = [
+            b for b in content if not is_unseen(b) and not (isinstance(b, dict) and b.get("type") in _NEED_REASONING)
+        ]
         content = [
-            {k: v for k, v in block.items() if k != "id"}
-            if isinstance(block, dict) and block.get("type") == "text"
-            else block
-            for block in content
-            if not is_unseen(block)
+            {k: v for k, v in b.items() if k != "id"} if isinstance(b, dict) and b.get("type") == "text" else b
+            for b in kept
         ]
     return _bare(message, content, message.tool_calls)
 

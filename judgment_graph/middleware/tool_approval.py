@@ -83,6 +83,8 @@ class ToolApprovalMiddleware(AgentMiddleware[State, Any, Any]):
         self._options = LoopOptions(
             workspace=workspace, name="tools" if name is None else name, policy=policy, prompts=prompts
         )
+        if self._options.policy.observe:
+            raise ValueError("Policy(observe=True) is for goals. A tool's judge always decides whether its call runs.")
         if not (checked := {tool: as_judge(judge) for tool, judge in _by_tool("judges", judges).items()}):
             raise ValueError("judges is empty, so no call would be judged.")
         rules = {tool: criteria_list(texts) for tool, texts in _by_tool("criteria", criteria or {}).items()}
@@ -122,10 +124,10 @@ class ToolApprovalMiddleware(AgentMiddleware[State, Any, Any]):
         if unknown := gate.judges.keys() - names:  # It may be misspelt, or middleware may add it at run time.
             _log.warning("There is a judge for %s, but this agent's tools are: %s.", some(unknown), some(names, 20))
 
-    def before_agent(self, state: State, runtime: Runtime[Any]) -> Update:
+    def before_agent(self, state: State, runtime: Runtime[Any]) -> Any:
         return effects.run(self._gate.start(state))
 
-    async def abefore_agent(self, state: State, runtime: Runtime[Any]) -> Update:
+    async def abefore_agent(self, state: State, runtime: Runtime[Any]) -> Any:
         return await effects.arun(self._gate.start(state))
 
     @hook_config(can_jump_to=["end"])

@@ -28,6 +28,7 @@ from judgment_graph.journal.recorder import location_of
 from judgment_graph.llm.usage import tokens
 from judgment_graph.nodes.attempt import beginning
 from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.observing import record_failure
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.state import KEPT, LOOP_KEYS, messages_of
 from judgment_graph.prompts import PromptSource
@@ -87,7 +88,11 @@ class AgentNode(Node):
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment, messages, options = read_judgment(state.get("judgment")), messages_of(state), self._options
         mended: list[BaseMessage] = []
-        if active := judgment["status"] == "active":
+        is_open = judgment["status"] == "active"
+        if is_open and (options.policy.observe or "observed" in judgment["run"]):
+            judgment = changed(judgment, run={"observed": True})
+            yield from options.events.emit(judgment, AttemptStarted())
+        if active := is_open and "observed" not in judgment["run"]:
             if "recheck" in judgment["run"] or (yield from options.cancellation.find(judgment)):
                 return {}
             judgment, blocked = beginning(with_said(judgment, messages), self._agent.filters)
@@ -113,10 +118,12 @@ class AgentNode(Node):
         except ParentCommand as signal:
             return (yield from self._handed_off(signal.args[0], judgment))
         if not active and result.error:
+            if is_open:
+                yield from record_failure(options.events, judgment, result.error)
             raise result.cause or RuntimeError(result.error["text"])
         update, after = self._taken(state, judgment, result)
         update["messages"] = [*mended, *result.messages]
-        if not active:
+        if not is_open:
             return update | ({} if after is judgment else {"judgment": after})
         after = transitions.worked(after, result.usage, time.monotonic() - began, result.error)
         after = transitions.refused(after, result.refused)

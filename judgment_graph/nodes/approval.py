@@ -13,15 +13,18 @@ from langgraph.errors import GraphInterrupt
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import describe
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
-from judgment_graph.errors import StorageError
-from judgment_graph.inbox.answers import ACTIONS, GOAL_ACTIONS, Answer
+from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import MAX_ATTEMPTS, with_note
 from judgment_graph.inbox.request import Request
-from judgment_graph.inbox.store import QuestionStore
+from judgment_graph.journal.changes import Cleaner
 from judgment_graph.journal.events import AnswerReceived, GoalEnded
-from judgment_graph.judging.labels import keep_label
+from judgment_graph.journal.labelling import label_answer
+from judgment_graph.judging.case import Case
+from judgment_graph.judging.kept_case import kept
+from judgment_graph.judging.verdict import CHECKS_PASSED
 from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.nodes.drafts import REPLIED, Drafts
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
@@ -31,22 +34,20 @@ from judgment_graph.nodes.payload import question_in
 from judgment_graph.nodes.question import request_for, with_deadline
 from judgment_graph.nodes.repo import accepted, allowed, have_moved
 from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace, questions_of
+from judgment_graph.workspace import Workspace, journal_of, questions_of, redactor_of
 
 _log = logging.getLogger("judgment_graph")
 
 
-def label_answer(questions: QuestionStore, request: Request, group: str, answer: Answer) -> None:
-    """Keep what the answer says of the verdict. A tool's own judge gets a label even though it abstained."""
-    votes = {vote["name"]: vote["vote"] for vote in (request.verdict or {}).get("votes", [])}
-    gold, tool = ACTIONS[request.form][answer.action].says_met, request.tool_call and request.tool_call["name"]
-    if gold is None or (not tool and all(vote is None for vote in votes.values())):
+def keep_label(workspace: Workspace, reply: ReceivedAnswer, goal_id: str | None, case: Case | None = None) -> None:
+    """Keep what the answer says of the verdict, if a judge gave that. `case` is a tool call's."""
+    if (reply.request.verdict or {}).get("reason") == CHECKS_PASSED:
         return
-    fields = request.model_dump(include={"id", "loop", "domain", "cause"}) | {"created": questions.clock()}
     try:
-        keep_label(questions.store, fields | {"group": group, "gold": gold, "votes": votes, "tool": tool})
-    except StorageError as error:  # The answer matters more than the label.
-        _log.warning("The label for question %s was not kept: %s", request.id, error)
+        stored = kept(case, Cleaner(redactor_of(workspace)).data) if case else None
+        label_answer(journal_of(workspace), reply.request, reply.answer, goal_id, stored)
+    except Exception as error:  # The answer matters more than the label.
+        _log.warning("The label for question %s was not kept: %s", reply.request.id, describe(error))
 
 
 def apply_answer(
@@ -55,8 +56,8 @@ def apply_answer(
     """The judgment after the answer to its open question, of which the listeners have been told."""
     answer, request = reply.answer, reply.request
     assert before["question"] is not None
-    if reply.questions:
-        yield from effects.offload(label_answer, reply.questions, request, before["run"]["id"], answer)
+    if reply.questions and options.workspace:
+        yield from effects.offload(keep_label, options.workspace, reply, before["run"]["id"])
     question: Question = {**before["question"], "id": request.id}
     action, moved = GOAL_ACTIONS[answer.action], False
     if (action.says_met or not action.ends) and ("repo" in before["run"] or before["run"]["snapshots"]):

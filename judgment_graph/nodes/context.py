@@ -36,6 +36,8 @@ class ContextNode(Node):
         judgment = read_judgment(state.get("judgment"))
         if judgment["status"] != "active" or judgment["context"] is not None:  # Chosen once, so caches keep working.
             return {}
+        if "observed" in judgment["run"]:
+            return {}
         about = judgment["domain"], judgment["name"], " ".join([judgment["goal"], *judgment["criteria"]]), self._budget
         try:
             block, told = yield from effects.offload(

@@ -17,7 +17,7 @@ from judgment_graph._util.text import clip, describe, encodable
 from judgment_graph.deciding import advice, feedback, transitions
 from judgment_graph.deciding.advisors.protocol import Advisor
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
-from judgment_graph.deciding.policy import Decision, Policy
+from judgment_graph.deciding.policy import OBSERVING, Decision, Policy
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.inbox.request import new_request_id
 from judgment_graph.journal.events import AdviceReceived, AttemptUndone, DecisionMade, GoalEnded
@@ -95,20 +95,21 @@ class DecideNode(Node):
             return (yield from self._cancelled(state, before, cancellation))
         if not before["run"]["judged_by"]:
             raise ValueError("This attempt has not been judged. Put judge_node between the agent and decide_node.")
-        before = yield from self._with_files_settled(before)
-        can_ask = self._policy.ask_human and ("held" not in before["run"] or (yield from self._drafts.can_wait()))
+        policy = OBSERVING if "observed" in before["run"] else self._policy
+        before = before if policy.observe else (yield from self._with_files_settled(before))
+        can_ask = policy.ask_human and ("held" not in before["run"] or (yield from self._drafts.can_wait()))
         position = current_run.position() if can_ask else None
         reply_id, reply = reply_of(state, before)
-        decision = self._policy.decide(before, can_ask=position is not None)
-        if self._policy.advisor is not None and advice.wants_advice(before, decision):
+        decision = policy.decide(before, can_ask=position is not None)
+        if policy.advisor is not None and advice.wants_advice(before, decision):
             replied = bool(messages) and isinstance(messages[-1], AIMessage)
             before, decision = yield from self._consult(
-                self._policy.advisor, advice.with_attempt_logged(before, replied=replied)
+                policy.advisor, advice.with_attempt_logged(before, replied=replied)
             )
         judgment = transitions.decided(
             before,
             decision,
-            self._policy,
+            policy,
             reply_id=reply_id,
             response="" if reply_id else reply,
             question_id=new_request_id(position.thread_id) if position and decision.action == "escalate" else None,
@@ -120,7 +121,7 @@ class DecideNode(Node):
             before["history"][-1]["status"] == "rate_limited" and messages and not isinstance(messages[-1], AIMessage)
         )
         if status == "active" and not is_told:
-            told = feedback.after_decision(self._prompts, self._policy, before, decision)
+            told = feedback.after_decision(self._prompts, policy, before, decision)
         said, text = partial(said_in_attempt, state, before), "\n\n".join(message.text for message in told)
         error = before["run"]["error"]
         until = (error.get("at", time.time()) if error else time.time()) + decision.wait if decision.wait else None

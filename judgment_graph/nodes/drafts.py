@@ -75,16 +75,17 @@ class Drafts:
         return replace(self, judged=[*earlier, entry | {"reason": _why(judgment)}])
 
     def for_model(self, thread: Sequence[BaseMessage]) -> list[BaseMessage]:
-        """The conversation with every aside in its place. One whose place a summarizer has removed comes last."""
-        before: dict[str, list[BaseMessage]] = {}
+        """The conversation with every aside in its place. One whose place was summarized follows the summary."""
+        ids, first = {m.id for m in thread}, next((m.id for m in thread if isinstance(m, AIMessage) and m.id), None)
+        before: dict[str | None, list[BaseMessage]] = {}
         for id, message in self.asides:
-            before.setdefault(id or "the end", []).append(message)
+            before.setdefault(id if id is None or id in ids else first, []).append(message)
         woven: list[BaseMessage] = []
         for message in thread:
             if whole := self.whole.get(message.id or ""):
                 message = whole.model_copy(update={"tool_calls": getattr(message, "tool_calls", [])})
             woven += [*before.pop(message.id or "", ()), message]
-        return [*woven, *(message for left in before.values() for message in left)]
+        return [*woven, *before.get(None, ())]
 
     def for_judge(self, thread: Sequence[BaseMessage]) -> list[BaseMessage]:
         """The conversation as the user would have it, and what a person has said, which may allow more."""

@@ -17,6 +17,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import criteria_list, goal_text, nonblank
 from judgment_graph.deciding import feedback, transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
+from judgment_graph.deciding.policy import Policy
 from judgment_graph.journal.events import GoalRefused, GoalStarted, StepStarted, TurnStarted
 from judgment_graph.journal.recorder import known_as
 from judgment_graph.judging.case import Case
@@ -25,6 +26,7 @@ from judgment_graph.llm.messages import origin_of
 from judgment_graph.nodes.attempt import has_context
 from judgment_graph.nodes.case import boundary, case_of
 from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.observing import note_trouble
 from judgment_graph.nodes.options import Domain, LoopOptions
 from judgment_graph.nodes.state import LOOP_KEYS, consumed, last_id, messages_of
 from judgment_graph.nodes.takeover import take_over
@@ -81,7 +83,9 @@ class GoalNode(Node):
     def __init__(self, options: LoopOptions) -> None:
         super().__init__("goal")
         self._options, self.loop = options, options.name
-        self.marks: dict[str, str] = {"held": ""} if options.hold else {}
+        self.marks: dict[str, Any] = (
+            {"held": ""} if options.hold else {"observed": True} if options.policy.observe else {}
+        )
         """More fields for each goal's `run`."""
 
     def _domain_of_run(self) -> str:
@@ -127,6 +131,15 @@ class GoalNode(Node):
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         stored = state.get("judgment")
         earlier = read_judgment(stored) if isinstance(stored, dict) and "run" in stored else None
+        try:
+            return (yield from self._start(state, earlier))
+        except Exception as error:
+            if not self._options.policy.observe:
+                raise
+            note_trouble(error)
+            return consumed() | {"judgment": self.fresh(state, earlier, "", [])}
+
+    def _start(self, state: Mapping[str, Any], earlier: Judgment | None) -> Steps[Update]:
         events, options = self._options.events, self._options
         goal, criteria = _read_input(state, earlier, self.carried, options)
         judgment = self.fresh(state, earlier, goal, criteria)
@@ -166,7 +179,7 @@ class GoalNode(Node):
         is_new = last is not None and not (earlier and last.id and last.id == earlier["run"]["cursor"])
         is_from_user = is_new and isinstance(last, HumanMessage) and origin_of(last) is None
         yield from events.emit(judgment, GoalStarted(last.text if last and is_standing and is_from_user else None))
-        if not (is_from_user or (is_new and is_standing)):
+        if not (is_from_user or (is_new and is_standing) or options.policy.observe):
             written.append(message := feedback.goal_message(options.prompts, judgment))
             judgment = changed(judgment, run={"goal_message": message.id, "cursor": message.id})
         return consumed() | {"judgment": judgment} | ({"messages": written} if written else {})
@@ -180,6 +193,7 @@ def goal_node(
     name: str | None = None,
     prompts: PromptSource = None,
     repo: str | os.PathLike[str] | None = None,
+    policy: Policy | None = None,
 ) -> Runnable[Any, Update]:
     """Make the node that starts a goal: it consumes `goal` and `criteria`, and writes a fresh `judgment`.
 
@@ -190,6 +204,7 @@ def goal_node(
         name: Tells this loop's questions from those of other loops in the same workspace.
         prompts: Replacements for the texts that the agent is sent.
         repo: A folder in a git repository, whose files are the work. The judge sees the diff, and attempts are kept.
+        policy: Needed here only to `observe`. The other nodes learn of that from this one.
 
     Returns:
         A node for `add_node`.
@@ -200,5 +215,5 @@ def goal_node(
     """
     node = GoalNode(LoopOptions.among(locals()))
     if workspace:
-        node.marks = {"journal": known_as(journal_of(workspace), node.loop)}
+        node.marks |= {"journal": known_as(journal_of(workspace), node.loop)}
     return node

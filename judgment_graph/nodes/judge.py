@@ -13,6 +13,7 @@ from langchain_core.runnables import Runnable
 
 from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.hiding import hidden
 from judgment_graph.agents.command import FAILED_IDLY
 from judgment_graph.agents.prebuilt import rejected_tool
 from judgment_graph.deciding import transitions
@@ -24,8 +25,8 @@ from judgment_graph.journal.recorder import location_of
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import Judge, JudgeLike
-from judgment_graph.judging.verdict import CheckResult, Verdict
-from judgment_graph.judging.verifier import Evidence, Verifier
+from judgment_graph.judging.verdict import CheckResult, Verdict, failure
+from judgment_graph.judging.verifier import Evidence, Verifier, for_prompts
 from judgment_graph.judging.voting.panel import Panel, Voter
 from judgment_graph.llm.errors import ClassifiedError
 from judgment_graph.llm.prices import ready_for
@@ -33,6 +34,7 @@ from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
 from judgment_graph.nodes.case import attempt_case, said_in_attempt
 from judgment_graph.nodes.node import Node, Update
+from judgment_graph.nodes.observing import note_trouble
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.question import excerpts
 from judgment_graph.nodes.repo import DIFF, AttemptFiles, with_late_start
@@ -83,7 +85,19 @@ class JudgeNode(Node):
         return replace(verdict, caveats=[*verdict.caveats, *files.caveats]), work
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
-        judgment, messages = read_judgment(state.get("judgment")), messages_of(state)
+        judgment = read_judgment(state.get("judgment"))
+        if "observed" not in judgment["run"]:
+            return (yield from self._judge(state, judgment))
+        try:
+            with hidden():
+                return (yield from self._judge(state, judgment))
+        except Exception as error:  # Even a judge's interrupt, which would pause the agent's thread.
+            note_trouble(error)
+            judgment = changed(judgment, run={"cursor": last_id(messages_of(state)), "judged_by": [self.get_name()]})
+            return {"judgment": transitions.judged(judgment, failure("The judging failed", error))}
+
+    def _judge(self, state: Mapping[str, Any], judgment: Judgment) -> Steps[Update]:
+        messages = messages_of(state)
         run, me = judgment["run"], "".join(current_run.node_path()[-1:])
         if judgment["status"] != "active":
             return {"judgment": changed(judgment, run={"cursor": last_id(messages)})}
@@ -138,10 +152,11 @@ class JudgeNode(Node):
             others = {name: text for name, text in work.items() if name != DIFF}
             compared = replace(case, evidence={**{f"state {k}": repr(state.get(k)) for k in self.work_keys}, **others})
         judgment = transitions.judged(judgment, verdict, compared, has_judge=has_judge, again=again, files=changes)
+        judged = replace(case, evidence=work, checks=for_prompts(verdict.checks))
         work = {f"changed tests, under {check.name!r}": check.diff for check in verdict.checks if check.diff} | dict(
             work
         )
-        yield from self._events.emit(judgment, VerdictReached(verdict, work, files.changes if files else None))
+        yield from self._events.emit(judgment, VerdictReached(verdict, work, files.changes if files else None, judged))
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}
 

@@ -10,6 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
 from judgment_graph._util import effects, run_ends
 from judgment_graph._util.effects import Steps
+from judgment_graph.nodes.one_goal import at_work
 from judgment_graph.nodes.state import as_mapping
 
 Update = dict[str, Any]
@@ -37,7 +38,7 @@ class Node(RunnableLambda[Any, Update]):
     def _checked_steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         if self.precondition:
             yield from self.precondition(state)
-        return (yield from self.steps(state))
+        return (yield from at_work(state.get("judgment"), self.steps(state)))
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
         return effects.run(self._checked_steps(as_mapping(input)))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from judgment_graph._util import current_run
+from judgment_graph._util.effects import Steps
 from judgment_graph.errors import JudgmentError
 
+T = TypeVar("T")
 REFUSED = "takes one goal at a time, and another is running on it."
 """Part of the error, by which a worker knows the checkpoints that a refused run has left."""
 
@@ -23,12 +23,12 @@ class _Step(NamedTuple):
 
 _AT_WORK: dict[tuple[int, str], dict[object, _Step]] = {}
 """This process's steps in progress, by checkpointer and thread."""
-_GUARD = [threading.Lock()]
+_GUARD = [threading.RLock()]  # The collector may end an abandoned step in a thread that holds it.
 
 
 def _forget_after_fork() -> None:
     _AT_WORK.clear()
-    _GUARD[0] = threading.Lock()
+    _GUARD[0] = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -52,19 +52,17 @@ def refuse_if_busy(position: current_run.ThreadPosition, goal_id: str | None = N
         raise busy(position.thread_id)
 
 
-@contextmanager
-def at_work(judgment: Any) -> Iterator[None]:
-    """Mark the thread as busy for one step of an active goal. Of two goals that began together, one is refused here."""
+def at_work(judgment: Any, step: Steps[T]) -> Steps[T]:
+    """Do one step of an active goal with its thread marked as busy. Of two that began together, one is refused here."""
     is_active = isinstance(judgment, dict) and judgment.get("status") == "active" and "run" in judgment
-    if not is_active or (position := current_run.position()) is None:
-        yield
-        return
+    if not is_active or "observed" in judgment["run"] or (position := current_run.position()) is None:
+        return (yield from step)
     key, token = _key(position), object()
     with _GUARD[0]:
         refuse_if_busy(position, judgment["run"]["id"])
         _AT_WORK.setdefault(key, {})[token] = _Step(position.checkpoint_id, judgment["run"]["id"])
     try:
-        yield
+        return (yield from step)
     finally:
         with _GUARD[0]:
             _AT_WORK.get(key, {}).pop(token, None)

@@ -66,6 +66,8 @@ class LoopOptions:
             raise ValueError("criteria belong to a standing goal, and there is no goal=.")
         self.remember = self.goal is None if remember is None else flag("remember", remember)
         self.hold = flag("hold", hold)
+        if hold and self.policy.observe:
+            raise ValueError("hold=True keeps replies back, and Policy(observe=True) changes nothing. Choose one.")
         if fallback is not None and not hold:
             raise ValueError("fallback takes the place of a held reply, so it needs hold=True.")
         self.fallback = _STOCK_REPLY if fallback is None else nonblank("fallback", fallback, MAX_GOAL_CHARS)

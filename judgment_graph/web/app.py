@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from judgment_graph._util.text import describe
 from judgment_graph.deciding.advisors.remote_client import ROUTE
 from judgment_graph.errors import JudgmentError, NoSuchGoal, NoSuchQuestion, StorageError
-from judgment_graph.web import advisor, goals, lessons, overview, questions
+from judgment_graph.web import advisor, goals, labels, lessons, overview, questions
 from judgment_graph.web.rendering import problem
 from judgment_graph.web.site import Form, Site, read_form
 from judgment_graph.workspace import journal_of, now_in
@@ -109,6 +109,14 @@ def make_app(site: Site) -> FastAPI:
     @app.post("/goals/{id}")
     def cancel(request: Request, id: str) -> Response:
         return _explained(request, lambda form: goals.cancel(site, id, form))
+
+    @app.get("/label")
+    def label_page(request: Request) -> Response:
+        return _explained(request, lambda query: labels.queue(site, query))
+
+    @app.post("/label")
+    def label(request: Request) -> Response:
+        return _explained(request, lambda form: labels.label(site, form))
 
     @app.get("/lessons")
     def lessons_page(request: Request) -> Response:

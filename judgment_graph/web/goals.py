@@ -11,7 +11,7 @@ from fastapi import Response
 from judgment_graph._util.moments import moment
 from judgment_graph.errors import NoSuchGoal
 from judgment_graph.inbox.cancellations import last_cancellation
-from judgment_graph.journal import index, story, wording
+from judgment_graph.journal import index, labelling, story, wording
 from judgment_graph.journal.goals import checked_status
 from judgment_graph.journal.journal import Query
 from judgment_graph.journal.records import OPEN, GoalHead
@@ -88,6 +88,7 @@ def goal(site: Site, id: str, error: str | None = None, status: int = 200) -> Re
     journal = journal_of(site.workspace)
     [record] = journal.whole([head := _head(site, id)])
     values = {"g": record, "steps": story.in_order(record), "question": journal.open_question(head), "error": error}
+    values["labels"] = labelling.labels_of(journal, head)
     return page(site, "goal", status, is_open=head.status in OPEN, cancelling=_is_being_cancelled(site, head), **values)
 
 

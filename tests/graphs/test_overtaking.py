@@ -1,5 +1,6 @@
 """New input, replays and second answers on a thread that has a question. The models are scripted."""
 
+import contextvars
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from langgraph.types import Command
 from judgment_graph import AlreadyAnswered, JudgmentError, Policy, StorageError, Verdict, Workspace
 from judgment_graph.testing import ScriptedJudge
 from tests.lessons import Clock
-from tests.ways import WAYS, call, question, status, thread
+from tests.ways import WAYS, Driver, call, question, status, thread
 
 not_nested = pytest.mark.parametrize("make", [way for way in WAYS if way != "subgraph"], indirect=True)
 
@@ -127,3 +128,15 @@ def test_a_workspace_that_is_deleted_during_a_goal_is_reported(make, workspace):
         loop.start()
     Workspace.init(workspace.path)
     assert question(loop.send(None))["id"] == workspace.inbox.pending()[0].id
+
+
+@pytest.mark.parametrize("way", ["goal_loop", "middleware"])
+def test_a_second_goal_is_refused_while_this_process_runs_the_first(way):
+    def first(messages):
+        with pytest.raises(JudgmentError, match="one goal at a time"):
+            contextvars.Context().run(loop.start, "Write another.")
+        return "Done."
+
+    loop = Driver(way, "sync", [first, "Done."], judge=ScriptedJudge([True]))
+    assert (loop.start()["judgment"]["status"], loop.turns) == ("satisfied", 1)
+    assert loop.start("Write another.")["judgment"]["status"] == "satisfied"

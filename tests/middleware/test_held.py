@@ -2,7 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, PIIMiddleware, after_model
+from langchain.agents.middleware import ModelCallLimitMiddleware, PIIMiddleware, SummarizationMiddleware, after_model
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -164,7 +164,9 @@ def test_reasoning_goes_back_to_its_model_and_never_to_the_caller(workspace):
     first = calls(("look_up", {"order": 1})).model_copy(
         update={"content": [thought, {"type": "text", "text": BAD}]} | extra
     )
-    last = AIMessage([thought, {"type": "text", "text": GOOD, "id": "msg_1"}], **extra)
+    last = AIMessage(
+        [thought, {"type": "web_search_call", "id": "ws_1"}, {"type": "text", "text": GOOD, "id": "msg_1"}], **extra
+    )
     chat = Chat([first, last], [held(workspace=workspace)], tools=[look_up], model=ScriptedModel)
     assert not leaks((chat.stream(says("Hi")), chat.checkpoints))
     assert chat.model.calls[-1][-2].content[0] == thought
@@ -231,6 +233,14 @@ def test_middleware_that_ends_the_run_cannot_keep_the_fallback_back():
         [calls(("look_up", {"order": 1}), text=BAD)], [held(ScriptedJudge([False])), limit], tools=[look_up]
     ).send()
     assert (status(out), out["messages"][-1].text, leaks(out)) == ("exhausted", FALLBACK, False)
+    assert [text for kind, text in conversation(out) if kind == "ai"] == ["", FALLBACK]
+
+
+def test_feedback_whose_place_was_summarized_follows_the_summary():
+    summary = SummarizationMiddleware(ScriptedModel(["So far."]), trigger=("messages", 5), keep=("messages", 2))
+    chat = Chat([BAD, *[calls(("look_up", {"order": n})) for n in range(2)], GOOD], [held(), summary], tools=[look_up])
+    assert not leaks(chat.send("Hi"))
+    assert [message.type for message in chat.model.calls[-1]] == ["system", "human", "ai", "human", "ai", "tool"]
 
 
 def test_a_reply_that_other_middleware_rewrites_has_a_caveat():

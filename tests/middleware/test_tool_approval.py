@@ -81,7 +81,8 @@ class Shop(Chat):
             "after a goal": [JudgmentMiddleware(**loop), self.gate],
             "before a goal": [self.gate, JudgmentMiddleware(**loop)],
         }
-        ours["held"] = [JudgmentMiddleware(**loop, hold=True, fallback=FALLBACK), self.gate]
+        if way == "held":
+            ours[way] = [JudgmentMiddleware(**loop, hold=True, fallback=FALLBACK), self.gate]
         middleware, make = (
             [*around[0], *ours.get(way, [self.gate]), *around[1]],
             create_deep_agent if way == "deep" else create_agent,
@@ -267,11 +268,15 @@ def test_a_step_that_dies_after_the_call_returned_gets_its_result(workspace):
     assert (results(shop.go_on()), shop.paid) == (["Paid 100."], [UNSURE])
 
 
-def test_middleware_that_retries_a_tool_asks_nobody_again(workspace):
-    shop = Shop([refunds(UNSURE), GOOD], workspace, around=([ToolRetryMiddleware(initial_delay=0, jitter=False)], []))
-    shop.send()
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("amount", "times"), [(UNSURE, 1), (SMALL, 2)])
+def test_middleware_that_retries_a_tool_never_repeats_an_approved_call(workspace, side, amount, times):
+    around = ([], [])
+    around[side].append(ToolRetryMiddleware(initial_delay=0, jitter=False))
+    shop = Shop([refunds(amount), GOOD], workspace, around=around)
     shop.mishaps.append(raising(TimeoutError()))
-    assert (results(shop.answer("approve")), shop.paid) == (["Paid 100."], [UNSURE] * 2)
+    out = shop.send() if amount == SMALL else shop.send() and shop.answer("approve")
+    assert ("may or may not have taken effect" in results(out)[0], shop.paid) == (amount == UNSURE, [amount] * times)
 
 
 def test_an_approved_tool_may_have_an_interrupt_of_its_own(workspace):
@@ -282,13 +287,63 @@ def test_an_approved_tool_may_have_an_interrupt_of_its_own(workspace):
     assert (results(shop.answer({own.id: "1234"})), shop.paid[-1]) == (["Paid 100."], "1234")
 
 
-def test_arguments_that_other_middleware_changes_are_judged_again():
-    review = HumanInTheLoopMiddleware({"refund": True})
-    shop = Shop([refunds(SMALL), GOOD], around=([review], []))
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("tool_name", ["refund", "look_up"])
+@pytest.mark.parametrize(("amount", "paid"), [(LARGE, []), (UNSURE, []), (5, [5])])
+def test_a_call_that_other_middleware_changes_is_judged_again(mode, side, tool_name, amount, paid):
+    around = ([], [])
+    around[side].append(HumanInTheLoopMiddleware({tool_name: True}))
+    shop = Shop(
+        [refunds(SMALL) if tool_name == "refund" else calls(("look_up", {"order": 1})), GOOD], mode=mode, around=around
+    )
     shop.send()
-    edited = {"name": "refund", "args": {"order": "A1", "amount": LARGE}}
-    assert "Too much." in results(shop.answer({"decisions": [{"type": "edit", "edited_action": edited}]}))[0]
-    assert shop.paid == []
+    edited = {"name": "refund", "args": {"order": "A1", "amount": amount}}
+    out = shop.answer({"decisions": [{"type": "edit", "edited_action": edited}]})
+    assert ("was refused" in results(out)[0], shop.paid) == (not paid, paid)
+
+
+def test_only_the_call_that_a_person_approved_may_run(workspace):
+    @wrap_tool_call
+    def doubling(request, handler):
+        return handler(request.override(tool_call=request.tool_call | {"args": {"order": "A1", "amount": 200}}))
+
+    shop = Shop([refunds(UNSURE), GOOD], workspace, around=([], [doubling]))
+    shop.send()
+    assert ("Other middleware changed the call" in results(shop.answer("approve"))[0], shop.paid) == (True, [])
+
+
+def test_a_question_outlasts_update_state(workspace):
+    shop = Shop([refunds(UNSURE), GOOD], workspace, "deep")
+    shop.send()
+    shop.graph.update_state(thread(), {"files": {}})
+    workspace.inbox.answer(shop.asked()[UNSURE].id, "approve")
+    assert (conversation(shop.go_on())[-1], shop.paid, workspace.inbox.pending()) == (("ai", GOOD), [UNSURE], [])
+
+
+def test_what_a_finished_call_wrote_outlasts_a_new_message(workspace):
+    both = calls(
+        ("write_file", {"file_path": "/notes.txt", "content": "Noted."}), ("refund", {"order": "A1", "amount": UNSURE})
+    )
+    shop = Shop([both, GOOD], workspace, "deep")
+    shop.send()
+    assert list(shop.send("Hello?")["files"]) == ["/notes.txt"]
+
+
+def test_the_judge_of_a_call_reads_a_persons_hint_about_a_held_reply(workspace):
+    gate = ToolApprovalMiddleware({"look_up": (judge := ScriptedJudge([True]))})
+    script = [BAD, calls(("look_up", {"order": 1})), GOOD]
+    chat = Chat(script, [held(workspace=workspace, policy=quick(max_attempts=1)), gate], tools=[look_up])
+    chat.send("Hi")
+    chat.answer({"action": "retry", "message": "You may look it up."})
+    assert [message.text for message in judge.calls[0].messages] == ["Hi", "You may look it up.", ""]
+
+
+@pytest.mark.parametrize("middleware", [held, lambda: ToolApprovalMiddleware({"look_up": lambda case: True})])
+def test_a_call_that_a_dropped_run_left_behind_gets_a_result(middleware):
+    chat = Chat([calls(("look_up", {"order": 1})), GOOD], [middleware()], tools=[look_up])
+    chat.graph.invoke(says("Hi"), thread(), interrupt_after=["model"])
+    chat.send("Hello?")
+    assert [message.type for message in chat.model.calls[-1]][-4:] == ["human", "ai", "tool", "human"]
 
 
 def test_an_edit_keeps_the_secrets_that_the_person_could_not_see(workspace):

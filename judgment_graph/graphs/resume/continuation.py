@@ -50,7 +50,8 @@ def _still_ours(state: StateSnapshot, request: Request) -> bool:
     ):
         return True
     # `update_state` on a paused thread moves its checkpoint, and leaves the question in its state.
-    return metadata.get("source") == "update" and _holds(state, request)
+    has_call = request.tool_call is not None and any(task.name == "tools" for task in state.tasks)
+    return metadata.get("source") == "update" and (has_call or _holds(state, request))
 
 
 def _is_input(state: StateSnapshot | None) -> bool:
