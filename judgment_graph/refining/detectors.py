@@ -11,9 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage, FunctionMessage, Hum
 
 from judgment_graph._util.redaction import Redactor
 from judgment_graph.llm.messages import origin_of
+from judgment_graph.llm.tool_results import error_in, error_line, error_message
 from judgment_graph.refining.findings import excerpt
 from judgment_graph.refining.sessions import Session
-from judgment_graph.refining.tool_errors import SIGNATURE_CHARS, error_in, error_line, error_message, signature
+from judgment_graph.refining.tool_errors import SIGNATURE_CHARS, signature
 
 _EXAMPLE_CHARS = 160
 _LEAST_WORDS, _LEAST_OVERLAP = 3, 0.6
