@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from judgment_graph.judging.verdict import CriterionResult, Verdict
     from judgment_graph.judging.voting.panel import Panel, Voter
     from judgment_graph.judging.voting.tally import resolve_pass
+    from judgment_graph.llm.transcripts.files import read_transcripts
     from judgment_graph.workspace import Workspace
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "notify",
     "parse_verdict",
     "plan_graph",
+    "read_transcripts",
     "refinement_graph",
     "resolve_pass",
     "resume",
@@ -103,6 +105,7 @@ _MODULES = {
     "judging.parsing": "parse_verdict",
     "judging.voting.tally": "resolve_pass",
     "judging.verdict": "CriterionResult Verdict",
+    "llm.transcripts.files": "read_transcripts",
     "workspace": "Workspace",
 }
 

@@ -6,30 +6,24 @@ import typer
 
 from judgment_graph._util.exit_codes import REFUSED, UNSETTLED
 from judgment_graph._util.text import one_line
-from judgment_graph.cli.output import JsonOption, read_json_items, say, say_json
+from judgment_graph.cli.output import JsonOption, say, say_json
 from judgment_graph.inbox.display import caveat_as_text
 
 
-def _is_conversation(item: object) -> bool:
-    if isinstance(item, dict):
-        return "messages" in item
-    return isinstance(item, list) and bool(item) and isinstance(item[0], dict)
-
-
 def read_transcript(path: str, record: int | None) -> dict[str, Any]:
-    """A list of messages, one message a line, or records that each hold `messages`."""
-    items = read_json_items(path)
-    if not items:
+    """The chosen conversation, or else the only one that is not a part of another."""
+    from judgment_graph.llm.transcripts.files import readable, transcripts_in
+
+    found = transcripts_in(path)
+    if not found:
         raise ValueError(f"{path} holds no messages.")
-    if not any(map(_is_conversation, items)):
-        items = [items]
-    if record is None and len(items) > 1:
-        raise ValueError(f"{path} holds {len(items)} conversations. Choose one with --record 1 to {len(items)}.")
-    if record is not None and record > len(items):
-        raise ValueError(f"There is no record {record}: {path} holds {len(items)}.")
-    chosen = items[(record or 1) - 1]
-    conversation: dict[str, Any] = chosen if isinstance(chosen, dict) else {"messages": chosen}
-    if not conversation.get("messages"):
+    if record is not None and record > len(found):
+        raise ValueError(f"There is no record {record}: {path} holds {len(found)}.")
+    whole = [isinstance(one, ValueError) or "part_of" not in one for one in found]
+    if record is None and len(found) > 1 and (not whole[0] or any(whole[1:])):
+        raise ValueError(f"{path} holds {len(found)} conversations. Choose one with --record 1 to {len(found)}.")
+    conversation = readable(found[(record or 1) - 1])
+    if not conversation["messages"]:
         raise ValueError(f"{path} holds no messages.")
     return conversation
 
@@ -45,9 +39,7 @@ def _show(verdict: dict[str, Any]) -> None:
 
 
 def judge(
-    transcript: Annotated[
-        str, typer.Argument(help="JSON or JSON Lines, with OpenAI or LangChain messages. - is standard input.")
-    ],
+    transcript: Annotated[str, typer.Argument(help="A file of messages, or an agent's own log. - is standard input.")],
     model: Annotated[str, typer.Option(metavar="PROVIDER:MODEL", help="The judge's model, such as openai:gpt-5-mini.")],
     goal: Annotated[str | None, typer.Option(help="What the agent had to do. By default, the file's own goal.")] = None,
     criterion: Annotated[list[str] | None, typer.Option(help="Something that must hold. Repeats.")] = None,

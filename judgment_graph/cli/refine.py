@@ -13,9 +13,9 @@ from judgment_graph.cli.output import (
     WorkspaceOption,
     find_workspace,
     login_name,
-    read_json_items,
     say,
     say_json,
+    warn,
 )
 from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
 from judgment_graph.inbox.display import refinement_as_text
@@ -35,12 +35,14 @@ LastOption = Annotated[int | None, typer.Option(min=1, help="Read only the newes
 
 
 def _transcripts(paths: list[str]) -> list[Any]:
-    """A file holds one transcript, a list of them, one on each line, or one message on each line."""
-    from judgment_graph.refining.sessions import is_message
+    """One file among many may be a session in which nothing was said, which is no reason to stop."""
+    from judgment_graph.llm.transcripts.files import readable, transcripts_in
 
     found: list[Any] = []
-    for values in map(read_json_items, paths):
-        found += [values] if values and is_message(values[0]) else values
+    for path in paths:
+        if not (transcripts := transcripts_in(path)):
+            warn(f"{path} holds no messages.")
+        found += map(readable, transcripts)
     return found
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
@@ -25,7 +26,7 @@ def origin_of(message: BaseMessage) -> str | None:
     return message.additional_kwargs.get(_MARK) if isinstance(message, HumanMessage) else None
 
 
-def _with_calls(content: Any, calls: Sequence[Mapping[str, Any]], id: str | None) -> AIMessage:
+def with_calls(content: Any, calls: Sequence[Mapping[str, Any]], id: str | None) -> AIMessage:
     """Models do write broken arguments, and LangChain's own conversion raises on them."""
     valid, invalid = [], []
     for call in calls:
@@ -45,7 +46,7 @@ def _from_mapping(item: Mapping[str, Any]) -> BaseMessage:
     if isinstance(item.get("data"), Mapping) and "type" in item:  # From messages_to_dict.
         item = {**item["data"], "type": item["type"]}
     if item.get("type") == "function_call":  # This and the next two are items of OpenAI's Responses API.
-        return _with_calls("", [{"id": item.get("call_id"), "function": item}], None)
+        return with_calls("", [{"id": item.get("call_id"), "function": item}], None)
     if item.get("type") == "function_call_output":
         return ToolMessage(item["output"], tool_call_id=item["call_id"])
     if item.get("type") == "reasoning":
@@ -68,11 +69,27 @@ def _from_mapping(item: Mapping[str, Any]) -> BaseMessage:
     calls = fields.get("tool_calls") or ([{"function": fields["function_call"]}] if "function_call" in fields else [])
     if role in ("assistant", "ai"):
         if calls and all("function" in call for call in calls):
-            return _with_calls(content, calls, fields.get("id"))
+            return with_calls(content, calls, fields.get("id"))
         return AIMessage(content, **{key: value for key, value in fields.items() if key in AIMessage.model_fields})
     if role == "tool":
         fields.setdefault("tool_call_id", "")
     return convert_to_messages([{**fields, "role": role, "content": content}])[0]
+
+
+def to_message(item: Any) -> BaseMessage:
+    if isinstance(item, BaseMessage):
+        return item
+    return _from_mapping(item) if isinstance(item, Mapping) else convert_to_messages([item])[0]
+
+
+@contextmanager
+def unreadable(number: int, item: object) -> Iterator[None]:
+    """Turn a failure to convert an item into a `ValueError` that names it."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
+        cause = describe(error, 300).partition(" For troubleshooting")[0]
+        raise ValueError(f"Message {number} cannot be read ({cause}): {reprlib.repr(item)}") from error
 
 
 def to_messages(items: object) -> list[BaseMessage]:
@@ -85,13 +102,8 @@ def to_messages(items: object) -> list[BaseMessage]:
         raise ValueError(f"messages must be a list, got {reprlib.repr(items)}.")
     messages = []
     for number, item in enumerate(items, 1):
-        try:
-            if not isinstance(item, BaseMessage):
-                item = _from_mapping(item) if isinstance(item, Mapping) else convert_to_messages([item])[0]
-        except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
-            cause = describe(error, 300).partition(" For troubleshooting")[0]
-            raise ValueError(f"Message {number} cannot be read ({cause}): {reprlib.repr(item)}") from error
-        messages.append(item)
+        with unreadable(number, item):
+            messages.append(to_message(item))
     return messages
 
 

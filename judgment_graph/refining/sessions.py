@@ -13,11 +13,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from judgment_graph._util.validation import flag, whole_number
 from judgment_graph.ledger.values import moment_of
-from judgment_graph.llm.messages import to_messages
+from judgment_graph.llm.transcripts.message_lists import TIME_KEYS, is_message, read_messages
 from judgment_graph.refining.faults import Fault, goal_faults
 
 _ID_KEYS = ("id", "session_id", "thread_id")
-_TIME_KEYS = ("at", "updated_at", "created_at", "timestamp")
 _LAST_EPOCH_SECOND = 1e11  # In the year 5138. A larger number counts milliseconds.
 _UNNAMED = "transcript-"
 _UNDATED = datetime.max.replace(tzinfo=UTC)
@@ -87,7 +86,7 @@ def _first(fields: Mapping[str, Any], keys: Iterable[str]) -> Any:
 
 
 def _time(fields: Mapping[str, Any]) -> datetime | None:
-    if (value := _first(fields, _TIME_KEYS)) is None:
+    if (value := _first(fields, TIME_KEYS)) is None:
         return None
     if moment := moment_of(value) if isinstance(value, str | datetime) else None:
         return moment
@@ -98,24 +97,11 @@ def _time(fields: Mapping[str, Any]) -> datetime | None:
         raise ValueError(f"The time {reprlib.repr(value)} is neither ISO 8601 nor seconds since 1970.") from None
 
 
-def _extras(item: object, message: BaseMessage) -> Mapping[str, Any]:
-    """What was saved beside a message's content, some of which conversion drops."""
-    if not isinstance(item, Mapping):
-        return message.additional_kwargs
-    nested = item.get("additional_kwargs")
-    return {**item, **(nested if isinstance(nested, Mapping) else {}), **message.additional_kwargs}
-
-
 def _read_messages(items: object) -> tuple[list[BaseMessage], list[datetime]]:
     if not isinstance(items, list | tuple):
         raise ValueError(f"messages must be a list, got {reprlib.repr(items)}.")
-    messages, stated = [], []
-    for item, message in zip(items, to_messages(items), strict=True):
-        extras = _extras(item, message)
-        if "origin" in extras and "origin" not in message.additional_kwargs:
-            message.additional_kwargs = {**message.additional_kwargs, "origin": extras["origin"]}
-        messages.append(message)
-        stated.append(_time(extras))
+    messages = read_messages(items)
+    stated = [_time(message.additional_kwargs) for message in messages]
     if (latest := next(filter(None, stated), None)) is None:
         return messages, []
     return messages, [latest := max(latest, at or latest) for at in stated]
@@ -168,14 +154,6 @@ def _read_transcript(value: object) -> Session:
     at = max(filter(None, (_time(fields), *times[-1:])), default=None)
     faults, id = _faults(fields), _first(fields, _ID_KEYS)
     return Session(_id_from_content(messages, at, faults) if id is None else str(id), messages, at, 0, faults, times)
-
-
-def is_message(item: object) -> bool:
-    if isinstance(item, Mapping):
-        return "messages" not in item and any(key in item for key in ("role", "type", "lc"))
-    if isinstance(item, list | tuple):
-        return len(item) == 2 and item[0] in ("user", "human", "assistant", "ai", "system", "developer")
-    return isinstance(item, BaseMessage)
 
 
 def read_transcripts(value: object) -> list[Session]:
