@@ -52,6 +52,8 @@ def _from_file(path: str, goal: str | None) -> tuple[list[tuple[Any, Any]], list
     examples, groups = [], []
     for number, record in enumerate(read_transcripts(path), 1):
         gold = next((record[key] for key in _GOLD_KEYS if key in record), None)
+        if gold is None and "part_of" in record:  # A subagent's conversation, which its session's label is not about.
+            continue
         if gold not in (True, False):
             raise ValueError(f'{path}, record {number}: it needs "gold", as true or false.')
         case = {key: value for key, value in record.items() if key not in _GOLD_KEYS} | ({"goal": goal} if goal else {})
