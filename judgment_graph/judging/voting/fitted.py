@@ -19,7 +19,10 @@ FORMAT = 1
 
 
 class FittedPanel(BaseModel):
-    """The log-odds of "met" are `bias`, plus each weight for a yes, and minus it for a no."""
+    """The log-odds of "met" are `bias`, plus each weight for a yes, and minus it for a no.
+
+    Under `max_false_pass` they are shifted, by `bias`, so that zero is midway between unmet and met.
+    """
 
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
 
@@ -41,8 +44,9 @@ class FittedPanel(BaseModel):
         weights = {name: exact(name, weight) for name, weight in self.weights.items()}
         centre = sum(weights.values(), Fraction(0)) - exact("bias", self.bias)
         if threshold is not None:
-            if self.band:
-                raise ValueError("A panel fitted with max_error takes no threshold: it would void that limit.")
+            limit = "max_false_pass" if self.calibration.get("max_false_pass") else "max_error" if self.band else None
+            if limit:
+                raise ValueError(f"A panel fitted with {limit} takes no threshold: it would void that limit.")
             chance = min(max(float(checked_threshold(threshold)), 1e-12), 1 - 1e-12)
             centre += Fraction(math.log(chance / (1 - chance)))
         band = exact("band", self.band)

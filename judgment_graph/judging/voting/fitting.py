@@ -7,7 +7,7 @@ every fold, so the predictions that choose the band come from fits that never sa
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +26,42 @@ except ImportError as error:
     raise ImportError("Fitting a panel needs the extra `calibrate`: install judgment-graph[calibrate].") from error
 
 Array = NDArray[Any]
+Weigher = Callable[[Array, Array], tuple[Array, float]]
+"""From votes and labels to a weight for each judge, and the bias."""
 _FOLDS, _REPEATS = 5, 3
 _STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
 # The ridge part of the net, for each example. Judges agree closely, and without it the pick among them is luck.
 _RIDGE = 0.3
-_DIGITS = 4
+DIGITS = 4
 _TAKES_ALPHA = "alpha" in LogisticRegression().get_params()  # It replaces C from scikit-learn 1.10.
+
+
+@dataclass(frozen=True)
+class Table:
+    """Examples as arrays. A vote is 1 for yes, -1 for no and 0 for an abstention."""
+
+    names: list[str]
+    votes: Array
+    gold: Array
+    groups: Array
+    folds: list[tuple[int, Array, Array]]
+    """The repeat, the examples to fit and those held out. No group is on both sides."""
+
+    def named(self, weights: Array) -> dict[str, float]:
+        """The weights that count, heaviest first."""
+        return {self.names[n]: float(weights[n]) for n in np.argsort(-np.abs(weights)) if weights[n]}
+
+
+def _table(examples: Examples) -> Table:
+    columns = np.argsort(examples.names)  # By name, so that the order in which judges are listed cannot change the fit.
+    votes = np.array([[{True: 1.0, False: -1.0, None: 0.0}[vote] for vote in row] for row in examples.votes])
+    gold, groups = np.array(examples.gold), np.array(examples.groups)
+    folds = [
+        (repeat, train, test)
+        for repeat in range(_REPEATS)
+        for train, test in StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=repeat).split(votes, gold, groups)
+    ]
+    return Table([examples.names[n] for n in columns], votes[:, columns], gold, groups, folds)
 
 
 def _pick(votes: Array, gold: Array, size: int) -> Array:
@@ -45,14 +75,14 @@ def _pick(votes: Array, gold: Array, size: int) -> Array:
     return np.array(sorted(active[:size]) or [0])
 
 
-def _weigh(votes: Array, gold: Array, picked: Array, strength: float) -> tuple[Array, float]:
+def weigh(votes: Array, gold: Array, picked: Array, strength: float) -> tuple[Array, float]:
     weights = np.zeros(votes.shape[1])
     if gold.all() or not gold.any():
         return weights, 0.0
     penalty = {"alpha": 1 / strength} if _TAKES_ALPHA else {"C": strength}
     model = LogisticRegression(**penalty, max_iter=1000).fit(votes[:, picked], gold)
     weights[picked] = model.coef_[0]
-    return weights.round(_DIGITS), round(float(model.intercept_[0]), _DIGITS)
+    return weights.round(DIGITS), round(float(model.intercept_[0]), DIGITS)
 
 
 def _predict(votes: Array, weights: Array, bias: float) -> tuple[Array, Array]:
@@ -70,23 +100,22 @@ class _Trial:
     odds: Array
     clearance: Array
 
+    def weigh(self, votes: Array, gold: Array) -> tuple[Array, float]:
+        return weigh(votes, gold, _pick(votes, gold, self.size), self.strength)
+
     def loss(self, gold: Array) -> float:
         return float(np.logaddexp(0, np.where(gold, -self.odds, self.odds)).mean())
 
 
-def _trials(votes: Array, gold: Array, groups: Array, max_judges: int) -> Iterator[_Trial]:
-    folds = [
-        (repeat, train, test)
-        for repeat in range(_REPEATS)
-        for train, test in StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=repeat).split(votes, gold, groups)
-    ]
+def _trials(table: Table, max_judges: int) -> Iterator[_Trial]:
+    votes, gold, folds = table.votes, table.gold, table.folds
     most = min(max_judges, votes.shape[1])
     for size in sorted({1, min(3, most), most}):
         picks = [_pick(votes[train], gold[train], size) for _, train, _ in folds]
         for strength in _STRENGTHS:
             odds, clearance = np.zeros((2, _REPEATS, len(gold)))
             for (repeat, train, test), picked in zip(folds, picks, strict=True):
-                model = _weigh(votes[train], gold[train], picked, strength)
+                model = weigh(votes[train], gold[train], picked, strength)
                 odds[repeat, test], clearance[repeat, test] = _predict(votes[test], *model)
             yield _Trial(size, strength, odds, clearance)
 
@@ -117,7 +146,7 @@ class Curve:
 
     def point(self, index: int) -> dict[str, float]:
         columns = {"decided": self.decided, "error": self.error, "error_bound": self.bound}
-        return {name: round(float(column[index]), _DIGITS) for name, column in columns.items()}
+        return {name: round(float(column[index]), DIGITS) for name, column in columns.items()}
 
     def points(self, count: int = 10) -> list[dict[str, float]]:
         shares = np.linspace(1 / count, 1, count)
@@ -129,7 +158,7 @@ def _curve(trial: _Trial, final: tuple[Array, Array], gold: Array, confidence: f
     """With few judges, scores fall in clumps. The folds' fits scatter a clump across a band's edge, while the
     final fit takes it whole. So each band is also scored on the final fit, and the worse reading counts.
     """
-    edges = np.floor(np.r_[0, trial.clearance.ravel(), final[1]] * 10**_DIGITS) / 10**_DIGITS
+    edges = np.floor(np.r_[0, trial.clearance.ravel(), final[1]] * 10**DIGITS) / 10**DIGITS
     bands = np.unique(edges[edges >= 0])
     readings = [_decided(trial.odds, trial.clearance, gold, bands), _decided(*final, gold, bands)]
     return Curve(
@@ -147,22 +176,23 @@ class Study:
     weights: dict[str, float]
     bias: float
     curve: Curve
-    examples: int
+    table: Table
+    weigher: Weigher
     confidence: float
 
     def fitted(self, max_error: float | None) -> FittedPanel:
-        curve, index = self.curve, 0
+        curve, index, examples = self.curve, 0, len(self.table.gold)
         if max_error is not None:
             meeting = np.flatnonzero(curve.bound <= fraction("max_error", max_error))
             if not meeting.size:
                 best = curve.point(int(curve.bound.argmin()))
                 raise ValueError(
-                    f"No band meets max_error={max_error:g}. The lowest limit that these {self.examples} examples "
+                    f"No band meets max_error={max_error:g}. The lowest limit that these {examples} examples "
                     f"support is {best['error_bound']:.3f}, with {best['decided']:.0%} decided. "
                     "Add examples or better judges, or raise max_error."
                 )
             index = int(meeting[0])
-        calibration = {"examples": self.examples, "max_error": max_error, "confidence": self.confidence}
+        calibration = {"examples": examples, "max_error": max_error, "confidence": self.confidence}
         band = float(curve.bands[index])
         return FittedPanel(
             weights=self.weights, bias=self.bias, band=band, calibration=calibration | curve.point(index)
@@ -173,19 +203,13 @@ def study(examples: Examples, max_judges: int, confidence: float) -> Study:
     whole_number("max_judges", max_judges)
     fraction("confidence", confidence)
     examples.require_enough()
-    # By name, so that the order in which judges are listed cannot change the fit.
-    columns = np.argsort(examples.names)
-    votes = np.array([[{True: 1.0, False: -1.0, None: 0.0}[vote] for vote in row] for row in examples.votes])[
-        :, columns
-    ]
-    gold = np.array(examples.gold)
-    best = min(_trials(votes, gold, np.array(examples.groups), max_judges), key=lambda trial: trial.loss(gold))
-    weights, bias = _weigh(votes, gold, _pick(votes, gold, best.size), best.strength)
-    named = {examples.names[columns[n]]: float(weights[n]) for n in np.argsort(-np.abs(weights)) if weights[n]}
-    if not named:
+    table = _table(examples)
+    best = min(_trials(table, max_judges), key=lambda trial: trial.loss(table.gold))
+    weights, bias = best.weigh(table.votes, table.gold)
+    if not (named := table.named(weights)):
         raise ValueError("No judge's votes say anything about the labels.")
-    curve = _curve(best, _predict(votes, weights, bias), gold, confidence)
-    return Study(named, bias, curve, len(gold), confidence)
+    curve = _curve(best, _predict(table.votes, weights, bias), table.gold, confidence)
+    return Study(named, bias, curve, table, best.weigh, confidence)
 
 
 def judge_scores(examples: Examples) -> list[dict[str, Any]]:

@@ -119,7 +119,8 @@ class Panel(Judge):
         """How well a fitted panel did out of fold, or `None` for a panel that was not fitted.
 
         It has the share `decided`, the `error` among those and its `error_bound`, and what the fit was given:
-        the number of `examples`, `max_error` and `confidence`.
+        the number of `examples`, `max_error` and `confidence`. A fit with `max_false_pass` adds that, the share of
+        failed work called met as `false_pass`, its `false_pass_bound`, and the share of good work `passed`.
         """
         return dict(self._fitted.calibration) if self._fitted else None
 
@@ -141,6 +142,7 @@ class Panel(Judge):
         *,
         max_judges: int = MAX_JUDGES,
         confidence: float = CONFIDENCE,
+        max_false_pass: float | None = None,
         **options: Any,
     ) -> Self:
         """Learn from labelled votes which judges to keep, and their weights. No judge is called.
@@ -153,7 +155,11 @@ class Panel(Judge):
                 out of fold, is at most this with the given `confidence`.
             groups: One value for each example. Those that share one stay together in cross-validation.
             max_judges: The most judges that the panel may keep.
-            confidence: How sure the bound on the error must be, between 0 and 1.
+            confidence: How sure the bound behind each limit must be, between 0 and 1.
+            max_false_pass: The share of failed work that is called met, as estimated out of fold and by group,
+                is at most this with the given `confidence`. Within that, and within `max_error` if it is given,
+                as much good work passes as can. A case that is likelier met than not, yet does not pass,
+                is `undecided`.
             **options: `strategy`, `max_concurrency` and `timeout`, as for `Panel`.
 
         Returns:
@@ -161,7 +167,8 @@ class Panel(Judge):
 
         Raises:
             ValueError: An example or option is not valid, there are too few examples or only one class, a judge
-                has no vote, no vote says anything about the labels, or `max_error` cannot be met.
+                has no vote, no vote says anything about the labels, or a limit cannot be met. For `max_false_pass`
+                the message says how many more failed examples would do, or that more would not help.
             TypeError: `judges` is not a mapping from names to judges.
             ImportError: The extra `calibrate` is not installed.
         """
@@ -173,7 +180,14 @@ class Panel(Judge):
         if max_error is not None:
             fraction("max_error", max_error)
         labelled = read_examples(list(judges), examples, groups)
-        return cls._of(study(labelled, max_judges, confidence).fitted(max_error), judges, options)
+        if max_false_pass is None:
+            return cls._of(study(labelled, max_judges, confidence).fitted(max_error), judges, options)
+
+        from judgment_graph.judging.voting.false_pass import require_enough, study_passes
+
+        require_enough(labelled, fraction("max_false_pass", max_false_pass), fraction("confidence", confidence))
+        passes = study_passes(study(labelled, max_judges, confidence), max_judges)
+        return cls._of(passes.fitted(max_false_pass, max_error), judges, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a fitted panel's weights and calibration as JSON. The judges are not in it.
@@ -245,7 +259,7 @@ class Panel(Judge):
             The verdict, with `votes`, `tally`, `margin` and `dissent`. Unusable input gives an `error` verdict.
 
         Raises:
-            ValueError: `threshold` is not from 0 to 1, or the panel has a `max_error` that it would void.
+            ValueError: `threshold` is not from 0 to 1, or the panel was fitted to a limit that it would void.
         """
         return effects.run(self._vote([input], config, threshold))[0]
 
