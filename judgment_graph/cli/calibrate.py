@@ -1,7 +1,7 @@
 """`judgment calibrate`: score the judges, and fit a panel."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,7 +9,12 @@ from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, read_json_items, say, say_json, warn
 
+if TYPE_CHECKING:
+    from judgment_graph.judging.voting.examples import Examples
+    from judgment_graph.judging.voting.fitted import FittedPanel
+
 _BAR_CHARS = 40
+_RANDOM_CAUSES = ("audit", "sampled")
 
 
 def read_labelled(path: str) -> list[dict[str, Any]]:
@@ -44,12 +49,42 @@ def _show_curve(points: list[dict[str, float]], max_error: float | None) -> None
         say(f"  {point['decided']:4.0%} decided  {point['error']:5.1%} wrong  {''.join(bar).rstrip()}")
 
 
+def _show_passes(points: list[dict[str, float]]) -> None:
+    say("\nWhat this limit and others would pass, out of fold:\n  Good work  Failed work  Its bound")
+    for point in points:
+        say(f"  {point['passed']:9.0%}  {point['false_pass']:11.1%}  {point['false_pass_bound']:9.1%}")
+
+
 def _show_panel(panel: dict[str, Any], out: Path | None) -> None:
-    decided, error = panel["calibration"]["decided"], panel["calibration"]["error"]
-    say(f"\nThe panel decides {decided:.0%} of cases, with {error:.1%} of those wrong. Its weights:")
+    found = panel["calibration"]
+    say("")
+    if "false_pass" in found:
+        say(
+            f"The panel passes {found['passed']:.0%} of good work, and {found['false_pass']:.1%} of failed work "
+            f"(at most {found['false_pass_bound']:.1%}, with {found['confidence']:.0%} confidence)."
+        )
+    say(f"The panel decides {found['decided']:.0%} of cases, with {found['error']:.1%} of those wrong. Its weights:")
     for name, weight in panel["weights"].items():
         say(f"  {weight:+.2f}  {one_line(name, 100)}")
     say(f"\nSaved to {out}. Use it with Panel.load(path, judges)." if out else "\nPass --out FILE to save it.")
+
+
+def _fit(
+    examples: "Examples", max_judges: int, max_error: float | None, max_false_pass: float | None, report: dict[str, Any]
+) -> "FittedPanel":
+    """Each curve goes into `report` as soon as it is known, since it is of most use when the fit is refused."""
+    from judgment_graph.judging.voting import false_pass, fitting
+    from judgment_graph.judging.voting.panel import CONFIDENCE
+
+    if max_false_pass is not None:
+        false_pass.require_enough(examples, max_false_pass, CONFIDENCE)
+    study = fitting.study(examples, max_judges, CONFIDENCE)
+    report["curve"] = study.curve.points()
+    if max_false_pass is None:
+        return study.fitted(max_error)
+    passes = false_pass.study_passes(study, max_judges)
+    report["pass_curve"] = passes.points(max_false_pass)
+    return passes.fitted(max_false_pass, max_error)
 
 
 def calibrate(
@@ -64,34 +99,40 @@ def calibrate(
     out: Annotated[Path | None, typer.Option(help="Save the fitted panel here.")] = None,
     loop: Annotated[str | None, typer.Option(help="Only this loop's labels.")] = None,
     domain: Annotated[str | None, typer.Option(help="Only this domain's labels.")] = None,
-    audits_only: Annotated[bool, typer.Option("--audits-only", help="Only labels from random audits.")] = False,
+    audits_only: Annotated[bool, typer.Option("--audits-only", help="Only labels drawn at random.")] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    *,
+    max_false_pass: Annotated[
+        float | None, typer.Option(help="Call at most this share of failed work met, such as 0.05.")
+    ] = None,
 ) -> None:
     """Score each judge against people's answers, and fit a panel.
 
-    Exits with 1 if there are too few labels, or no band meets --max-error.
+    Exits with 1 if there are too few labels, or --max-error or --max-false-pass cannot be met.
     """
     from judgment_graph._util.validation import fraction
     from judgment_graph.judging.voting import fitting
     from judgment_graph.judging.voting.examples import read_examples
-    from judgment_graph.judging.voting.panel import CONFIDENCE, MAX_JUDGES
+    from judgment_graph.judging.voting.panel import MAX_JUDGES
 
     if max_error is not None:
         fraction("--max-error", max_error)
+    if max_false_pass is not None:
+        fraction("--max-false-pass", max_false_pass)
     rows = read_labelled(file) if file else [label.model_dump() for label in find_workspace(workspace).labels.all()]
-    wanted = {"loop": loop, "domain": domain, "cause": "audit" if audits_only else None}
+    wanted = {"loop": loop, "domain": domain}
     rows = [row for row in rows if all(value in (None, row.get(key)) for key, value in wanted.items())]
+    if audits_only:
+        rows = [row for row in rows if row.get("cause") in _RANDOM_CAUSES]
     names = sorted({name for row in rows for name, vote in row["votes"].items() if vote is not None})
     groups = [number if row.get("group") is None else str(row["group"]) for number, row in enumerate(rows)]
     examples = read_examples(names, [(row["votes"], row["gold"]) for row in rows], groups)
 
     report: dict[str, Any] = {"examples": len(rows), "judges": fitting.judge_scores(examples)}
-    report |= {"curve": [], "panel": None, "refusal": None}
+    report |= {"curve": [], "pass_curve": [], "panel": None, "refusal": None}
     try:
-        study = fitting.study(examples, max_judges or MAX_JUDGES, CONFIDENCE)
-        report["curve"] = study.curve.points()
-        fitted = study.fitted(max_error)
+        fitted = _fit(examples, max_judges or MAX_JUDGES, max_error, max_false_pass, report)
     except ValueError as error:
         report["refusal"] = str(error)
     else:
@@ -104,12 +145,14 @@ def calibrate(
     elif report["judges"]:
         say(f"{count(len(rows), 'example')}, {sum(examples.gold):,} of them met\n")
         _show_judges(report["judges"])
-        if report["curve"]:
+        if report["pass_curve"]:
+            _show_passes(report["pass_curve"])
+        elif report["curve"] and max_false_pass is None:
             _show_curve(report["curve"], max_error)
         if report["panel"]:
             _show_panel(report["panel"], out)
-    if escalated := sum(row.get("cause", "audit") != "audit" for row in rows):
-        warn(f"{escalated} of {len(rows)} labels are from escalations, a biased sample. See Policy(audit_rate=).")
+    if biased := sum(row.get("cause", "audit") not in _RANDOM_CAUSES for row in rows):
+        warn(f"{biased} of {len(rows)} labels were escalated or chosen, a biased sample. See Policy(audit_rate=).")
     if report["refusal"]:
         warn(report["refusal"])
         raise typer.Exit(REFUSED)
