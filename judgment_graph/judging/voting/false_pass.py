@@ -113,13 +113,17 @@ def _too_few(failed_groups: Array, limit: float, confidence: float) -> str | Non
     needed = "over a million more" if more is None else f"at least {count(more, 'more failed example')}"
     return (
         f"There are too few failed examples for max_false_pass={limit:g}: {_described(failed_groups)}. "
-        f"It takes {needed}, even if none of them passes."
+        f"It takes {needed}{_from_where(failed_groups)}, even if none of them passes."
     )
 
 
 def _described(groups: Array) -> str:
     distinct = len(np.unique(groups))
     return f"{len(groups):,}" + (f" in {count(distinct, 'group')}" if distinct < len(groups) else "")
+
+
+def _from_where(groups: Array) -> str:
+    return " in new groups" if len(np.unique(groups)) < len(groups) else ""
 
 
 def require_enough(examples: Examples, limit: float, confidence: float) -> None:
@@ -171,8 +175,8 @@ class PassStudy:
         more = grouped.more_needed(rate, len(groups), unrelated, limit, self.confidence)
         at_best = grouped.more_needed_at_best(groups, limit, self.confidence)
         if more is not None and at_best is not None:
-            needed = count(max(more, at_best, 1), "more failed example")
-            return f"{start} {strictest} About {needed} like these would do. Add them, or raise max_false_pass."
+            needed = count(max(more, at_best, 1), "more failed example") + _from_where(groups)
+            return f"{start} {strictest} About {needed} would do. Add them, or raise max_false_pass."
         if too_few:
             return f"{too_few} {strictest} If that rate stays, it takes stricter judges too."
         return (

@@ -129,7 +129,7 @@ def test_as_many_more_failed_examples_as_it_asks_for_are_enough(failed, fooled):
 def test_copies_of_a_few_failed_examples_do_not_support_a_limit():
     examples = lone_judge(100, 100)
     assert fit(examples).calibration["false_pass_bound"] < 0.02
-    with pytest.raises(ValueError, match=r"100 in 10 groups.*270 more failed examples"):
+    with pytest.raises(ValueError, match=r"100 in 10 groups.*270 more failed examples in new groups"):
         fit(examples, groups=[number // 10 for number in range(200)])
 
 
