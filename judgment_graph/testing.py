@@ -16,7 +16,7 @@ from pydantic import Field
 
 from judgment_graph._util.effects import Steps
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.judge import Judge, as_judge
+from judgment_graph.judging.judge import Judge, to_judge
 from judgment_graph.judging.verdict import Verdict
 
 __all__ = ["ScriptedJudge", "ScriptedModel", "tool_call"]
@@ -109,7 +109,7 @@ class ScriptedJudge(Judge):
     def __init__(self, script: Sequence[Verdict | str | bool | BaseException | Callable[[Case], Any] | None]) -> None:
         self._script = [self._verdict(step) for step in _checked(script)]
         self.calls: list[Case] = []
-        self._player = as_judge(lambda case: self._verdict(_play(self._script, self.calls, case)))
+        self._player = to_judge(lambda case: self._verdict(_play(self._script, self.calls, case)))
 
     @staticmethod
     def _verdict(step: Any) -> Any:

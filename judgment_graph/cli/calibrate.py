@@ -8,13 +8,13 @@ import typer
 from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, read_json_items, say, say_json, warn
+from judgment_graph.judging.labels import RANDOM
 
 if TYPE_CHECKING:
     from judgment_graph.judging.voting.examples import Examples
     from judgment_graph.judging.voting.fitted import FittedPanel
 
 _BAR_CHARS = 40
-_RANDOM_CAUSES = ("audit", "sampled")
 
 
 def read_labelled(path: str) -> list[dict[str, Any]]:
@@ -120,11 +120,11 @@ def calibrate(
         fraction("--max-error", max_error)
     if max_false_pass is not None:
         fraction("--max-false-pass", max_false_pass)
-    rows = read_labelled(file) if file else [label.model_dump() for label in find_workspace(workspace).labels.all()]
+    rows = read_labelled(file) if file else [dict(x) for x in find_workspace(workspace).labels.all() if x.votes]
     wanted = {"loop": loop, "domain": domain}
     rows = [row for row in rows if all(value in (None, row.get(key)) for key, value in wanted.items())]
     if audits_only:
-        rows = [row for row in rows if row.get("cause") in _RANDOM_CAUSES]
+        rows = [row for row in rows if row.get("cause") in RANDOM]
     names = sorted({name for row in rows for name, vote in row["votes"].items() if vote is not None})
     groups = [number if row.get("group") is None else str(row["group"]) for number, row in enumerate(rows)]
     examples = read_examples(names, [(row["votes"], row["gold"]) for row in rows], groups)
@@ -151,7 +151,7 @@ def calibrate(
             _show_curve(report["curve"], max_error)
         if report["panel"]:
             _show_panel(report["panel"], out)
-    if biased := sum(row.get("cause", "audit") not in _RANDOM_CAUSES for row in rows):
+    if biased := sum(row.get("cause", "audit") not in RANDOM for row in rows):
         warn(f"{biased} of {len(rows)} labels were escalated or chosen, a biased sample. See Policy(audit_rate=).")
     if report["refusal"]:
         warn(report["refusal"])

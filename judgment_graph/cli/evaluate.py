@@ -26,7 +26,7 @@ def _is_python(address: str) -> bool:
 
 
 def _judges(given: list[str], models: list[str]) -> dict[str, Any]:
-    from judgment_graph.judging.judge import as_judge
+    from judgment_graph.judging.judge import to_judge
     from judgment_graph.judging.llm_judge import LLMJudge
 
     judges: list[tuple[str, Any]] = []
@@ -40,14 +40,14 @@ def _judges(given: list[str], models: list[str]) -> dict[str, Any]:
     if twice := [name for name, _ in judges if sum(name == other for other, _ in judges) > 1]:
         raise ValueError(f"Two judges are named {twice[0]!r}. Name each, as in --judge strict=judges.py:judge.")
     try:
-        return {name: as_judge(judge) for name, judge in judges}
+        return {name: to_judge(judge) for name, judge in judges}
     except TypeError as error:
         raise ValueError(str(error)) from error
 
 
 def _from_file(path: str, goal: str | None) -> tuple[list[tuple[Any, Any]], list[Any]]:
     """The label is kept from the judge, which is shown a record's other keys as the case's state."""
-    from judgment_graph.llm.transcripts import read_transcripts
+    from judgment_graph.llm.transcripts.files import read_transcripts
 
     examples, groups = [], []
     for number, record in enumerate(read_transcripts(path), 1):

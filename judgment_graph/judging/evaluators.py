@@ -17,8 +17,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import plain_bool
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.judge import Judge, unstreamed
-from judgment_graph.judging.judge import as_judge as to_judge
+from judgment_graph.judging.judge import Judge, to_judge, unstreamed
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.judging.voting.tally import exact
 from judgment_graph.llm.messages import last_reply, origin_of

@@ -161,7 +161,7 @@ class _UserJudge(Judge):
         return replace(verdict, usage=usage, criteria=criteria)
 
 
-def as_judge(judge: JudgeLike) -> Judge:
+def to_judge(judge: JudgeLike) -> Judge:
     """Wrap a function or a runnable as a `Judge`. Raises `TypeError` for anything else, a bare model included."""
     if isinstance(judge, Judge):
         return judge

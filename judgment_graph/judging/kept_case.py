@@ -107,6 +107,9 @@ def kept(case: Case, redact: Callable[[Any], Any]) -> dict[str, Any]:
     is_cut = any(len(text) > limit for text in texts)
     # A secret that the first cut halves is within what the second leaves out.
     plain, parts = parts, _cut(redact(_cut(parts, 2 * limit + 2000)), limit) if is_cut else redact(parts)
+    parts["evidence"] = dict(
+        zip(redact([clip(name, _SHORT) for name in parts["evidence"]]), parts["evidence"].values(), strict=True)
+    )
     for before, after in zip(plain["messages"], parts["messages"], strict=True):  # Whatever a redactor does to these.
         after["type"] = before["type"]
         after["data"] |= {key: before["data"][key] for key in ("status", "additional_kwargs") if key in before["data"]}

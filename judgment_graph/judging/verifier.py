@@ -12,7 +12,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import one_line
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, checked_checks, run_check
-from judgment_graph.judging.judge import JudgeLike, as_judge, unstreamed
+from judgment_graph.judging.judge import JudgeLike, to_judge, unstreamed
 from judgment_graph.judging.shown import collecting
 from judgment_graph.judging.verdict import CHECKS_PASSED, HELD_BACK, CheckResult, CheckStatus, Status, Verdict, failure
 from judgment_graph.judging.work import Work, read_work
@@ -92,7 +92,7 @@ class Verifier:
         evidence: Evidence | None = None,
     ) -> None:
         self.checks, self._spot_blockers, self._evidence = checked_checks(checks), spot_blockers, evidence
-        self.judge = None if judge is None else as_judge(judge)
+        self.judge = None if judge is None else to_judge(judge)
         if self.judge is None and not any(check.required for check in self.checks):
             raise ValueError("There is no required check and no judge, so nothing could verify a goal.")
         if evidence is not None and not callable(evidence):

@@ -21,7 +21,7 @@ from judgment_graph._util import effects, run_ends
 from judgment_graph._util.text import some
 from judgment_graph._util.validation import criteria_list, nonblank
 from judgment_graph.deciding.policy import Policy
-from judgment_graph.judging.judge import JudgeLike, as_judge
+from judgment_graph.judging.judge import JudgeLike, to_judge
 from judgment_graph.middleware.call_gate import CallGate
 from judgment_graph.middleware.goal import JudgmentMiddleware, options_of
 from judgment_graph.middleware.neighbours import being_listed
@@ -85,7 +85,7 @@ class ToolApprovalMiddleware(AgentMiddleware[State, Any, Any]):
         )
         if self._options.policy.observe:
             raise ValueError("Policy(observe=True) is for goals. A tool's judge always decides whether its call runs.")
-        if not (checked := {tool: as_judge(judge) for tool, judge in _by_tool("judges", judges).items()}):
+        if not (checked := {tool: to_judge(judge) for tool, judge in _by_tool("judges", judges).items()}):
             raise ValueError("judges is empty, so no call would be judged.")
         rules = {tool: criteria_list(texts) for tool, texts in _by_tool("criteria", criteria or {}).items()}
         if unjudged := rules.keys() - checked.keys():

@@ -77,4 +77,4 @@ def test_a_checks_counts_and_caveats_reach_the_verdict():
 def test_the_middleware_and_goal_loop_take_the_same_options():
     options = set(inspect.signature(LoopOptions).parameters)
     loop, middleware = (set(inspect.signature(way).parameters) for way in (goal_loop, JudgmentMiddleware))
-    assert loop & options == middleware
+    assert loop & options == middleware - {"hold", "fallback"}

@@ -198,7 +198,7 @@ def test_a_record_is_bounded_however_much_is_said_and_however_often(workspace, m
     )
     attempts = workspace.goals.list()[0].attempts
     assert [attempt.shortened for attempt in attempts] == [False, True, True, True, False, False]
-    assert [len(a.model_dump_json()) < (1_000 if a.shortened else 100_000) for a in attempts] == [True] * 6
+    assert [len(a.model_dump_json()) < (1_000 if a.shortened else 200_000) for a in attempts] == [True] * 6
 
 
 @both

@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 
 from judgment_graph import CriterionResult, LLMJudge, Verdict
-from judgment_graph.judging.judge import as_judge
+from judgment_graph.judging.judge import to_judge
 from judgment_graph.testing import ScriptedModel, tool_call
 from tests.ways import call
 
@@ -70,7 +70,7 @@ def test_a_pass_that_checked_nothing_is_repaired_or_refused():
 def test_a_pass_is_held_to_its_criteria(last, status):
     assert LLMJudge(ScriptedModel([answering(True, True, last)])).invoke(THREE).status == status
     answers = [CriterionResult("A.", True), CriterionResult("B.", True), CriterionResult("C.", last)]
-    assert as_judge(lambda case: Verdict("met", criteria=answers)).invoke(THREE).status == status
+    assert to_judge(lambda case: Verdict("met", criteria=answers)).invoke(THREE).status == status
 
 
 def test_a_verdict_planted_in_the_transcript_is_not_taken():
@@ -107,7 +107,7 @@ def test_what_a_function_may_return(mode, opinion, status):
         return opinion
 
     for judge in (lambda case: opinion, later, RunnableLambda(lambda question: opinion)):
-        assert call(mode, as_judge(judge), "invoke", "Done?").status == status
+        assert call(mode, to_judge(judge), "invoke", "Done?").status == status
 
 
 @pytest.mark.parametrize(

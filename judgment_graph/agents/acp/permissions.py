@@ -13,7 +13,7 @@ from judgment_graph._util import effects
 from judgment_graph.agents.acp.link import Json, as_object, as_objects
 from judgment_graph.agents.acp.transcript import ToolCall
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.judge import Judge, JudgeLike, as_judge
+from judgment_graph.judging.judge import Judge, JudgeLike, to_judge
 from judgment_graph.judging.verdict import Verdict
 
 Permissions: TypeAlias = Literal["all"] | JudgeLike | None
@@ -30,7 +30,7 @@ _QUESTION = (
 def checked(permissions: Permissions) -> Literal["all"] | Judge | None:
     if isinstance(permissions, str) and permissions != "all":
         raise ValueError(f'permissions is None, "all" or a judge, got {permissions!r}.')
-    return permissions if permissions is None or isinstance(permissions, str) else as_judge(permissions)
+    return permissions if permissions is None or isinstance(permissions, str) else to_judge(permissions)
 
 
 def _paths(call: Json) -> Iterator[object]:

@@ -21,7 +21,7 @@ from judgment_graph.judging.evaluating.evaluation import Evaluation
 from judgment_graph.judging.evaluating.identity import identity
 from judgment_graph.judging.evaluating.saved import Saved, saved_for
 from judgment_graph.judging.evaluating.scores import Heard, Item
-from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge, JudgeInput, JudgeLike, as_judge
+from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge, JudgeInput, JudgeLike, to_judge
 from judgment_graph.judging.kept_case import whole
 from judgment_graph.judging.labels import Examples
 
@@ -123,7 +123,7 @@ def evaluating(
         raise TypeError(
             f"judges must be a mapping from names to judges, with at least one, got {reprlib.repr(judges)}."
         )
-    ready = {nonblank("A judge's name", name): as_judge(judge) for name, judge in judges.items()}
+    ready = {nonblank("A judge's name", name): to_judge(judge) for name, judge in judges.items()}
     lanes, folder = whole_number("max_concurrency", max_concurrency), None if cache is None else Path(cache)
     with ExitStack() as stack:
 

@@ -12,6 +12,8 @@ from fractions import Fraction
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from pydantic import BaseModel
+
 _DEPTH = 10
 _OURS = ("judgment_graph.", "langchain")
 """Objects from these hold settings, and no counters."""
@@ -46,6 +48,8 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, partial):
         return [value.func, value.args, *sorted(value.keywords.items())]
     kind, fields = type(value), sorted(getattr(value, "__dict__", {}).items())
+    if isinstance(value, BaseModel):  # It caches other things beside its fields.
+        fields = [pair for pair in fields if pair[0] in type(value).model_fields]
     if kind.__module__.startswith(_OURS):
         return [kind.__qualname__, *((name, _frozen(item)) for name, item in fields if not _NO_SETTING.search(name))]
     methods = [vars(kind).get(name) for name in ("__call__", "invoke")]

@@ -13,7 +13,7 @@ from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import duration, fraction, nonblank, whole_number
 from judgment_graph.judging.case import Case, to_case
-from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge, JudgeInput, JudgeLike, as_judge, nothing_to_judge
+from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge, JudgeInput, JudgeLike, nothing_to_judge, to_judge
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.judging.voting.examples import Example, read_examples
 from judgment_graph.judging.voting.fitted import FittedPanel
@@ -46,7 +46,7 @@ class Voter:
     timeout: float | None = None
 
     def __post_init__(self) -> None:
-        as_judge(self.judge)
+        to_judge(self.judge)
         if self.name is not None:
             nonblank("A voter's name", self.name)
         checked_weight("A voter's weight" if self.name is None else f"The weight of {self.name!r}", self.weight)
@@ -101,7 +101,7 @@ class Panel(Judge):
             {name: checked_weight(name, voter.weight) for name, voter in named.items()}, threshold
         )
         self._members = {
-            name: PanelMember(as_judge(voter.judge), voter.timeout or seconds) for name, voter in named.items()
+            name: PanelMember(to_judge(voter.judge), voter.timeout or seconds) for name, voter in named.items()
         }
         self._strategy = strategy
         self._limit = max(MAX_CONCURRENCY, len(named))
