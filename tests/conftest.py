@@ -28,6 +28,18 @@ def _own_environment(monkeypatch, tmp_path_factory):
 def pytest_configure():
     """Tests start hundreds of processes. Under `PYTHONDONTWRITEBYTECODE`, each would compile the package anew."""
     compileall.compile_dir(Path(__file__).parents[1] / "judgment_graph", quiet=1)
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Every core has a worker, and more threads only contend.
+        os.environ.setdefault(name, "1")
+
+
+def pytest_collection_modifyitems(items):
+    """`nodes` and `pydantic` are one graph with two kinds of state, so each takes one of the modes."""
+
+    def is_repeat(item):
+        params = getattr(getattr(item, "callspec", None), "params", {})
+        return "make" in params and (params["make"], params.get("mode")) in (("nodes", "async"), ("pydantic", "sync"))
+
+    items[:] = [item for item in items if not is_repeat(item)]
 
 
 def pytest_collection_finish():
