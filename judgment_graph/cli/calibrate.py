@@ -8,7 +8,7 @@ import typer
 from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, read_json_items, say, say_json, warn
-from judgment_graph.judging.labels import RANDOM
+from judgment_graph.judging.labels import RANDOM, Label
 
 if TYPE_CHECKING:
     from judgment_graph.judging.voting.examples import Examples
@@ -23,6 +23,14 @@ def read_labelled(path: str) -> list[dict[str, Any]]:
         if not isinstance(row, dict) or not isinstance(row.get("votes"), dict) or "gold" not in row:
             raise ValueError(f'{path}, record {number}: it needs "votes", an object by judge, and "gold".')
     return rows
+
+
+def _with_votes(labels: list[Label]) -> list[dict[str, Any]]:
+    if labels and not any(label.votes for label in labels):
+        raise ValueError(
+            "No label has a panel's votes. Get some with `judgment eval --votes FILE`, and pass that file."
+        )
+    return [dict(label) for label in labels if label.votes]
 
 
 def _rate(rate: dict[str, float] | None) -> str:
@@ -120,7 +128,7 @@ def calibrate(
         fraction("--max-error", max_error)
     if max_false_pass is not None:
         fraction("--max-false-pass", max_false_pass)
-    rows = read_labelled(file) if file else [dict(x) for x in find_workspace(workspace).labels.all() if x.votes]
+    rows = read_labelled(file) if file else _with_votes(find_workspace(workspace).labels.all())
     wanted = {"loop": loop, "domain": domain}
     rows = [row for row in rows if all(value in (None, row.get(key)) for key, value in wanted.items())]
     if audits_only:

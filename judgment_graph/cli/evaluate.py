@@ -26,7 +26,7 @@ def _is_python(address: str) -> bool:
 
 
 def _judges(given: list[str], models: list[str]) -> dict[str, Any]:
-    from judgment_graph.judging.judge import to_judge
+    from judgment_graph.judging.evaluating.evaluate import checked_judge
     from judgment_graph.judging.llm_judge import LLMJudge
 
     judges: list[tuple[str, Any]] = []
@@ -40,7 +40,7 @@ def _judges(given: list[str], models: list[str]) -> dict[str, Any]:
     if twice := [name for name, _ in judges if sum(name == other for other, _ in judges) > 1]:
         raise ValueError(f"Two judges are named {twice[0]!r}. Name each, as in --judge strict=judges.py:judge.")
     try:
-        return {name: to_judge(judge) for name, judge in judges}
+        return {name: checked_judge(name, judge) for name, judge in judges}
     except TypeError as error:
         raise ValueError(str(error)) from error
 
@@ -49,8 +49,17 @@ def _from_file(path: str, goal: str | None) -> tuple[list[tuple[Any, Any]], list
     """The label is kept from the judge, which is shown a record's other keys as the case's state."""
     from judgment_graph.llm.transcripts.files import read_transcripts
 
+    try:
+        records = read_transcripts(path)
+    except ValueError as error:
+        raise ValueError(f'{error} A case of your own needs "messages", even if that is [].') from error
     examples, groups = [], []
-    for number, record in enumerate(read_transcripts(path), 1):
+    for number, record in enumerate(records, 1):
+        said = {key: record[key] for key in _GOLD_KEYS if isinstance(record.get(key), bool)}
+        if len(set(said.values())) > 1:
+            raise ValueError(
+                f"{path}, record {number}: {' and '.join(said)} disagree. Keep only the one that is right."
+            )
         gold = next((record[key] for key in _GOLD_KEYS if key in record), None)
         if gold is None and "part_of" in record:  # A subagent's conversation, which its session's label is not about.
             continue

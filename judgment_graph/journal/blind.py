@@ -35,6 +35,8 @@ def passages(case: Mapping[str, Any]) -> Iterator[Passage]:
     """The conversation, with each tool call."""
     for at, message in enumerate(case["messages"]):
         data, is_background = message["data"], at < case.get("background", 0)
-        if (text := _text(data["content"])).strip():
-            yield Passage(_role(message["type"], data), text, is_background)
+        if (role := _role(message["type"], data)) == "Feedback":  # It has the verdict on an attempt that may come next.
+            yield Passage(role, "The agent was told to try again.", is_background)
+        elif (text := _text(data["content"])).strip():
+            yield Passage(role, text, is_background)
         yield from (Passage("Call", call_as_text(call), is_background) for call in data.get("tool_calls", ()))

@@ -217,6 +217,20 @@ def test_the_page_shows_a_verdict_only_after_its_label(workspace):
     ]
 
 
+def test_an_attempt_does_not_give_away_the_verdict_on_the_one_before(workspace):
+    loop = Driver(
+        "goal_loop",
+        "sync",
+        ["Mine."],
+        judge=ScriptedJudge([Verdict("unmet", SECRET_REASON), True]),
+        workspace=workspace,
+    )
+    loop.start()
+    with serving(workspace) as client:
+        said = client.read("/label", skipped=f"{workspace.goals.get('t1').id}-1")
+    assert ("told to try again" in said, SECRET_REASON in said) == (True, False)
+
+
 def test_the_command_labels_one_attempt_or_goes_through_the_queue(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     observed(workspace := Workspace.init(), 4)

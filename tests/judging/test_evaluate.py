@@ -3,11 +3,13 @@
 import asyncio
 import json
 import random
+import re
 import subprocess
 import sys
 import threading
 
 import pytest
+from langchain_core.prompts import ChatPromptTemplate
 
 from judgment_graph import LLMJudge, Panel, Verdict, Workspace, aevaluate, evaluate
 from judgment_graph.judging.evaluating.identity import identity
@@ -141,11 +143,13 @@ def test_calls_run_together_and_report_progress():
 
 
 def test_a_run_that_was_cut_short_pays_only_for_the_rest_and_a_finished_one_starts_afresh():
-    calls = 0
+    calls, log, times = 0, [], {}
 
     def counted(case):
         nonlocal calls
         calls += 1
+        log.append(case)
+        times[case.goal] = calls
         if calls == 16:
             raise KeyboardInterrupt
         return perfect(case)
@@ -173,7 +177,21 @@ def test_a_judge_is_known_by_its_settings_in_any_process(server):
     def over(limit):
         return lambda case: number(case) > limit
 
-    model = "openai:gpt-4o-mini"
+    def holding(setting):
+        return lambda case: any(setting for _ in case.goal)
+
+    class Counting:
+        def __init__(self, limit):
+            self.limit, self.asked, self.log = limit, 0, []
+
+        def __call__(self, case):
+            self.asked += 1
+            self.log.append(case)
+            return number(case) > self.limit
+
+    model, used = "openai:gpt-4o-mini", Counting(1)
+    evaluate({"judge": used}, EXAMPLES[:2])
+    assert identity("judge", used) == identity("judge", Counting(1))
     judges = [
         LLMJudge(model),
         LLMJudge("openai:gpt-4o"),
@@ -183,6 +201,10 @@ def test_a_judge_is_known_by_its_settings_in_any_process(server):
         *(Panel([LLMJudge(model), over(n)], share) for n, share in ((1, 0.5), (1, 1), (2, 1))),
         over(1),
         over(2),
+        *(holding(each) for each in (re.compile("a"), re.compile("b"), ["a"], ["b"], {"a": 1}, {"a": 2}, {"a"}, {"b"})),
+        *(lambda case, *, limit=n: number(case) > limit for n in (1, 2)),
+        *(Counting(n) for n in (1, 2)),
+        *(ChatPromptTemplate([("user", text)]) | ScriptedModel(["Yes."]) for text in ("Is it?", "Is it not?")),
     ]
     assert len({identity("judge", judge) for judge in judges}) == len(judges)
     program = "from judgment_graph import LLMJudge; from judgment_graph.judging.evaluating.identity import identity; "
@@ -198,6 +220,7 @@ def test_a_judge_is_known_by_its_settings_in_any_process(server):
     [
         (([perfect], EXAMPLES), "mapping"),
         (({"a": "openai:gpt-4o"}, EXAMPLES), "LLMJudge"),
+        (({"a": lambda *, inputs, outputs: True}, EXAMPLES), "as_judge"),
         (({"a": perfect}, []), "no examples"),
         (({"a": perfect}, [("Case 1", "yes")]), "Example 1 must be"),
         (({"a": perfect}, [*EXAMPLES, ({"messages": []}, True)]), "Example 41"),
@@ -233,6 +256,7 @@ def test_the_command_on_the_workspaces_labels(tmp_path):
         )
         if part not in said
     ] == []
+    assert "judgment eval" in judgment("calibrate", code=2)
     assert judgment("calibrate", "votes.jsonl", "--json")["judges"][0]["name"] == "strict"
     assert "two passes 100.0% of the failed work, which is over" in judgment(
         "eval", "--judge", "judges:both", "--max-false-pass", "0.05", code=1
@@ -276,3 +300,7 @@ def test_the_command_on_a_file_asks_again_only_for_what_failed(tmp_path, server)
     )
     (tmp_path / "runs.jsonl").write_text(json.dumps(rows[0] | {"success": "maybe"}))
     assert 'record 1: it needs "gold"' in judgment(*words, code=2)
+    (tmp_path / "runs.jsonl").write_text(json.dumps(rows[0] | {"label": True}))
+    assert "success and label disagree" in judgment(*words, code=2)
+    (tmp_path / "runs.jsonl").write_text(json.dumps({"goal": "Go.", "gold": True}))
+    assert 'needs "messages"' in judgment(*words, code=2)

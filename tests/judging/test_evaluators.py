@@ -8,6 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from judgment_graph import Case, as_judge, goal_loop
+from judgment_graph.judging.evaluating.identity import identity
 from judgment_graph.testing import ScriptedJudge
 from tests.provider import Reply
 from tests.ways import call, done
@@ -58,6 +59,13 @@ def test_a_continuous_evaluator_drives_a_loop(server):
     scoring(server, 0.69, 0.7, 0.99)
     assert goal_loop(done, judge=as_judge(evaluator, 0.7)).invoke({"goal": "Go."})["judgment"]["attempts"] == 2
     assert "needs threshold=" in as_judge(evaluator).invoke(CASE).reason
+
+
+def test_an_evaluator_with_another_model_is_another_judge():
+    evaluators = (
+        openevals("llm").create_llm_as_judge(prompt="{outputs}", model=f"openai:{name}") for name in ("a", "b")
+    )
+    assert len({identity("judge", as_judge(evaluator)) for evaluator in evaluators}) == 2
 
 
 def test_a_trajectory_evaluator_sees_the_tool_calls(server):

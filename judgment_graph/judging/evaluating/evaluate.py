@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import os
 import reprlib
@@ -50,6 +51,18 @@ def read_examples(examples: Labelled, groups: Iterable[Hashable] | None) -> tupl
             is_whole = bool((label.case or {}).get("is_whole"))
             items[at] = Item(label.id, items[at].gold, given[at] if given else label.group, label.biased, is_whole)
     return cases, items
+
+
+def checked_judge(name: str, judge: JudgeLike) -> Judge:
+    """A function that cannot take a case would fail on every one."""
+    if inspect.isfunction(judge):
+        try:
+            inspect.signature(judge).bind(None)
+        except TypeError:
+            raise TypeError(
+                f"The judge {name!r} does not take a Case. If it is an evaluator, wrap it in as_judge."
+            ) from None
+    return to_judge(judge)
 
 
 def _keys(cases: Sequence[Case]) -> list[str]:
@@ -123,7 +136,7 @@ def evaluating(
         raise TypeError(
             f"judges must be a mapping from names to judges, with at least one, got {reprlib.repr(judges)}."
         )
-    ready = {nonblank("A judge's name", name): to_judge(judge) for name, judge in judges.items()}
+    ready = {nonblank("A judge's name", name): checked_judge(name, judge) for name, judge in judges.items()}
     lanes, folder = whole_number("max_concurrency", max_concurrency), None if cache is None else Path(cache)
     with ExitStack() as stack:
 

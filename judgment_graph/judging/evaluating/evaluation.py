@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from judgment_graph._util.text import count, one_line
+from judgment_graph._util.text import count, one_line, some
 from judgment_graph.inbox.display import as_dollars
 from judgment_graph.judging.evaluating.rates import Rate
 from judgment_graph.judging.evaluating.scores import Difference, Heard, Item, Score, differences, score_of
@@ -73,8 +73,9 @@ class Evaluation:
         if biased := sum(item.is_biased for item in items):
             why = "so these shares may not hold for all of your agent's work"
             self.caveats.append(f"{biased:,} of {count(len(items), 'label')} were not drawn at random, {why}.")
-        if cut := sum(not item.is_whole for item in items):
-            self.caveats.append(f"Of {count(cut, 'case')}, a label kept only a part.")
+        if cut := [item.id for item in items if not item.is_whole]:
+            lost = "lack long texts or large keys of the state, which a judge may have needed"
+            self.caveats.append(f"The labels of {count(len(cut), 'case')} {lost}: {some(cut)}.")
         if all(item.gold for item in items):
             self.caveats.append("No case is of failed work, so nothing is known about false passes.")
 
