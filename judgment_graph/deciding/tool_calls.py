@@ -60,9 +60,8 @@ def new_turn() -> Turn:
 
 def digest_of(call: Mapping[str, Any]) -> str:
     """The same for two calls of one tool with the same arguments."""
-    return hashlib.sha256(json.dumps([call["name"], call["args"]], sort_keys=True, default=repr).encode()).hexdigest()[
-        :16
-    ]
+    written = json.dumps([call["name"], call["args"]], sort_keys=True, default=repr)
+    return hashlib.sha256(written.encode()).hexdigest()[:16]
 
 
 def _ruling(call: Mapping[str, Any], action: Literal["run", "refuse", "ask"], reason: str) -> Ruling:

@@ -191,12 +191,9 @@ class CallGate:
         if ruling["action"] == "refuse":
             return call_results.refused(call, ruling["reason"])
         if ruling["action"] == "run":
-            is_cancelled = yield from self._is_cancelled(turn)
-            return (
-                call_results.refused(call, _CANCELLED)
-                if is_cancelled
-                else (yield from self._run(request, handler, call))
-            )
+            if (yield from self._is_cancelled(turn)):
+                return call_results.refused(call, _CANCELLED)
+            return (yield from self._run(request, handler, call))
         if _BEGUN in vars(request.runtime):  # Middleware that retries a tool has called us again, within this task.
             return call_results.begun_before(call, {"error": "an error"})
         if (reply := (yield from self._ask(request, ruling, turn))) is None:
@@ -214,9 +211,8 @@ class CallGate:
         if turn["rulings"]:
             turn, why = tool_calls.after_results(turn, fates_in(messages))
             update = self._keeping(state, turn)
-        if (goal := active(state)) and "observed" not in goal[
-            "run"
-        ]:  # It ends the attempt by itself, and sees a cancellation too.
+        goal = active(state)
+        if goal and "observed" not in goal["run"]:  # It ends the attempt by itself, and sees a cancellation too.
             if why:
                 error = ClassifiedError(kind="blocked", text=why, retry_after=None)
                 update["_judgment"] = transitions.worked(with_tool_costs(goal, messages), tokens(), 0.0, error)

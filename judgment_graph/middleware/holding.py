@@ -45,6 +45,15 @@ def _digest(messages: Sequence[BaseMessage]) -> str:
     return hashlib.sha256(ascii(messages[-1].text if messages else "").encode()).hexdigest()[:12]
 
 
+def _written_by_others(thread: Sequence[BaseMessage], cursor: str | None) -> list[BaseMessage]:
+    """The replies with which other middleware has ended the run, such as "limit reached"."""
+
+    def is_reply(message: BaseMessage) -> bool:
+        return isinstance(message, AIMessage) and not message.tool_calls and message.id not in (None, cursor)
+
+    return list(takewhile(is_reply, reversed(thread)))[::-1]
+
+
 def is_owed(judgment: Judgment) -> bool:
     """Whether a held turn has ended, and has yet to let out its reply or the fallback."""
     has_ended = judgment["status"] not in ("active", "awaiting_human")
@@ -62,7 +71,9 @@ class Holding:
     ) -> Steps[tuple[Judgment, Drafts]]:
         """Judge the attempt and decide. Without `has_draft`, it ended in an error or a cancellation."""
         thread, is_new = messages_of(state), "recheck" not in judgment["run"]
-        view = {**state, RESPONSE: drafts.response} if drafts.response is not None and has_draft else dict(state)
+        view = dict(state)
+        if drafts.latest and (RESPONSE in state or drafts.response is not None):  # The state's is the last turn's.
+            view[RESPONSE] = drafts.response if has_draft else None
         seen = [*drafts.for_judge(thread), *(drafts.latest if has_draft else ())]
         with hidden():
             judgment = (yield from self._nodes.judge.steps(view | {"judgment": judgment, "messages": seen}))["judgment"]
@@ -151,17 +162,9 @@ class Holding:
         if judgment["status"] == "awaiting_human":
             judgment, drafts = yield from self._ask(state, judgment, drafts)
             return {"judgment": (yield from self._options.drafts.close(judgment, drafts))}
-        # Other middleware that ends the run may write a reply, such as "limit reached". That is a draft like any other.
-        cursor = judgment["run"]["cursor"]
-        theirs = list(
-            takewhile(
-                lambda m: m.type == "ai" and m.id not in (None, cursor) and not vars(m)["tool_calls"], thread[::-1]
-            )
-        )[::-1]
-        thread, update = (
-            thread[: len(thread) - len(theirs)],
-            Update(messages=[RemoveMessage(str(m.id)) for m in theirs]),
-        )
+        theirs = _written_by_others(thread, judgment["run"]["cursor"])  # They are drafts like any other.
+        thread = thread[: len(thread) - len(theirs)]
+        update: Update = {"messages": [RemoveMessage(str(message.id)) for message in theirs]}
         if judgment["status"] == "active":
             judgment = with_tool_costs(judgment, thread)
             if "recheck" not in judgment["run"] and not judgment["run"]["error"]:

@@ -202,6 +202,14 @@ def test_a_structured_response_is_held_too(tools, others, passes):
     assert (chat.state["messages"][-1].text == FALLBACK) != passes
 
 
+def test_the_last_turns_structured_response_proves_nothing_about_this_one():
+    middleware = [held(lambda case: "structured_response" in case.evidence)]
+    chat = Chat(
+        [calls(("Reply", {"text": GOOD})), BAD], middleware, tools=[look_up], response_format=ToolStrategy(Reply)
+    )
+    assert [status(chat.send()) for _ in range(2)] == ["satisfied", "exhausted"]
+
+
 def test_a_model_that_never_writes_a_valid_response_is_stopped():
     chat = Chat([calls(("Reply", {"txt": BAD}))], [held()], response_format=ToolStrategy(Reply))
     out = chat.send()
