@@ -268,7 +268,9 @@ def test_a_filter_applies_to_an_accepted_draft_and_to_a_persons_hint(workspace):
     chat = Chat(["Zebra, write to a@b.com."], middleware)
     chat.send()
     chat.answer({"action": "retry", "message": "Or to c@d.com."})
-    assert "@" not in chat.told() + chat.answer("accept")["messages"][-1].text
+    assert "Or to [REDACTED_EMAIL]." in chat.told()
+    assert "c@d.com" not in chat.told()
+    assert chat.answer("accept")["messages"][-1].text == "Zebra, write to [REDACTED_EMAIL]."
 
 
 def test_in_a_deep_agent(mode, workspace):

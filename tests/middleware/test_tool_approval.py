@@ -299,7 +299,8 @@ def test_a_call_that_other_middleware_changes_is_judged_again(mode, side, tool_n
     shop.send()
     edited = {"name": "refund", "args": {"order": "A1", "amount": amount}}
     out = shop.answer({"decisions": [{"type": "edit", "edited_action": edited}]})
-    assert ("was refused" in results(out)[0], shop.paid) == (not paid, paid)
+    is_asked = amount == UNSURE and "__interrupt__" in out  # Older LangChain edits a call before its verdict.
+    assert (is_asked or "was refused" in results(out)[0], shop.paid) == (not paid, paid)
 
 
 def test_only_the_call_that_a_person_approved_may_run(workspace):
