@@ -156,7 +156,8 @@ def test_a_run_that_arrived_with_a_folder_is_never_run(project, tmp_path, monkey
 def on_a_terminal(at_the_question, *options):
     """The exit code, and all that was shown."""
     terminal, theirs = pty.openpty()
-    command = [*JUDGMENT, "run", "Go", *DONE, *options, "--", *AGENT[:2], f"{AGENT[2]}; sleep 0.3"]
+    until_seen = "for _ in $(seq 100); do test -f ../seen || sleep 0.1; done"  # The spinner is drawn only now and then.
+    command = [*JUDGMENT, "run", "Go", *DONE, *options, "--", *AGENT[:2], f"{AGENT[2]}; {until_seen}"]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams) as running:
         os.close(theirs)
@@ -164,6 +165,8 @@ def on_a_terminal(at_the_question, *options):
         shown = b""
         while b"or later?" not in shown:
             shown += os.read(terminal, 4096)
+            if b"All done!\x1b" in shown:
+                Path("../seen").touch()
         at_the_question(terminal, running)
         with suppress(OSError):  # How Linux ends a terminal's output.
             while chunk := os.read(terminal, 4096):

@@ -72,7 +72,8 @@ def test_a_question_arrives_and_is_answered_by_keyboard(workspace, visit):
         for key in ("Escape", "r"):
             page.keyboard.press(key)
         expect(page.get_by_role("status").get_by_text("satisfied")).to_be_visible()
-        assert workspace.inbox.get(first.id).answer.to_json() == {"action": "retry", "message": "ask rex", "by": "ops"}
+        answer = workspace.inbox.get(first.id).answer
+        assert answer.to_json() == {"action": "retry", "message": "ask rex", "by": "ops", "remember": True}
         page.keyboard.press("n")
         expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)
 
