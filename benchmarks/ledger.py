@@ -77,7 +77,9 @@ def main() -> None:
         print(
             f"At 10,000 entries libyaml parses the ledger in {parsing:.2f} s, and the index is built in {cold:.2f} s."
         )
-        print(f"context then takes {warm * 1000:.0f} ms: 1/{parsing / warm:.0f} of the parse.\n")
+        print(f"context then takes {warm * 1000:.0f} ms: 1/{parsing / warm:.0f} of the parse.")
+        changed = [(large.ledger.capture("Be brief.", "support"), seconds(context, 1))[1] for _ in range(5)]
+        print(f"The first call after a change takes 1/{parsing / statistics.median(changed):.1f}.\n")
 
         rows = [
             [name, f"{seconds(big, 3) / seconds(little, 3):.1f}", f"{peak_bytes(big) / peak_bytes(little):.1f}"]

@@ -1,16 +1,19 @@
 """The ledger's ten tools, with IVD's names and arguments. LangChain and MCP both serve this one definition."""
 
 import functools
+import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from judgment_graph._util.text import count
 from judgment_graph._util.validation import flag, nonblank
 from judgment_graph.errors import JudgmentError, NotInitialized
 from judgment_graph.ledger.ledger import Ledger
+from judgment_graph.ledger.records import Pattern
 from judgment_graph.ledger.values import DEPTHS, ENGINE_VERSION, as_fixed, as_mapping
 from judgment_graph.storage.yaml_files import MAX_BYTES, parse_yaml
 from judgment_graph.workspace import (
@@ -35,6 +38,7 @@ NAMES = (
     *("propose_recommendation", "resolve", "check_installed"),
 )
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__")
+_REPLY_CHARS, _MEMBERS = 20_000, 10
 
 
 def _as_tool(tool: Callable[..., Result]) -> Callable[..., Result]:
@@ -53,6 +57,21 @@ def _as_tool(tool: Callable[..., Result]) -> Callable[..., Result]:
 
     answer.__name__ = PREFIX + tool.__name__
     return answer
+
+
+def _bounded(patterns: Sequence[Pattern]) -> Result:
+    """The strongest patterns that fit in a reply, the active ones first, and what that leaves out."""
+    listed, left = list[Result](), _REPLY_CHARS
+    for pattern in sorted(patterns, key=lambda pattern: pattern.status != "active"):
+        shown = asdict(replace(pattern, members=pattern.members[-_MEMBERS:])) | {"pattern_id": pattern.id}
+        shown["omitted_members"] = max(len(pattern.members) - _MEMBERS, 0)
+        if (left := left - len(json.dumps(shown))) < 0:
+            break
+        listed.append(shown)
+    omitted, members = len(patterns) - len(listed), sum(each["omitted_members"] for each in listed)
+    note = f"This leaves out {count(omitted, 'pattern')} and the ids of {count(members, 'member')} of those listed."
+    more = {"note": f"{note} `judgment patterns --json` has them all."} if omitted or members else {}
+    return {"promoted_patterns": listed, "omitted": omitted, "truncated": bool(more), **more}
 
 
 class LedgerTools:
@@ -174,11 +193,14 @@ class LedgerTools:
     def detect_patterns(
         self, domain: str | None = None, min_members: int | None = None, project_root: str | None = None
     ) -> Result:
-        """Make or update a pattern for each cause that recurs. min_members cannot go below the configured threshold."""
+        """Make or update a pattern for each cause that recurs, and list the strongest.
+
+        min_members cannot go below the configured threshold.
+        """
         workspace = self._workspace(project_root)
         least = max(min_members or 0, ledger_files(workspace)[0].settings().threshold)
         patterns = workspace.ledger.detect(self._domain(domain), min_members=least)
-        return {"promoted_patterns": [asdict(pattern) | {"pattern_id": pattern.id} for pattern in patterns]}
+        return _bounded(patterns)
 
     def inject_context(
         self,

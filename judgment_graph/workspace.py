@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from judgment_graph.journal.pruning import Pruned
     from judgment_graph.ledger.files import LedgerFiles
     from judgment_graph.ledger.ledger import Ledger
+    from judgment_graph.ledger.lessons import Lessons
     from judgment_graph.ledger.similarity import Embeddings
     from judgment_graph.refining.refinements import Refinements
     from judgment_graph.refining.resolver import RunResolver
@@ -199,9 +200,8 @@ class Workspace:
         from judgment_graph.ledger.file_store import DatabaseFileStore, FolderFileStore
         from judgment_graph.ledger.files import LedgerFiles
 
-        file_store = (
-            FolderFileStore(self.path) if self.path else DatabaseFileStore(cast("PostgresStore", self._store).database)
-        )
+        store = cast("PostgresStore", self._store)
+        file_store = FolderFileStore(self.path) if self.path else DatabaseFileStore(store.database, store.location)
         return LedgerFiles(file_store, self._now, self._redactor)
 
     @cached_property
@@ -211,6 +211,14 @@ class Workspace:
         from judgment_graph.ledger.ledger import Ledger
 
         return Ledger(self._files, self._questions, self._embeddings, partial(erase, self._journal))
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        """The corrections as agents are told them, and the way to find, enforce, reword or retire one."""
+        from judgment_graph.journal.lesson_use import counts
+        from judgment_graph.ledger.lessons import Lessons
+
+        return Lessons(self._files, self._store, partial(counts, self._journal))
 
     @cached_property
     def _resolver(self) -> RunResolver:

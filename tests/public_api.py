@@ -8,6 +8,7 @@ from judgment_graph.inbox.inbox import Inbox
 from judgment_graph.journal.goals import Goals
 from judgment_graph.judging.labels import Labels
 from judgment_graph.ledger.ledger import Ledger
+from judgment_graph.ledger.lessons import Lessons
 from judgment_graph.refining.refinements import Refinements
 
 MODULES = [
@@ -19,6 +20,7 @@ PARTS = {
     "goals": Goals,
     "inbox": Inbox,
     "ledger": Ledger,
+    "lessons": Lessons,
     "refinements": Refinements,
     "labels": Labels,
 }

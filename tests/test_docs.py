@@ -94,6 +94,13 @@ def test_the_night_example():
     assert "FAILED test_accept_dates_in" in said.partition("judgment goals night-4")[2]
 
 
+def test_the_lessons_example(capsys):
+    ran, said = example("lessons.py"), capsys.readouterr().out
+    assert [(ran[name]["status"], ran[name]["attempts"]) for name in ("caught", "replaced")] == [("satisfied", 2)] * 2
+    assert ran["caught"]["context"]["omitted"] > 300
+    assert re.search(r"unmet: .*Lesson from Ana.*met: You have 30.*Lesson from Ben.*met: You have 60", said, re.S)
+
+
 def test_the_pipeline_example():
     ran = example("pipeline.py")
     out = ran["out"]

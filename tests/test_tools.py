@@ -9,6 +9,7 @@ import pytest
 from langchain.agents import create_agent
 from typer.testing import CliRunner
 
+from benchmarks.ledger import filled
 from judgment_graph import Workspace
 from judgment_graph.cli import app
 from judgment_graph.testing import ScriptedModel, tool_call
@@ -195,3 +196,13 @@ def test_every_step_on_the_command_line(tmp_path, location, workspace, ledger, m
     run("validate"), run("validate", "--strict", code=1)
     file_of(workspace, ledger.entries()[0].id).write_text("a: [")
     assert (".yaml:2: error" in run("validate", code=1), "damaged" in run("status")) == (True, True)
+
+
+def test_the_reply_to_detecting_is_bounded_and_says_what_it_left_out(tmp_path):
+    workspace = filled(tmp_path, 1500)
+    [tool] = (tool for tool in ledger_tools(workspace) if tool.name == "ivd_judgment_detect_patterns")
+    reply = tool.invoke({})
+    listed = reply["promoted_patterns"]
+    assert (len(json.dumps(reply)) < 21_000, len(listed) + reply["omitted"], reply["truncated"]) == (True, 30, True)
+    assert (listed[0]["member_count"], len(listed[0]["members"]), listed[0]["omitted_members"]) == (50, 10, 40)
+    assert f"leaves out {reply['omitted']} patterns" in reply["note"]

@@ -78,13 +78,17 @@ def filtered(judgment: Judgment, filters: Sequence[Any]) -> Judgment:
     if not filters:
         return judgment
     clean = partial(filtered_text, filters)
-    context, said = judgment["context"], judgment["run"].get("said")
+    context, run = judgment["context"], judgment["run"]
     return changed(
         judgment,
         goal=clean(judgment["goal"]),
         criteria=[clean(criterion) for criterion in judgment["criteria"]],
         context={**context, "text": clean(context["text"])} if context and context.get("text") else context,
-        run={"said": [[id, clean(text)] for id, text in said]} if said else {},
+        run={
+            key: [[id, clean(text)] for id, text in texts]
+            for key, texts in (("said", run.get("said")), ("enforced", run.get("enforced")))
+            if texts
+        },
     )
 
 

@@ -19,6 +19,7 @@ from judgment_graph.cli import (
     judge,
     label,
     lessons,
+    patterns,
     questions,
     refine,
     run,
@@ -30,7 +31,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Start here": (demo.demo, run.run, run.resume, goals.goals, serve.serve, questions.init, lessons.status),
+    "Start here": (demo.demo, run.run, run.resume, goals.goals, serve.serve, questions.init, patterns.status),
     "Attempts": (attempts.diff, attempts.restore),
     "Questions": (questions.inbox, questions.answer, questions.cancel),
     "Judges": (judge.judge, label.label, evaluate.eval_, calibrate.calibrate),
@@ -39,13 +40,13 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         *(entries.resolve, entries.archive, entries.forget),
     ),
     "Lessons": (
-        lessons.similar,
-        lessons.merge,
-        lessons.detect,
-        lessons.patterns,
-        lessons.context,
-        lessons.validate,
-        lessons.mcp,
+        patterns.similar,
+        patterns.merge,
+        patterns.detect,
+        patterns.patterns,
+        patterns.context,
+        patterns.validate,
+        patterns.mcp,
     ),
     "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
     "Keeping a workspace": (goals.prune, export.export, export.import_),
@@ -56,6 +57,11 @@ for _section, _commands in _COMMANDS.items():
 _refine = typer.Typer(no_args_is_help=True, help="Find faults, test edits by replay, and approve or undo them.")
 for _command in refine.COMMANDS:
     _refine.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
+_lessons = typer.Typer(invoke_without_command=True)
+_lessons.callback()(reporting_errors(lessons.lessons))
+for _command in lessons.COMMANDS:
+    _lessons.command()(reporting_errors(_command))
+app.add_typer(_lessons, name="lessons", rich_help_panel="Lessons")
 app.add_typer(_refine, name="refine", rich_help_panel="Fixes")
 
 

@@ -1,11 +1,12 @@
 """Commands for corrections and pairs."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from judgment_graph.cli.output import JsonOption, WorkspaceOption, login_name
-from judgment_graph.cli.tables import full_id, open_ledger, report, show_table
+from judgment_graph.cli.offers import loop_meant, offer_to_replace
+from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, login_name, warn
+from judgment_graph.cli.tables import full_id, ledger_with_progress, open_ledger, report, show_table
 
 if TYPE_CHECKING:
     from judgment_graph.ledger.ledger import Ledger
@@ -13,10 +14,11 @@ if TYPE_CHECKING:
 DomainOption = Annotated[str, typer.Option("--domain", "-d", help="The kind of work.")]
 DomainFilter = Annotated[str | None, typer.Option("--domain", "-d", help="Only this domain.")]
 EntryArgument = Annotated[str, typer.Argument(help="An entry's id, or a part that only it has.")]
+ByOption = Annotated[str | None, typer.Option(help="Who says so. By default, your login name.")]
 DepthOption = Annotated[str | None, typer.Option(help="Your depth here: expert, practitioner, adjacent or novice.")]
 
 
-def _entry_id(ledger: "Ledger", part: str) -> str:
+def entry_id(ledger: "Ledger", part: str) -> str:
     return full_id(part, (entry.id for entry in ledger.entries()), "entry")
 
 
@@ -29,12 +31,24 @@ def capture(
     depth: DepthOption = None,
     agent: Annotated[str | None, typer.Option(help="The only agent that it is for.")] = None,
     tool: Annotated[str | None, typer.Option(help="The tool that the mistake came from.")] = None,
+    enforce: Annotated[bool, typer.Option("--enforce", help="Have the judge hold later goals to it.")] = False,
+    replaces: Annotated[str | None, typer.Option(metavar="ID", help="A lesson that it supersedes.")] = None,
+    by: ByOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Record a correction. The next related goal starts out knowing it."""
-    entry = open_ledger(workspace).capture(text, domain, source, depth, agent=agent, originated_from_tool=tool)
-    report(entry, f"Captured {entry.id}", as_json)
+    ledger = ledger_with_progress(opened := find_workspace(workspace))
+    old = None if replaces is None else ledger.get(entry_id(ledger, replaces))
+    about: dict[str, Any] = {"agent": agent and loop_meant(opened, agent, as_json), "originated_from_tool": tool}
+    entry = ledger.capture(
+        text, domain, source, depth, enforce=enforce, replaces=old.id if old else None, by=by or login_name(), **about
+    )
+    report(entry, f"Captured {entry.id}" + (f", in place of {old.id}" if old else ""), as_json)
+    if old and old.enforced and not enforce:
+        warn(f"The old lesson was enforced, and this one is not. To change that: judgment lessons enforce {entry.id}")
+    if entry.is_lesson and not (old or as_json):
+        offer_to_replace(opened, entry.id, entry.by)
 
 
 def entries(
@@ -44,7 +58,12 @@ def entries(
     as_json: JsonOption = False,
 ) -> None:
     """List corrections and pairs."""
-    columns = {"Id": "id", "State": "state", "Domain": "domain", "Cause": "cause"}
+    columns: dict[str, Any] = {
+        "Id": "id",
+        "State": lambda entry: f"{entry.state}, retired" if entry.retired else entry.state,
+        "Domain": "domain",
+        "Cause": "cause",
+    }
     texts = {"Text": lambda entry: entry.raw_correction or "; ".join(entry.hypotheses)}
     show_table(open_ledger(workspace).entries(domain, state), columns | texts, "There are no entries.", as_json)
 
@@ -65,7 +84,7 @@ def codify(
 ) -> None:
     """Save an entry's five fields. With none given, print the prompt that asks for them."""
     ledger = open_ledger(workspace)
-    id = _entry_id(ledger, id)
+    id = entry_id(ledger, id)
     if expected is cause is fix is None:
         prompt = ledger.codify_prompt(id)
         return report({"id": id, "prompt": prompt}, prompt, as_json)
@@ -95,7 +114,7 @@ def pair(
 def disprove(id: EntryArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Mark a pair's hypotheses as rejected."""
     ledger = open_ledger(workspace)
-    entry = ledger.reject_pair(_entry_id(ledger, id))
+    entry = ledger.reject_pair(entry_id(ledger, id))
     report(entry, f"Rejected {entry.id}", as_json)
 
 
@@ -110,7 +129,7 @@ def resolve(
 ) -> None:
     """Close an entry. With --failed, its fix is ruled out."""
     ledger = open_ledger(workspace)
-    entry = ledger.resolve(_entry_id(ledger, id), outcome, held, fix, fixed_by_tool=fixed_by_tool)
+    entry = ledger.resolve(entry_id(ledger, id), outcome, held, fix, fixed_by_tool=fixed_by_tool)
     report(entry, f"Resolved {entry.id}", as_json)
 
 
@@ -122,4 +141,4 @@ def archive(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> N
 def forget(id: EntryArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Erase an entry and what was derived from it. Git history and applied edits stay."""
     ledger = open_ledger(workspace)
-    show_table(ledger.forget(_entry_id(ledger, id)), {"Erased": str}, "", as_json)
+    show_table(ledger.forget(entry_id(ledger, id)), {"Erased": str}, "", as_json)

@@ -9,6 +9,7 @@ from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
 from judgment_graph._util.validation import json_value
 from judgment_graph.cli.goals import PART_OF_AN_ID, goal_meant
+from judgment_graph.cli.offers import after_answer, can_ask, how_to_keep
 from judgment_graph.cli.output import (
     JsonOption,
     WorkspaceOption,
@@ -138,8 +139,12 @@ def answer(
         str | None, typer.Option(metavar="JSON", help="With edit, on a tool call: all its arguments.")
     ] = None,
     remember: Annotated[
-        bool | None, typer.Option(help="Keep a retry's message as a lesson. By default, as the loop says.")
+        bool | None,
+        typer.Option(help="Keep a retry's message as a lesson. By default a terminal asks, or the loop says."),
     ] = None,
+    enforce: Annotated[
+        bool, typer.Option("--enforce", help="Keep it, and have the judge hold this goal and later ones to it.")
+    ] = False,
     by: Annotated[str | None, typer.Option(help="Who is answering. By default, your login name.")] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -151,14 +156,20 @@ def answer(
     protected files as they are now, and verifies again. **reply** sends your own words in the agent's place.
     """
     opened = find_workspace(workspace)
+    request, keeping = opened.inbox.get(_full_id(opened, id)), {"remember": remember, "enforce": enforce}
+    teaches = any(each.name == action and each.teaches for each in ACTIONS[request.form].values())
+    is_open = request.status == "pending" and request.remember and remember is None and not enforce
+    if is_open and teaches and (message or "").strip() and can_ask(as_json):
+        keeping |= how_to_keep(input)
     request = opened.inbox.answer(
-        _full_id(opened, id),
+        request.id,
         cast(ActionName, action),
         message,
         goal=goal,
         criteria=criterion or None,
         by=by or login_name(),
-        remember=remember,
+        remember=keeping["remember"],
+        enforce=bool(keeping["enforce"]),
         fix=fix,
         file=file,
         edits=read_json_values(edits)[0] if edits else None,
@@ -169,6 +180,8 @@ def answer(
         f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}.",
         as_json,
     )
+    if not as_json:
+        after_answer(opened, request)
 
 
 def _thread_meant(workspace: Workspace, given: str) -> str:

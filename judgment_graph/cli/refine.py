@@ -19,7 +19,7 @@ from judgment_graph.cli.output import (
 )
 from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
 from judgment_graph.inbox.display import refinement_as_text
-from judgment_graph.workspace import redactor_of
+from judgment_graph.workspace import journal_of, redactor_of
 
 if TYPE_CHECKING:
     from judgment_graph.refining.refinements import Refinements
@@ -98,7 +98,7 @@ def _show(run: "RefinementRun", as_json: bool) -> None:
 def report_(
     transcripts: Transcripts = None,
     threads: Annotated[str | None, typer.Option(metavar="FILE", help="A SQLite checkpointer to read.")] = None,
-    domain: Annotated[str | None, typer.Option(help="Add this domain's patterns from the ledger.")] = None,
+    domain: Annotated[str | None, typer.Option(help="Add this domain's patterns and often broken lessons.")] = None,
     tool: Annotated[list[str] | None, typer.Option(help="A tool that the agent has. Repeats.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="Leave out ids that start so. Repeats.")] = None,
     since: SinceOption = None,
@@ -111,6 +111,7 @@ def report_(
     from dataclasses import replace
 
     from judgment_graph._util.redaction import redact
+    from judgment_graph.journal.lesson_use import often_broken
     from judgment_graph.refining.collecting import collect
     from judgment_graph.refining.sessions import Window, read_transcripts, read_window
 
@@ -120,7 +121,10 @@ def report_(
     sessions = read_transcripts(_transcripts(transcripts or [])) + (_threads(threads, window) if threads else [])
     opened = find_workspace(workspace) if domain else None
     patterns, redactor = (opened.ledger.patterns(domain), redactor_of(opened)) if opened else ([], redact)
-    found = collect(sessions, window, patterns=patterns, tools=tool, max_findings=limit, redactor=redactor)
+    broken = often_broken(journal_of(opened), opened.lessons, domain) if opened else []
+    found = collect(
+        sessions, window, patterns=patterns, broken=broken, tools=tool, max_findings=limit, redactor=redactor
+    )
     if as_json:
         return say_json(vars(found))
     say(

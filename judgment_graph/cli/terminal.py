@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from judgment_graph.cli.offers import after_answer, how_to_keep
 from judgment_graph.cli.output import login_name, say
 from judgment_graph.errors import AlreadyAnswered, StorageError
 from judgment_graph.inbox.answers import ACTIONS
@@ -53,7 +54,9 @@ def answered_here(workspace: Workspace, question_id: str) -> bool:
                 raise ValueError(f"Unknown action {action!r}. Type the whole word.")
             chosen = ACTIONS[request.form][action]
             typed: dict[str, Any] = {field: _typed(asked, look) for field, asked in chosen.asks.items()}
-            workspace.inbox.answer(request.id, chosen.name, by=login_name(), **typed)
+            if chosen.teaches and request.remember and typed["message"].strip():
+                typed |= how_to_keep(lambda asked: _typed(asked, look))
+            after_answer(workspace, workspace.inbox.answer(request.id, chosen.name, by=login_name(), **typed))
         except EOFError:
             return False
         except AlreadyAnswered as error:

@@ -25,7 +25,9 @@ from judgment_graph.workspace import Workspace, create, ledger_files, store_of
 
 _RECORDS = (OPEN, CLOSED, CANCELLED, DRAFTS, LABELS)
 # Copied as records, or made anew by the target.
-_NOT_FILES = re.compile(r"(inbox|locks|cache)/.*|labels/[^/]+\.json|runs/(runs\.sqlite.*|\.gitignore)|FORMAT|.*\.tmp")
+_NOT_FILES = re.compile(
+    r"(inbox|locks|cache)/.*|labels/[^/]+\.json|runs/(runs\.sqlite.*|\.gitignore)|FORMAT|.*\.(tmp|gitkeep)"
+)
 _CHECKPOINTER = re.compile(r".*\.(sqlite3?|db)(-\w+)?")
 _Address = tuple[str, str, str]
 """Its kind (`file`, `record` or `row`), its folder or collection, and its name or key."""

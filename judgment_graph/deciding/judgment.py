@@ -11,6 +11,8 @@ from judgment_graph.llm.usage import Usage
 
 FORMAT = 1
 HISTORY_LENGTH = 5
+OF_LESSONS = ("enforced", "unread_lessons", "marks")
+"""The fields of `run` that are chosen with the lessons."""
 
 LoopStatus = Literal[
     "active",
@@ -183,6 +185,16 @@ class Bookkeeping(TypedDict):
     """Its reply is held. This is the key to what is kept out of the state, or empty while there is nothing."""
     released: NotRequired[str]
     """A hash of the reply that a held turn has let out."""
+    enforced: NotRequired[list[list[str]]]
+    """The id and the name of each lesson that the judge holds the goal to, oldest first."""
+    unread_lessons: NotRequired[str]
+    """The caveat for enforced lessons that could not be among those."""
+    upheld: NotRequired[list[str]]
+    """Those that a judge of this attempt has found unbroken."""
+    marks: NotRequired[str]
+    """A hash of which lessons were enforced or retired when the goal's were chosen."""
+    token_budget: NotRequired[int]
+    """`context_node`'s, for choosing the lessons again."""
     own_agent: NotRequired[bool]
     """A node of the user's runs the agent, and will do so even when the files need only be verified again."""
 

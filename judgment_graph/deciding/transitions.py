@@ -10,6 +10,7 @@ from judgment_graph.deciding.caveats import caveats_of, unread
 from judgment_graph.deciding.judgment import (
     FORMAT,
     HISTORY_LENGTH,
+    OF_LESSONS,
     AttemptSummary,
     Best,
     Bookkeeping,
@@ -196,6 +197,7 @@ def _ended(judgment: Judgment, status: LoopStatus, reason: str) -> Judgment:
     if best and status in ("satisfied", "accepted") and best["attempt"] == judgment["attempts"]:
         best = {**best, "accepted": True}
     context = judgment["context"] and {key: value for key, value in judgment["context"].items() if key != "text"}
+    judgment = without(judgment, *OF_LESSONS, "upheld")
     return changed(
         judgment, status=status, reason=reason, best=best, question=None, context=context, run={"snapshots": {}}
     )
@@ -217,7 +219,9 @@ def decided(
     """
     run, last = judgment["run"], judgment["history"][-1]
     judgment = changed(
-        without(_with_best(judgment, reply_id, response), "recheck", *(() if question_id else _FOR_A_QUESTION)),
+        without(
+            _with_best(judgment, reply_id, response), "recheck", "upheld", *(() if question_id else _FOR_A_QUESTION)
+        ),
         history=[*judgment["history"][:-1], {**last, "action": decision.action}],
         run={"failures": run["failures"][-policy.stall_window :] if policy.stall_after else [], "judged_by": []},
     )

@@ -139,6 +139,7 @@ class Answer:
     """`None` leaves it to the loop. A stored answer has the loop's setting in its place."""
     edits: list[dict[str, Any]] | None = None
     args: dict[str, Any] | None = None
+    enforce: bool | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
@@ -244,7 +245,7 @@ def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any
         value = _with_hint(_from_decisions(value, form, call), shown or {})
     if isinstance(value, Mapping):
         value = {key: item for key, item in value.items() if item is not None}
-    given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember"))
+    given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember", "enforce"))
     if not isinstance(action := given.get("action"), str) or action not in ACTIONS[form]:
         raise ValueError(f"Unknown action {reprlib.repr(action)}. The actions are {', '.join(ACTIONS[form])}.")
     answer = Answer(
@@ -258,6 +259,7 @@ def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any
         remember=flag("remember", given["remember"]) if "remember" in given else None,
         edits=_edits(given["edits"]) if "edits" in given else None,
         args=read_arguments(given["args"], call) if "args" in given else None,
+        enforce=flag("enforce", given.get("enforce", False)) or None,
     )
     chosen, edited = ACTIONS[form][answer.action], {key for key in EDITABLE[form] if getattr(answer, key) is not None}
     if chosen.edits and not edited and not (chosen.or_message and answer.message):
@@ -266,6 +268,10 @@ def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any
         )
     if chosen.replies and not answer.message:
         raise ValueError(f"{action} needs a message, which becomes the reply.")
+    if answer.enforce and not (chosen.teaches and answer.message):
+        raise ValueError("Only the message of a retry can be enforced as a lesson.")
+    if answer.enforce and answer.remember is False:
+        raise ValueError("A lesson that is not remembered cannot be enforced.")
     if edited - set(chosen.edits):
         raise ValueError(f"Only edit takes {' or '.join(EDITABLE[form])}, and the action is {action}.")
     return answer

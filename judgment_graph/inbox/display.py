@@ -89,6 +89,10 @@ def _lines(request: Request) -> Iterator[str]:
     for criterion in request.criteria:
         state = {True: "met", False: "not met", None: "not judged"}[answers.get(criterion)]
         yield f"Criterion ({state}): {one_line(criterion, 500)}"
+    for item in request.broken_lessons:
+        yield f"Broken: {one_line(str(item.get('criterion')), 2000)}"
+        yield from [quoted(item["reason"])] if item.get("reason") else []
+        yield f"  If the lesson is wrong: judgment lessons retire {one_line(str(item['lesson']), 250)}"
     for check in request.failed_checks:
         yield f"Check {one_line(str(check.get('name')), 200)!r}: {check.get('status')}"
         if detail := check.get("detail"):

@@ -62,6 +62,7 @@ class Inbox:
         file: str | None = None,
         edits: Sequence[Mapping[str, Any]] | None = None,
         args: Mapping[str, Any] | None = None,
+        enforce: bool = False,
     ) -> Request:
         """Store the answer durably. `resume_answered` then continues the thread.
 
@@ -80,6 +81,7 @@ class Inbox:
             file: With `edit` of an approval, the file that it goes in.
             edits: With `edit` of a refinement, the edits that replace those proposed.
             args: With `edit` of a tool call, all the arguments with which it runs.
+            enforce: Keep the message of a `retry` as a lesson to which the judge holds this goal and later ones.
 
         Returns:
             The question, with its answer.
@@ -90,5 +92,5 @@ class Inbox:
             ValueError: The answer is not valid. The question stays open.
         """
         given = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix, "file": file}
-        more, request = {"edits": edits, "args": args, "by": by, "remember": remember}, self.get(id)
+        more, request = {"edits": edits, "args": args, "by": by, "remember": remember, "enforce": enforce}, self.get(id)
         return self._questions.answer(id, read_answer(given | more, request.form, dict(request)))

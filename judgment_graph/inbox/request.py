@@ -106,6 +106,11 @@ class Request(BaseModel):
         said = (message["text"] for message in reversed(self.conversation) if message["role"] == "user")
         return next(said, self.goal) if self.form == "reply" else self.goal
 
+    @property
+    def broken_lessons(self) -> list[dict[str, Any]]:
+        """The verdict's answers on the enforced lessons that the last attempt broke, each with its id as `lesson`."""
+        return [item for item in (self.verdict or {}).get("criteria", []) if "lesson" in item]
+
     def overdue(self, now: datetime) -> bool:
         return self.status == "pending" and self.deadline is not None and now >= self.deadline
 
@@ -120,7 +125,7 @@ class Request(BaseModel):
 
     def completed(self, answer: Answer) -> Answer:
         """The answer, with the loop's setting for what it leaves open."""
-        return answer if answer.remember is not None else replace(answer, remember=self.remember)
+        return answer if answer.remember is not None else replace(answer, remember=answer.enforce or self.remember)
 
     def require_action(self, answer: Answer) -> None:
         if answer.action not in self.actions:

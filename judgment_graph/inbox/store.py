@@ -174,8 +174,7 @@ class QuestionStore:
 
     def note_ending(self, request_id: str, status: str, reason: str) -> None:
         """Keep where an answer led with its question, if that is still stored."""
-        if self.find(request_id):
-            self._change(request_id, lambda r: with_note(r, ENDING, {"status": status, "reason": reason}))
+        self.rewrite(request_id, lambda r: with_note(r, ENDING, {"status": status, "reason": reason}))
 
     def begin_call(self, request_id: str) -> dict[str, Any] | None:
         """Note that the approved call is about to run. If it has begun before, return what is known of that."""
@@ -196,9 +195,13 @@ class QuestionStore:
         """A message that its thread still needs stays until then, and is not remembered again."""
 
         def change(request: Request) -> Request:
-            answer = request.answer and replace(request.answer, remember=False)
+            answer = request.answer and replace(request.answer, remember=False, enforce=None)
             return request.model_copy(update={"answer": answer, "forgotten": True})
 
+        self.rewrite(request_id, change)
+
+    def rewrite(self, request_id: str, change: Callable[[Request], Request]) -> None:
+        """Change a question, if it is still stored."""
         if self.find(request_id):
             self._change(request_id, change)
 

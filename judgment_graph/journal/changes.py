@@ -16,7 +16,17 @@ from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, built_in_snapshots
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.journal.events import DecisionMade, Said, VerdictReached
-from judgment_graph.journal.records import OPEN, Answered, Asked, AttemptRecord, GoalHead, Lesson, Shown, ToolUse, Turn
+from judgment_graph.journal.records import (
+    OPEN,
+    Answered,
+    Asked,
+    AttemptRecord,
+    GoalHead,
+    GoalLesson,
+    Shown,
+    ToolUse,
+    Turn,
+)
 from judgment_graph.journal.tables import Tables
 from judgment_graph.judging.evidence import budgeted_evidence, judge_request
 from judgment_graph.judging.judge import Judge
@@ -137,8 +147,22 @@ def answered(head: GoalHead, id: str, answer: Answer, now: datetime, clean: Clea
     return head.model_copy(update={"questions": questions})
 
 
-def lessons_of(told: Mapping[str, str], clean: Cleaner) -> list[Lesson]:
-    return [Lesson(id=id, text=text) for id, text in zip(told, clean.texts([*told.values()], WORK_CHARS), strict=True)]
+def with_told(tables: Tables, head: GoalHead, told: Mapping[str, str], clean: Cleaner) -> GoalHead:
+    """Lessons may be chosen again after an answer. Those that the goal was told before stay in its record."""
+    known = {lesson.id: lesson for lesson in tables.lessons(head.id)}
+    for id, text in zip(told, clean.texts([*told.values()], WORK_CHARS), strict=True):
+        known[id] = GoalLesson(id=id, text=text, broken=id in known and known[id].broken)
+    tables.put_lessons(head.id, list(known.values()))
+    return head
+
+
+def _with_broken(tables: Tables, head: GoalHead, verdict: Mapping[str, Any] | None) -> None:
+    if broken := [item for item in (verdict or {}).get("criteria", []) if "lesson" in item]:
+        known = {lesson.id: lesson for lesson in tables.lessons(head.id)}
+        for item in broken:
+            lesson = known.get(id := item["lesson"]) or GoalLesson(id=id, text=item["criterion"], told=False)
+            known[id] = lesson.model_copy(update={"broken": True})
+        tables.put_lessons(head.id, list(known.values()))
 
 
 def _tool_uses(messages: Sequence[BaseMessage], clean: Cleaner) -> list[ToolUse]:
@@ -246,6 +270,7 @@ def with_attempt(tables: Tables, head: GoalHead, fields: dict[str, Any], now: da
     attempt = AttemptRecord.model_validate(known | {"ended": now, "usage": usage})
     for each in (attempt, *map(_shortened, filter(None, aged))):
         tables.put_attempt(head.id, each)
+    _with_broken(tables, head, attempt.verdict)
     judged = _less(_both(head.judge_usage, attempt.judge_usage), old.judge_usage if old else {})
     tries = head.tries if old else 0
     return head.model_copy(update={"last_attempt": attempt.number, "judge_usage": judged, "tries": tries})

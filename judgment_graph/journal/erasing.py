@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from judgment_graph.errors import StorageError
+from judgment_graph.inbox.request import Request
 from judgment_graph.journal import index
 from judgment_graph.journal.journal import Journal
 from judgment_graph.journal.records import OPEN, GoalHead
@@ -26,6 +27,7 @@ _WORD = re.compile(r"&lt;|\\[nt]|(\w+)")
 _PROSE = {
     *("reason", "finding", "message", "text", "reply", "feedback", "decision_reason", "arguments", "result", "detail"),
     *("issue", "affirm_evidence", "deny_evidence", "caveats", "work", "patch", "content", "args", "evidence"),
+    *("criterion", "criteria", "lesson"),
 }
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -74,6 +76,12 @@ class Eraser:
             return [self._data(item, is_prose) for item in value]
         return self.text(value) if is_prose and isinstance(value, str) else value
 
+    def question(self, request: Request) -> Request:
+        """Only what the judge wrote. The goal and the answer may still be needed as they are."""
+        return request.model_copy(
+            update=self._data(request.model_dump(include={"reason", "verdict", "history", "caveats"}))
+        )
+
     def record(self, record: Model) -> Model:
         return record.model_validate(self._data(record.model_dump()))
 
@@ -85,6 +93,7 @@ def kept_erased(tables: Tables, head: GoalHead) -> GoalHead:
     eraser = Eraser(head.erasing)
     if attempt := tables.attempt(head.id, head.last_attempt):
         tables.put_attempt(head.id, eraser.record(attempt))
+    tables.put_lessons(head.id, [each for each in tables.lessons(head.id) if MARK not in eraser.text(each.id)])
     return eraser.record(head if head.status in OPEN or head.run else head.model_copy(update={"erasing": []}))
 
 
@@ -116,7 +125,9 @@ def erase(journal: Journal, ids: Collection[str], texts: Collection[str], questi
     """`ids` are the lessons that go, `texts` their words, and `question_id` the question whose answer said them."""
     with journal.reading() as tables:
         concerned = _concerned(tables, ids, question_id)
-    eraser = Eraser(digests := digests_of([*texts, *map(journal.redactor, texts)]))
+    eraser = Eraser(
+        digests := digests_of([*texts, *map(journal.redactor, texts)]) | {_digest(_flat(id).split()) for id in ids}
+    )
     for listed in concerned:
         with writing(journal.store, turn_of(listed)) as tables:
             if (head := tables.head(listed.id)) is None:
@@ -132,4 +143,6 @@ def erase(journal: Journal, ids: Collection[str], texts: Collection[str], questi
             ]
             erasing = sorted({*head.erasing, *digests}) if head.status in OPEN else []
             tables.put(eraser.record(head.model_copy(update={"questions": questions, "erasing": erasing})))
+        for asked in head.questions:
+            journal.questions.rewrite(asked.id, eraser.question)
     _erase_from_labels(journal, eraser, {head.id for head in concerned}, texts)

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import product
 
-from judgment_graph.journal.records import OPEN, GoalHead
+from judgment_graph.journal.records import OPEN, GoalHead, GoalLesson
 
 MOST_ATTEMPTS = 8
 """Goals with more are counted with those that had this many."""
 NANO = 10**9
 """Costs are summed in whole billionths of a dollar."""
-RUNNING, TOTALS = "running/", "total/"
+RUNNING, TOTALS, BROKEN = "running/", "total/", "broken/"
 _SEARCHED_CHARS = 400
 
 
@@ -40,6 +41,20 @@ def list_of(status: str | None = None, loop: str | None = None, domain: str | No
 
 def thread_list(thread_id: str, *, only_open: bool = False) -> str:
     return f"{'open' if only_open else 'thread'}/{_digest(thread_id)}/"
+
+
+def lesson_list(id: str, *, broken: bool = False) -> str:
+    return f"{BROKEN if broken else 'told/'}{_digest(id)}/"
+
+
+def lesson_rows(goal: GoalHead, lessons: Sequence[GoalLesson]) -> dict[str, object]:
+    """The goal's place among those that were told each lesson, and those that broke it."""
+    order = order_of(goal)
+    told: dict[str, object] = {lesson_list(each.id) + order: "" for each in lessons if each.told}
+    about = {"loop": goal.loop, "domain": goal.domain}
+    return told | {
+        lesson_list(each.id, broken=True) + order: about | {"id": each.id} for each in lessons if each.broken
+    }
 
 
 def totals_of(loop: str | None, domain: str | None) -> str:

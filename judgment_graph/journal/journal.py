@@ -106,7 +106,7 @@ class Journal:
                 return self.questions.find(head.questions[-1].id)
         return None
 
-    def _as_they_stand(self, heads: Sequence[GoalHead]) -> list[GoalHead]:
+    def as_they_stand(self, heads: Sequence[GoalHead]) -> list[GoalHead]:
         dead = {head.id for head in self.dead([head for head in heads if head.status in OPEN])}
 
         def seen(head: GoalHead) -> GoalHead:
@@ -130,7 +130,7 @@ class Journal:
         while True:
             with self.reading() as tables:
                 heads = tables.heads(list(map(id_in, keys := self._keys(tables, query, stop, page))))
-            yield from self._as_they_stand(heads)
+            yield from self.as_they_stand(heads)
             if len(keys) < page:
                 return
             stop, page = keys[-1], _PAGE
@@ -148,7 +148,7 @@ class Journal:
     def _died(self) -> list[tuple[GoalHead, GoalHead]]:
         """The goals that could not record that they were interrupted: as stored, and as they stand."""
         dead = [head for head in self.dead(self.in_hand()) if head.status != "interrupted"]
-        return [pair for pair in zip(dead, self._as_they_stand(dead), strict=True) if pair[1].status == "interrupted"]
+        return [pair for pair in zip(dead, self.as_they_stand(dead), strict=True) if pair[1].status == "interrupted"]
 
     def find(self, query: Query, limit: int | None) -> list[GoalHead]:
         """Newest first."""
@@ -169,7 +169,7 @@ class Journal:
         with self.reading() as tables:
             own = tables.heads([name] if _ID.fullmatch(name) else [])
             heads = own or tables.listed(index.thread_list(encodable(name)), 1)
-        return next(iter(self._as_they_stand(heads)), None)
+        return next(iter(self.as_they_stand(heads)), None)
 
     def of_question(self, request: Request) -> GoalHead | None:
         """The goal that asked it."""
@@ -236,7 +236,7 @@ class Journal:
         with self.reading() as tables:
             heads = tables.listed(index.thread_list(encodable(thread_id), only_open=True))
         stopped = ("interrupted", "paused", *(["awaiting_human"] if waiting_too else []))
-        for stored, head in zip(heads, self._as_they_stand(heads), strict=True):
+        for stored, head in zip(heads, self.as_they_stand(heads), strict=True):
             if head.status in stopped:
                 with writing(self.store, turn_of(head)) as tables:
                     tables.replace(stored, ended_as(stored, "aborted", one_line(reason, 1000), self.clock()))

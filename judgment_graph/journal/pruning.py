@@ -15,7 +15,7 @@ from judgment_graph.inbox.store import CLOSED, QuestionStore
 from judgment_graph.journal import index
 from judgment_graph.journal.journal import Journal, Query
 from judgment_graph.journal.records import OPEN, GoalHead
-from judgment_graph.journal.tables import JOURNAL, head_key, turn_of, writing
+from judgment_graph.journal.tables import JOURNAL, LESSONS, head_key, turn_of, writing
 from judgment_graph.repo.pruning import remove_snapshots
 
 _AT_ONCE = 50
@@ -61,7 +61,7 @@ def _old_goals(journal: Journal, before: datetime) -> Iterator[list[GoalHead]]:
 
 def _remove_goals(journal: Journal, goals: list[GoalHead]) -> None:
     with writing(journal.store, *map(turn_of, goals)) as tables:
-        tables.fetch(head_key(goal.id) for goal in goals)
+        tables.fetch(key for goal in goals for key in (head_key(goal.id), LESSONS + goal.id))
         for goal in goals:
             if (stored := tables.head(goal.id)) and stored.updated == goal.updated:
                 tables.remove(goal.id)

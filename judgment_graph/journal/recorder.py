@@ -206,18 +206,13 @@ class Recorder(Listener):
             assert isinstance(event, events.GoalStarted)
             return changes.opened_by(head, event.message, clean)
 
-        def told(tables: Tables, head: GoalHead) -> GoalHead:
-            assert isinstance(event, events.LessonsChosen)
-            tables.put_lessons(head.id, changes.lessons_of(event.lessons, clean))
-            return head
-
         match event:
             case events.GoalRefused():
                 return [Change(lambda *_: None)]
             case events.GoalStarted():
                 first = [Change(starting)]
-            case events.LessonsChosen():
-                first = [Change(told)]
+            case events.LessonsChosen(lessons):
+                first = [Change(partial(changes.with_told, told=lessons, clean=clean), reads_lessons=True)]
             case events.DecisionMade() if not event.is_cancellation or recording.heard.started:
                 first = [_attempt(recording, event)]
             case events.AnswerReceived(id=id, answer=answer):

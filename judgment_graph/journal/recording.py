@@ -24,7 +24,7 @@ from judgment_graph.journal.changes import Cleaner, Heard
 from judgment_graph.journal.erasing import kept_erased
 from judgment_graph.journal.journal import TAKEOVER, Journal, ended_as
 from judgment_graph.journal.records import GoalHead, Place, Run
-from judgment_graph.journal.tables import Tables, attempt_key, head_key, writing
+from judgment_graph.journal.tables import LESSONS, Tables, attempt_key, head_key, writing
 from judgment_graph.storage.store import Lock
 
 PATIENCE_SECONDS = 15.0
@@ -46,6 +46,7 @@ class Change(NamedTuple):
     """It returns `None` to remove the record."""
     attempts: Sequence[int] = ()
     """Those that it reads."""
+    reads_lessons: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,11 @@ class Recording:
         own = self.judgment["run"]["id"]
         return own, hashlib.sha256(ascii([own, self.where.thread_id]).encode()).hexdigest()[:12]
 
-    def _head(self, tables: Tables, attempts: Sequence[int]) -> GoalHead:
+    def _head(self, tables: Tables, changes: Sequence[Change]) -> GoalHead:
         (own, copied), thread_id = self._ids(), self.where.thread_id and encodable(self.where.thread_id)
-        tables.fetch([head_key(own), head_key(copied), *(attempt_key(own, number) for number in attempts)])
+        attempts = (attempt_key(own, number) for change in changes for number in change.attempts)
+        lessons = (LESSONS + own for change in changes if change.reads_lessons)
+        tables.fetch([head_key(own), head_key(copied), *attempts, *lessons])
         head = tables.head(copied) or tables.head(own)
         if head and thread_id in (head.thread_id, None):
             return head
@@ -148,7 +151,7 @@ class Recording:
             return
         self._presence = self._presence or presence.hold(store)
         with writing(store, self.where.thread_id or self._ids()[0]) as tables:
-            head = self._in_hand(self._head(tables, [number for change in changes for number in change.attempts]))
+            head = self._in_hand(self._head(tables, changes))
             for change in changes:
                 if (after := change.apply(tables, head)) is None:
                     tables.remove(head.id)

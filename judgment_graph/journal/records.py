@@ -128,9 +128,13 @@ class Asked(_Stored):
     answer: Answered | None = None
 
 
-class Lesson(_Stored):
+class GoalLesson(_Stored):
+    """A lesson that a goal's agent was told, or that its judge found broken."""
+
     id: str
     text: str
+    told: bool = True
+    broken: bool = False
 
 
 class Run(_Stored):
@@ -228,7 +232,7 @@ class GoalRecord(GoalHead):
         attempt_count: How many attempts it has had.
         attempts: Each of them, oldest first.
         questions: The latest 50, each with `id`, `attempt`, `cause`, `reason`, `created` and `answer`.
-        lessons: What the agent was told, each with the ledger's `id` and the `text`.
+        lessons: What the agent was told, each with the ledger's `id`, the `text`, and whether it was `broken`.
         step: In a plan, its step's id.
         message: Under a standing goal, what the user said.
         waiting_until: When its next attempt begins, if it is waiting out a usage limit or backing off.
@@ -237,7 +241,7 @@ class GoalRecord(GoalHead):
     """
 
     attempts: list[AttemptRecord] = []
-    lessons: list[Lesson] = []
+    lessons: list[GoalLesson] = []
 
     def to_json(self) -> dict[str, Any]:
         """Convert to plain JSON, as `judgment goals --json` prints it.

@@ -45,7 +45,7 @@ def _opening(goal: GoalRecord) -> Iterator[Line]:
         "Folder": goal.folder,
     }
     yield from (Line("fact", name, value) for name, value in (places | {"Command": goal.command}).items() if value)
-    yield from (Line("fact", "Lesson", lesson.text) for lesson in goal.lessons)
+    yield from (Line("fact", "Broken lesson" if lesson.broken else "Lesson", lesson.text) for lesson in goal.lessons)
 
 
 def _attempt(goal: GoalRecord, attempt: AttemptRecord) -> Iterator[Line]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from judgment_graph.journal import index
-from judgment_graph.journal.records import AttemptRecord, GoalHead, Lesson
+from judgment_graph.journal.records import AttemptRecord, GoalHead, GoalLesson
 from judgment_graph.storage.rows import Rows
 from judgment_graph.storage.store import Store
 from judgment_graph.storage.typed import as_model
@@ -71,8 +71,8 @@ class Tables:
         self._stored |= (found := self.rows.scan(JOURNAL, attempt_key(id)))
         return [attempt for key in reversed(found) if (attempt := self.attempt(id, int(id_in(key))))]
 
-    def lessons(self, id: str) -> list[Lesson]:
-        return [Lesson.model_validate(lesson) for lesson in self._get(LESSONS + id) or ()]
+    def lessons(self, id: str) -> list[GoalLesson]:
+        return _lessons(self._get(LESSONS + id))
 
     def put(self, head: GoalHead) -> None:
         self.fetch([head_key(head.id)])
@@ -88,11 +88,12 @@ class Tables:
     def put_attempt(self, id: str, attempt: AttemptRecord) -> None:
         self._new[attempt_key(id, attempt.number)] = attempt.model_dump(mode="json")
 
-    def put_lessons(self, id: str, lessons: Sequence[Lesson]) -> None:
-        self._new[LESSONS + id] = [lesson.model_dump() for lesson in lessons] or None
+    def put_lessons(self, id: str, lessons: Sequence[GoalLesson]) -> None:
+        self.fetch([head_key(id), LESSONS + id])
+        self._new[LESSONS + id] = [lesson.model_dump(exclude_defaults=True) for lesson in lessons] or None
 
     def remove(self, id: str) -> None:
-        self.fetch([head_key(id)])
+        self.fetch([head_key(id), LESSONS + id])
         self._new |= dict.fromkeys([head_key(id), LESSONS + id, *self.rows.keys(JOURNAL, attempt_key(id))])
 
     def flush(self) -> None:
@@ -102,16 +103,25 @@ class Tables:
         totals = Counter({WRITES: 1})
         for key in [key for key in new if key.startswith(head_key(""))]:
             before, after = _head(self._stored[key], id_in(key)), _head(new[key], id_in(key))
-            had, has = index.index_rows(before), index.index_rows(after)
-            new |= dict.fromkeys(had.keys() - has.keys()) | {
-                k: value for k, value in has.items() if had.get(k) != value
-            }
+            new |= _difference(index.index_rows(before), index.index_rows(after))
             new |= index.name_rows(after) if after and not before else {}
             totals.update(index.total_rows(after))
             totals.subtract(index.total_rows(before))
+        for key in [key for key in new if key.startswith(LESSONS)]:
+            if head := self.head(id := id_in(key)) or _head(self._stored[head_key(id)], id):
+                new |= _difference(*(index.lesson_rows(head, _lessons(rows[key])) for rows in (self._stored, new)))
         self.rows.delete_many(JOURNAL, [key for key, value in new.items() if value is None])
         self.rows.put_many(JOURNAL, {key: value for key, value in new.items() if value is not None})
         self.rows.add(JOURNAL, {key: value for key, value in totals.items() if value})  # Last: all writers share them.
+
+
+def _difference(had: Mapping[str, object], has: Mapping[str, object]) -> dict[str, object]:
+    """The writes that lead from some rows to others."""
+    return dict.fromkeys(had.keys() - has.keys()) | {key: value for key, value in has.items() if had.get(key) != value}
+
+
+def _lessons(stored: Any) -> list[GoalLesson]:
+    return [GoalLesson.model_validate(lesson) for lesson in stored or ()]
 
 
 def _head(stored: object, id: str) -> GoalHead | None:

@@ -20,6 +20,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import plain_bool
 from judgment_graph.judging.case import Case, to_case
 from judgment_graph.judging.evidence import shows_no_work
+from judgment_graph.judging.lessons import is_lesson
 from judgment_graph.judging.verdict import Verdict, failure
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.llm.usage import metering
@@ -30,13 +31,19 @@ Opinion: TypeAlias = Verdict | bool | None
 JudgeLike: TypeAlias = Runnable[Any, Any] | Callable[[Case], Opinion | Awaitable[Opinion]]
 
 
-def hold_to_criteria(verdict: Verdict, expected: int) -> Verdict:
-    """Downgrade a pass: to `unmet` if it fails a criterion, and to `undecided` if it leaves one open."""
+def hold_to_criteria(verdict: Verdict, criteria: Sequence[str]) -> Verdict:
+    """Downgrade a pass: to `unmet` if it fails a criterion, and to `undecided` if it leaves one open.
+
+    An enforced lesson may be left open, which the loop makes a caveat.
+    """
     if not verdict:
         return verdict
-    if failed := [f"{item.criterion} {item.reason}" for item in verdict.criteria if item.met is False]:
+    own = [item for item in verdict.criteria if not is_lesson(item.criterion)]
+    if failed := [f"{item.criterion} {item.reason}" for item in own if item.met is False]:
         return replace(verdict, status="unmet", reason=f"A criterion is not met: {failed[0].strip()}")
-    if any(item.met is not True for item in verdict.criteria) or 0 < len(verdict.criteria) < expected:
+    if broken := [item.reason for item in verdict.criteria if item.met is False]:
+        return replace(verdict, status="unmet", reason=broken[0])
+    if any(item.met is not True for item in own) or 0 < len(own) < sum(not is_lesson(text) for text in criteria):
         return replace(verdict, status="undecided", reason="The judge said met, but left a criterion open.")
     return verdict
 
@@ -79,7 +86,7 @@ class Judge(Runnable[JudgeInput, Verdict]):
         except ValueError as error:
             return nothing_to_judge(error)
         try:
-            return hold_to_criteria((yield from self.verdict_on(case, config)), len(case.criteria))
+            return hold_to_criteria((yield from self.verdict_on(case, config)), case.criteria)
         except Exception as error:
             if is_control_flow(error):
                 raise

@@ -10,6 +10,7 @@ from typing import Any
 
 from judgment_graph.errors import VerdictParseError
 from judgment_graph.judging.judge import hold_to_criteria
+from judgment_graph.judging.lessons import is_lesson
 from judgment_graph.judging.verdict import CriterionResult, Status, Verdict
 from judgment_graph.llm.json_objects import MAX_REPLY_CHARS, find_objects
 
@@ -105,7 +106,7 @@ def _criteria(data: Mapping[str, Any], criteria: Sequence[str], status: Status) 
     if not criteria:
         # Criteria that the judge made up count only against a pass.
         return [answer for answer in answers.values() if status == "met" and not answer.met]
-    skipped = [str(number) for number in range(1, len(criteria) + 1) if number not in answers]
+    skipped = [str(number) for number, text in enumerate(criteria, 1) if number not in answers and not is_lesson(text)]
     if skipped and status == "met":
         raise VerdictParseError(f"every criterion needs an answer, and these have none: {', '.join(skipped)}")
     return [answers.get(number) or CriterionResult(text, None) for number, text in enumerate(criteria, 1)]
@@ -121,7 +122,7 @@ def _verdict(data: Mapping[str, Any], criteria: Sequence[str]) -> Verdict:
         deny_evidence=_items(data, "deny_evidence", str, "texts"),
         criteria=_criteria(data, criteria, status),
     )
-    return hold_to_criteria(verdict, len(criteria))
+    return hold_to_criteria(verdict, criteria)
 
 
 def parse_verdict(text: object, *, criteria: Sequence[str] = (), transcript: str = "") -> Verdict:

@@ -120,10 +120,12 @@ class Verifier:
         snapshots: Mapping[str, Any],
         emit: Callable[[VerifierEvent], Steps[None]],
         files: Work | None = None,
+        lessons: Sequence[str] = (),
     ) -> Steps[tuple[Verdict, Mapping[str, str]]]:
         """Run every check, read the work, and ask the judge if it is needed. Return the verdict and that work.
 
         `emit` is told as each check and the judge starts and ends. `files` is work that has been read already.
+        `lessons` are more criteria, for the judge alone.
         """
         results = list(case.checks)
         with metering() as meter:
@@ -145,7 +147,7 @@ class Verifier:
         spent = [meter.usage]
         if self.judge and (verdict or (self._spot_blockers and verdict.status == "unmet")):
             yield from emit(JudgeStarted())
-            case = replace(case, evidence=work.texts)
+            case = replace(case, evidence=work.texts, criteria=[*case.criteria, *lessons])
             with collecting() as shown:
                 opinion = yield from self.judge.steps(case)
             yield from emit(JudgeEnded(opinion, case, shown))

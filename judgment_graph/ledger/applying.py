@@ -9,10 +9,10 @@ from judgment_graph.ledger import entries, recommendations
 from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, Recommendation, read_recommendation
-from judgment_graph.ledger.values import as_fixed, as_mapping, digest, slug
+from judgment_graph.ledger.values import as_fixed, as_mapping, as_positive, digest, slug
 from judgment_graph.storage.changes import swap
 from judgment_graph.storage.edits import Editable, text_hash
-from judgment_graph.storage.yaml_files import dump_yaml, parse_yaml
+from judgment_graph.storage.yaml_files import parse_yaml
 
 
 class NeedsNewDraft(ValueError):
@@ -22,10 +22,12 @@ class NeedsNewDraft(ValueError):
 def _keep_version(files: LedgerFiles, name: str, text: str, fix: Recommendation) -> int:
     """Keep the text that is about to be replaced, and return the number of the version that replaces it."""
     prefix = f"{slug(name)}-{digest(name)[:8]}_v"
-    earlier = [data for data in files.each("versions") if data["id"].startswith(prefix)]
-    number = next((n for n, data in enumerate(earlier, 1) if data.get("replaced_by") == fix.id), len(earlier) + 1)
-    record = {"file": name, "version": number, "replaced": files.now, "replaced_by": fix.id, "text": files.clean(text)}
-    files.create("versions", f"{prefix}{number:04}", record)
+    earlier = {data.get("replaced_by"): data for data in files.each("versions") if data["id"].startswith(prefix)}
+    numbers = {by: int(as_positive(data.get("version")) or 1) for by, data in earlier.items()}
+    number = numbers.get(fix.id) or max(numbers.values(), default=0) + 1
+    if fix.id not in earlier:  # Two branches can reach the same number, and the fix tells their files apart.
+        record = {"file": name, "version": number, "replaced": files.now, "replaced_by": fix.id}
+        files.create("versions", f"{prefix}{number:04}_{digest(fix.id)[:8]}", record | {"text": files.clean(text)})
     return number + 1
 
 
@@ -57,7 +59,7 @@ def _reassess(files: LedgerFiles, fix: Recommendation) -> Document:
     id = files.baseline_id(fix.domain)
     baseline = files.read("baselines", id) or {}
     if baseline.get("reassessed_by") != fix.id:
-        _keep_version(files, f"baselines/{id}.yaml", dump_yaml(baseline), fix)
+        _keep_version(files, f"baselines/{id}.yaml", files.text(files.name("baselines", id)), fix)
         version, found = re.subn(r"\d+$", lambda last: str(int(last[0]) + 1), str(baseline.get("version", "0.1")))
         raised = {"version": version if found else f"{version}.1", "updated": files.now, "reassessed_by": fix.id}
         baseline = files.logged(baseline, f"reassessed: {fix.fix}") | raised

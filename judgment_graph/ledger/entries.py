@@ -5,12 +5,14 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from judgment_graph._util.text import one_line
 from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank
 from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.request import Request
+from judgment_graph.ledger import marks
 from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.records import Entry, read_entry
 from judgment_graph.ledger.values import (
@@ -27,6 +29,7 @@ from judgment_graph.ledger.values import (
     slug,
     stamp,
 )
+from judgment_graph.storage.yaml_files import Damaged
 
 _FIELD_CHARS = 4_000
 
@@ -36,18 +39,23 @@ def optional(name: str, value: object, limit: int = 200) -> str | None:
     return None if value is None or value == "" else nonblank(name, value, limit)
 
 
-def add_entry(files: LedgerFiles, state: str, title: str, kind: str, fields: Document, change: str) -> Entry:
+def add_entry(
+    files: LedgerFiles, state: str, title: str, kind: str, fields: Document, change: str, *, enforce: bool = False
+) -> Entry:
     """Write an entry under a new id, whose random part keeps ids apart across processes and git branches."""
     while True:
         id = f"{files.now[:10]}_{slug(first_line(title))}_{uuid.uuid4().hex[:8]}_{kind}"
-        if entry := _create(files, state, id, fields, change):
+        if entry := _create(files, state, id, fields, change, enforce):
             return entry
 
 
-def _create(files: LedgerFiles, state: str, id: str, fields: Document, change: str) -> Entry | None:
+def _create(files: LedgerFiles, state: str, id: str, fields: Document, change: str, enforce: bool) -> Entry | None:
     # `created` has only seconds, and `serial` orders what came within one.
     data = files.logged({"id": id, "created": files.now, "state": state, **fields}, change) | {"serial": time.time_ns()}
-    return read_entry(data, id, state) if files.create(f"ledger/{state}", id, data) else None
+    entry = read_entry(data, id, state)
+    if enforce:  # First, so that the lesson is never there without it.
+        entry = marks.enforce(files, entry, True, entry.by)
+    return entry if files.create(f"ledger/{state}", id, data) else None
 
 
 def classification(files: LedgerFiles, kind: str, source: str | None, domain: str, **about: str | None) -> Document:
@@ -66,29 +74,40 @@ def correction(
     **about: str | None,
 ) -> Document:
     """Check and redact a new correction, and return its fields. Nothing is written."""
+    by = files.clean(optional("by", about.get("by")))
     return {
         "classification": classification(files, kind, choice("source", source, SOURCES), domain, **about),
-        "domain_depth": None if depth is None else choice("depth", depth, DEPTHS),
+        # Between lines that never change, so that git can merge one branch's detecting with another's resolving.
+        "pattern_membership": None,
         "originated_from_tool": files.clean(optional("originated_from_tool", tool)),
+        **({"captured_by": by} if by else {}),
+        "domain_depth": None if depth is None else choice("depth", depth, DEPTHS),
         "raw_correction": files.clean(nonblank("The correction", text, MAX_GOAL_CHARS)),
         "codified": None,
-        "pattern_membership": None,
         "resolution": None,
     }
 
 
-def remember(files: LedgerFiles, request: Request) -> None:
-    """Capture the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
+def lesson_id(files: LedgerFiles, request: Request) -> str | None:
+    """The id of the lesson that a question's answer makes, if it makes one."""
     answer = request.answer
     if not (answer and ACTIONS[request.form][answer.action].teaches and answer.message and answer.remember):
+        return None
+    title = slug(first_line(files.clean(answer.message)))
+    return f"{stamp(request.answered_at or request.created)[:10]}_{title}_{request.id[-12:]}_correction"
+
+
+def remember(files: LedgerFiles, request: Request) -> None:
+    """Capture the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
+    answer, id = request.answer, lesson_id(files, request)
+    if not (answer and answer.message and id) or any(files.has(f"ledger/{state}", id) for state in STATES):
         return
-    fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", agent=request.loop)
-    title = slug(first_line(fields["raw_correction"]))
-    id = f"{stamp(request.answered_at or request.created)[:10]}_{title}_{request.id[-12:]}_correction"
-    if not any(files.has(f"ledger/{state}", id) for state in STATES):
+    whose = {"agent": request.loop, "by": answer.by}
+    fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", **whose)
+    with suppress(Damaged):  # A config that cannot be read must not cost the lesson, which nobody would say again.
         files.add_baseline(request.domain)
-        about = {"goal": one_line(files.clean(request.goal), 300), "question_id": request.id}
-        _create(files, "raw", id, fields | about, "captured (raw)")
+    about = {"goal": one_line(files.clean(request.goal), 300), "question_id": request.id}
+    _create(files, "raw", id, fields | about, "captured (raw)", bool(answer.enforce))
 
 
 def checked_fields(given: Mapping[str, Any]) -> Document:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.index import Index, ProgressBar
+from judgment_graph.ledger.records import MARKS
 from judgment_graph.ledger.view import COLUMNS, FOLDERS, NO_COLUMNS, View, columns_of
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
 from judgment_graph.storage.yaml_files import read_bytes, to_mapping
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
     from judgment_graph.storage.database import Database
 
 Name = PurePosixPath
+KEEP = ".gitkeep"
 
 
 class FileStore(ABC):
     """The bytes of the ledger's files, wherever they are kept."""
 
+    location: str
     folder: Path | None = None
     progress: ProgressBar = staticmethod(iter)
 
@@ -60,8 +63,8 @@ class FileStore(ABC):
         """Open the entries and patterns for queries, as they are now."""
 
     @abstractmethod
-    def everything(self) -> list[Name]:
-        """The name of every file, for copying a workspace."""
+    def everything(self, skipping: Collection[str] = ()) -> list[Name]:
+        """The name of every file, but for those under these folders at the top."""
 
     def make_folder(self, folder: str) -> None:  # noqa: B027
         """Create an empty folder, where there are folders, so that a person can see where files go."""
@@ -79,7 +82,7 @@ class FolderFileStore(FileStore):
 
     def __init__(self, root: Path) -> None:
         self.folder = self._root = root
-        self._index = Index(root)
+        self.location, self._index = str(root), Index(root)
 
     def where(self, name: Name) -> Path:
         path = self._root / name
@@ -103,6 +106,8 @@ class FolderFileStore(FileStore):
         replace_file(self.where(name), content)
 
     def move(self, source: Name, target: Name) -> None:
+        # If a branch emptied the folder, git would take it for renamed, and move other branches' new files too.
+        create_file(self.where(source).with_name(KEEP), "")
         with reporting("move", self.where(source)):
             (path := self.where(target)).parent.mkdir(parents=True, exist_ok=True)
             os.replace(self.where(source), path)
@@ -115,8 +120,10 @@ class FolderFileStore(FileStore):
     def view(self) -> AbstractContextManager[View]:
         return self._index.view(self.progress)
 
-    def everything(self) -> list[Name]:
-        found = (path for path in self._root.rglob("*") if path.is_symlink() or not path.is_dir())
+    def everything(self, skipping: Collection[str] = ()) -> list[Name]:
+        tops = [top for top in self._root.glob("*") if top.name not in skipping]
+        paths = (path for top in tops for path in (top, *(() if top.is_symlink() else top.rglob("*"))))
+        found = (path for path in paths if path.is_symlink() or not path.is_dir())
         return sorted(Name(path.relative_to(self._root).as_posix()) for path in found)
 
     def make_folder(self, folder: str) -> None:
@@ -142,8 +149,8 @@ def _key(name: Name) -> tuple[str, str]:
 class DatabaseFileStore(FileStore):
     """Files as rows in PostgreSQL. Nobody edits these by hand, so a file is indexed when it is written."""
 
-    def __init__(self, database: Database) -> None:
-        self._database, self._sql = database, database.sql
+    def __init__(self, database: Database, location: str) -> None:
+        self._database, self._sql, self.location = database, database.sql, location
 
     def _row(self, name: Name, content: bytes) -> tuple[Any, ...]:
         folder, file = _key(name)
@@ -178,9 +185,17 @@ class DatabaseFileStore(FileStore):
     def delete(self, name: Name) -> None:
         self._sql(f"DELETE {_ONE}", _key(name))
 
+    def _version(self, domain: str) -> Hashable:
+        """`xmin` is the transaction that last wrote a row."""
+        wanted = f"domain = ? OR problem IS NOT NULL OR (folder = '{MARKS}' AND domain IS NULL)"
+        return tuple(
+            self._sql(f"SELECT count(*), sum(xmin::text::bigint) FROM judgment_files WHERE {wanted}", [domain])
+        )
+
     @contextmanager
     def view(self) -> Iterator[View]:
-        yield View(self._sql, "judgment_files")
+        yield View(self._sql, "judgment_files", self._version)
 
-    def everything(self) -> list[Name]:
-        return sorted(Name(*row) for row in self._sql("SELECT folder, name FROM judgment_files"))
+    def everything(self, skipping: Collection[str] = ()) -> list[Name]:
+        names = (Name(*row) for row in self._sql("SELECT folder, name FROM judgment_files"))
+        return sorted(name for name in names if name.parts[0] not in skipping)

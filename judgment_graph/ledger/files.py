@@ -7,24 +7,31 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.file_store import FileStore, Name
-from judgment_graph.ledger.records import Entry, read_entry
+from judgment_graph.ledger.records import MARKS, Entry, Record, counted_once, read_entry, read_marks
 from judgment_graph.ledger.settings import Settings, new_baseline, new_config, read_settings
 from judgment_graph.ledger.values import STATES, as_list, as_mapping, as_text, digest, slug, stamp, stamp_of
-from judgment_graph.ledger.view import FOLDERS
-from judgment_graph.storage.yaml_files import MAX_BYTES, Damaged, dump_yaml, parse_yaml
+from judgment_graph.storage.yaml_files import MAX_BYTES, Damaged, dump_yaml, parse_yaml, rewritten, to_mapping, to_text
 
 Document = dict[str, Any]
 _log = logging.getLogger("judgment_graph")
 _ID = re.compile(r"[^/\\\x00.][^/\\\x00]*")
 _MAX_ID_BYTES = 240
 CONFIG = Name("config.yaml")
+
+
+class _Copy(NamedTuple):
+    folder: str
+    entry: Entry
+    data: Document
 
 
 class LedgerFiles:
@@ -80,9 +87,28 @@ class LedgerFiles:
     def config(self) -> Document:
         return self._lenient(CONFIG)
 
-    def _content(self, name: Name, data: Document) -> bytes:
+    def require_settings(self, domain: str | None = None) -> None:
+        """Raise `Damaged` unless the config and the domain's baseline can be read.
+
+        A read can make do with the defaults. What a write did with them would last.
+        """
+        problems: list[str] = []
+        read_settings(self.file_store.mapping(CONFIG) or {}, {}, problems)
+        if problems:
+            raise Damaged(self.file_store.where(CONFIG), self.line_of(CONFIG, problems[0].split()[0]), problems[0])
+        if domain is not None:
+            self.read("baselines", self.baseline_id(domain))
+
+    def text(self, name: Name) -> str:
+        """A file as it is written, or empty if there is none."""
+        return to_text(self.file_store.content(name) or b"", self.file_store.where(name))
+
+    def line_of(self, name: Name, key: str) -> int:
+        found = re.search(rf"^[ \t]*{re.escape(key)}:", text := self.text(name), re.M)
+        return text.count("\n", 0, found.start()) + 1 if found else 1
+
+    def _content(self, name: Name, text: str) -> bytes:
         """Encode a document, and raise `ValueError` for one that we would refuse to read back."""
-        text = dump_yaml(data)
         try:
             if len(content := text.encode("utf-8", "replace")) > MAX_BYTES:
                 raise Damaged(name, 1, f"it would be over the limit of {MAX_BYTES:,} bytes")
@@ -93,13 +119,14 @@ class LedgerFiles:
 
     def create(self, folder: str, id: str, data: Document) -> bool:
         name = self.name(folder, id)
-        return self.file_store.create(name, self._content(name, data))
+        return self.file_store.create(name, self._content(name, dump_yaml(data)))
 
     def write(self, folder: str, id: str, data: Document) -> None:
         """Replace a document, if that changes anything. A damaged file raises here, and so is never overwritten."""
-        if self.read(folder, id) != data:
-            name = self.name(folder, id)
-            self.file_store.replace(name, self._content(name, data))
+        content = self.file_store.content(name := self.name(folder, id))
+        if (old := to_mapping(content, where := self.file_store.where(name))) != data:
+            text = rewritten(to_text(content, where), old, data) if content and old else dump_yaml(data)
+            self.file_store.replace(name, self._content(name, text))
 
     def update(self, folder: str, id: str, **changes: Any) -> None:
         if (data := self.read(folder, id)) is not None:
@@ -108,15 +135,46 @@ class LedgerFiles:
     def delete(self, folder: str, id: str) -> None:
         self.file_store.delete(self.name(folder, id))
 
+    def _copies(self, id: str) -> list[_Copy]:
+        """Each file with this id. IVD, or a merge in git, can leave several."""
+        found, damage = [], []
+        for state in STATES:
+            try:
+                if (data := self.read(folder := f"ledger/{state}", id)) is not None:
+                    found.append(
+                        _Copy(folder, self._understood(folder, id, partial(read_entry, data, id, state)), data)
+                    )
+            except Damaged as error:
+                damage.append(error)
+        if not found:
+            raise damage[0] if damage else ValueError(f"There is no entry with the id {id!r}.")
+        return found
+
+    def _understood(self, folder: str, id: str, read: Callable[[], Record]) -> Record:
+        try:
+            return read()
+        except ValueError as error:
+            raise Damaged(self.file_store.where(self.name(folder, id)), 1, str(error)) from error
+
+    def _marked(self, entry: Entry) -> Entry:
+        return replace(
+            entry, **self._understood(MARKS, entry.id, partial(read_marks, self.read(MARKS, entry.id) or {}))
+        )
+
     def find(self, id: str, states: Iterable[str] = STATES) -> tuple[Entry, Document]:
-        """Read an entry and its document. IVD can leave one id in several states, so `states` are tried first."""
-        for state in dict.fromkeys((*states, *STATES)):
-            if (data := self.read(f"ledger/{state}", id)) is not None:
-                try:
-                    return read_entry(data, id, state), data
-                except ValueError as error:
-                    raise Damaged(self.file_store.where(self.name(f"ledger/{state}", id)), 1, str(error)) from error
-        raise ValueError(f"There is no entry with the id {id!r}.")
+        """Read an entry and its document. IVD can give one id to several entries, so `states` are tried first."""
+        copies, order = self._copies(id), [*states, *STATES]
+        entry = min(counted_once(copy.entry for copy in copies), key=lambda entry: order.index(entry.state))
+        return self._marked(entry), next(copy.data for copy in copies if copy.entry is entry)
+
+    def folders_of(self, entry: Entry) -> list[str]:
+        """Where it is kept, and then where any outdated copies of it are."""
+        own = [copy for copy in self._copies(entry.id) if copy.entry.created == entry.created]
+        return [copy.folder for copy in sorted(own, key=lambda copy: copy.entry.state != entry.state)]
+
+    def update_entry(self, entry: Entry, **changes: Any) -> None:
+        usual = f"ledger/{entry.state}"
+        self.update(usual if self.has(usual, entry.id) else self.folders_of(entry)[0], entry.id, **changes)
 
     def logged(self, data: Document, change: str) -> Document:
         """The document with a line added to its changelog."""
@@ -124,13 +182,15 @@ class LedgerFiles:
 
     def move(self, entry: Entry, data: Document, state: str, change: str) -> Entry:
         """Save an entry in a state. It is rewritten in place and then renamed, so there is always one file."""
-        source, folder, id = self.name(f"ledger/{entry.state}", entry.id), f"ledger/{state}", entry.id
-        if state != entry.state and self.has(folder, id):
+        (source, *outdated), target, id = self.folders_of(entry), f"ledger/{state}", entry.id
+        for folder in outdated:
+            self.delete(folder, id)
+        if source != target and self.has(target, id):
             id = f"{id}_{uuid.uuid4().hex[:6]}"
         data = self.logged(data, change) | {"id": id, "state": state}
-        self.write(f"ledger/{entry.state}", entry.id, data)
-        self.file_store.move(source, self.name(folder, id))
-        return read_entry(data, id, state)
+        self.write(source, entry.id, data)
+        self.file_store.move(self.name(source, entry.id), self.name(target, id))
+        return self._marked(read_entry(data, id, state))
 
     def _baseline(self, domain: str) -> tuple[str, Document]:
         """Find the id and the document of a domain's baseline.
@@ -160,6 +220,7 @@ class LedgerFiles:
         """
         created = as_mapping(self.config().get("judgment_phase")).get("created")
         while not self.has_baseline(domain):
+            self.require_settings()
             stub = new_baseline(domain, when or stamp_of(created) or self.now, self.settings().half_life_days)
             self.create("baselines", self.baseline_id(domain), stub)
 
@@ -172,7 +233,7 @@ class LedgerFiles:
 
     def scaffold(self, domains: Iterable[str]) -> None:
         """Create whatever is missing, and overwrite nothing."""
-        for folder in ("baselines", "recommendations", *FOLDERS):
+        for folder in ("baselines", "recommendations", "patterns", *(f"ledger/{state}" for state in STATES)):
             self.file_store.make_folder(folder)
         self.file_store.create(CONFIG, dump_yaml(new_config(self.now)).encode())
         for domain in domains:

@@ -9,6 +9,7 @@ from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
+from judgment_graph.ledger.records import MARKS
 from judgment_graph.ledger.values import as_texts, cause_key
 
 Erase = Callable[[Collection[str], Collection[str], str | None], None]
@@ -21,8 +22,10 @@ def forget(files: LedgerFiles, questions: QuestionStore, erase: Erase, id: str) 
     The entry goes last, so that a killed call can be made again.
     """
     entry, _ = files.find(id)
+    if entry.enforced:
+        questions.store.require_person()
     with files.view() as view:
-        others = [other for other in view.entries(entry.domain) if (other.id, other.state) != (id, entry.state)]
+        others = [other for other in view.entries(entry.domain) if (other.id, other.created) != (id, entry.created)]
         patterns = [pattern for pattern in view.patterns(entry.domain) if id in pattern.members]
     key = cause_key(entry.cause or "")
     last_of_its_cause = bool(key) and all(cause_key(other.cause or "") != key for other in others)
@@ -45,7 +48,11 @@ def forget(files: LedgerFiles, questions: QuestionStore, erase: Erase, id: str) 
     if entry.question_id:
         questions.erase_message(entry.question_id)
 
-    doomed = [place for place in (*doomed, (f"ledger/{entry.state}", id)) if files.has(*place)]
+    for other in others:
+        if other.replaced_by == id:  # An id has the first words of its text.
+            files.update(MARKS, other.id, replaced_by=None)
+    own = [(folder, id) for folder in (MARKS, *reversed(files.folders_of(entry)))]
+    doomed = [place for place in (*doomed, *own) if files.has(*place)]
     for place in doomed:
         files.delete(*place)
     detect(files, entry.domain)

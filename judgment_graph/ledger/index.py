@@ -21,7 +21,7 @@ from judgment_graph.storage.yaml_files import read_bytes, to_mapping
 
 ProgressBar = Callable[[Sequence[str]], Iterable[str]]
 # Raise the number in the name whenever the schema or the reading of a file changes.
-_FILE = "index-2.sqlite"
+_FILE = "index-3.sqlite"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS folders (folder TEXT PRIMARY KEY, digest TEXT);
 CREATE TABLE IF NOT EXISTS files (
@@ -29,8 +29,7 @@ CREATE TABLE IF NOT EXISTS files (
     role TEXT, domain TEXT, agent TEXT, rank TEXT, resolved_at TEXT, note INTEGER, cause TEXT, data TEXT,
     PRIMARY KEY (folder, name)
 );
-CREATE INDEX IF NOT EXISTS by_role ON files (domain, role, rank, agent, resolved_at);
-CREATE INDEX IF NOT EXISTS notes ON files (domain) WHERE note;
+CREATE INDEX IF NOT EXISTS by_role ON files (domain, role, rank);
 CREATE INDEX IF NOT EXISTS problems ON files (folder) WHERE problem IS NOT NULL;
 """
 # Any write sets a file's change time, and no editor can put that back. Windows has only the modification time.
@@ -139,7 +138,11 @@ class Index:
     def view(self, progress: ProgressBar) -> Iterator[View]:
         with closing(self._connect(progress)) as connection:
             try:
-                yield View(lambda sql, values: connection.execute(sql, values).fetchall(), "files", "INDEXED BY notes")
+                digests = tuple(
+                    digest for (digest,) in connection.execute("SELECT digest FROM folders ORDER BY folder")
+                )
+                version = digests if all(digests) else None
+                yield View(lambda sql, values: connection.execute(sql, values).fetchall(), "files", lambda _: version)
             except sqlite3.DatabaseError as error:
                 self.discard()
                 raise StorageError(f"The index {self._path} was damaged, and is now discarded. Try again.") from error

@@ -1,24 +1,25 @@
-"""The block of lessons that an agent is given."""
+"""The block of lessons that an agent is given: what goes into the budget, and how it is worded."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import NamedTuple
+from datetime import datetime, timedelta
 
-from judgment_graph._util.text import fence, one_line
+from judgment_graph._util.text import clip, fence, one_line, printable
+from judgment_graph._util.validation import MAX_CRITERIA, MAX_GOAL_CHARS
+from judgment_graph.ledger.catalog import Catalog, Item, Layer, catalog_of, wording
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.ledger.records import Entry, Pattern
-from judgment_graph.ledger.similarity import relevance
-from judgment_graph.ledger.values import ENGINE_VERSION, cause_key, digest, stamp
+from judgment_graph.ledger.records import Entry
+from judgment_graph.ledger.settings import Settings
+from judgment_graph.ledger.values import ENGINE_VERSION, digest, stamp
 from judgment_graph.prompts import Prompts
 
-CORRECTIONS = 5
-CANDIDATES = 200
-"""How many items of a layer, the latest or the strongest, are ranked against the goal."""
-_TEXT_CHARS = 600
+_SHARES = {"pattern": 0.35, "ruled_out": 0.2, "what_works": 0.1}
+"""Of the budget, for as long as corrections want the rest."""
+_LAYERS = ("pattern", "correction", "ruled_out", "what_works")
+_ORDINARY_TOKENS, _GOAL_CHARS, _MISSES = 300, 120, 20
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class LessonBlock:
 
     Attributes:
         text: The block. It is empty when there is nothing to say.
-        omitted: How many items did not fit the budget.
+        omitted: How many distinct items did not fit the budget.
         injection_hash: A hash of the domain and the text, which tells whether two runs were given the same lessons.
         ids: The patterns and entries that are in it.
         approx_tokens: The estimated size of `text`.
@@ -42,18 +43,18 @@ class LessonBlock:
     engine_version: str = ENGINE_VERSION
 
 
-_Parts = tuple[tuple[str, str], ...]
-"""Lines, each as a label and a text."""
+@dataclass(frozen=True)
+class Chosen:
+    """A goal's lessons."""
 
-
-class _Item(NamedTuple):
-    id: str
-    tag: str
-    parts: _Parts
-    about: str = ""
-
-    def text(self) -> str:
-        return "\n".join(f"{label}{one_line(text, _TEXT_CHARS)}" for label, text in self.parts)
+    block: LessonBlock
+    told: dict[str, str]
+    """What the block says for each of its ids."""
+    enforced: list[Entry]
+    """Those for the judge, oldest first."""
+    left_out: list[str]
+    """Enforced lessons that are beyond the limit, or in a damaged file."""
+    revision: str
 
 
 def estimate_tokens(text: str) -> int:
@@ -62,97 +63,148 @@ def estimate_tokens(text: str) -> int:
     return math.ceil(plain / 4) + len(text) - plain
 
 
-def _filled_parts(*parts: tuple[str, str | None]) -> _Parts:
-    return tuple([(label, text) for label, text in parts if text])
+def _line(item: Item, text: str, number: int) -> str:
+    """The date is outside the fence, where no lesson's text can put one."""
+    return f"{item.age[0][:10] or 'Undated'} #{number} {fence(item.tag, text)}"
 
 
-def _unless_failed(fix: str | None, failed: set[str]) -> str | None:
-    return None if fix and failed and cause_key(fix) in failed else fix
+def _cost(item: Item, text: str, number: int = 999) -> int:
+    return estimate_tokens(_line(item, text, number) + "\n")
 
 
-def _pattern(pattern: Pattern, failed: set[str]) -> _Item:
-    text = _filled_parts(
-        (f"Seen {pattern.member_count} times: ", pattern.diagnosed_cause),
-        ("Fix: ", _unless_failed(pattern.recommended_fix, failed)),
-        ("Never: ", "; ".join(pattern.never)),
-        ("Related files: ", ", ".join(pattern.related_files)),
+def _worded(item: Item, said: Iterable[str] = ()) -> str:
+    """Each text is on one line, so that it cannot pose as another of the item's lines."""
+    lines = [*item.lines, *(line for line in item.diagnosis if line[1] not in said)]
+    lines += [("In answer to the goal: ", one_line(item.goal, _GOAL_CHARS))] if item.goal else []
+    return "\n".join(label + " ".join(printable(text).split()) for label, text in lines)
+
+
+def _room(prompts: Prompts, budget: int) -> int:
+    return budget - estimate_tokens(prompts.render("lessons", lessons=""))
+
+
+def too_long(files: LedgerFiles, entry: Entry) -> str | None:
+    """What to tell the writer of a lesson that no agent can be told whole under the config's budget."""
+    budget, item = files.settings().token_budget, Item(entry.id, "correction", (("", wording(entry)),), ("0" * 10, 0))
+    if entry.enforced or not entry.is_lesson or (cost := _cost(item, _worded(item))) <= _room(Prompts(), budget):
+        return None
+    return (
+        f"This lesson takes about {cost:,} tokens, and all of a goal's lessons share {budget:,}. Agents are told only "
+        "its two ends. Shorten it, or raise default_token_budget in config.yaml."
     )
-    return _Item(pattern.id, "pattern", text)
 
 
-def _correction(entry: Entry, failed: set[str]) -> _Item:
-    fields = {} if entry.state == "raw" else entry.codified or {}
-    text = _filled_parts(
-        ("", entry.raw_correction if entry.from_a_person else None),
-        ("Expected: ", fields.get("expected_result")),
-        ("Cause: ", fields.get("diagnosed_cause")),
-        ("Fix: ", _unless_failed(fields.get("proposed_fix"), failed)),
-    )
-    return _Item(entry.id, "correction", text, entry.goal or "")
+class _Budget:
+    """The items that have been taken so far, each with its text."""
+
+    def __init__(self, room: int) -> None:
+        self.room = self.left = room
+        self.taken: list[tuple[Item, str]] = []
+        self._said: set[str] = set()
+        self._spent = dict.fromkeys(_LAYERS, 0)
+        self._highest = max(room // 8, 1)
+        """No item's number can be above this."""
+
+    def add(self, item: Item, text: str) -> None:
+        self.taken.append((item, text))
+        self._said.update(text for _, text in (*item.lines, *item.diagnosis))
+        self._spent[item.tag] += (cost := _cost(item, text, self._highest))
+        self.left -= cost
+
+    def _fitted(self, item: Item) -> tuple[str, int]:
+        """What could never fit loses its diagnosis, and then its middle, which is marked."""
+        text = _worded(item, self._said)
+        if (cost := _cost(item, text, self._highest)) > self.room and item.diagnosis:
+            return self._fitted(item._replace(diagnosis=()))
+        if cost > self.room and self.room >= _ORDINARY_TOKENS:
+            cost = _cost(item, text := clip(text, len(text) * self.room // cost // 2), self._highest)
+        return text, cost
+
+    def fill(self, queue: _Queue, cap: float, most: float = math.inf) -> None:
+        """Take items in order, while their layer stays within `cap`. Those that do not fit stay in the queue."""
+        missed: list[Item] = []
+        while most and len(missed) < min(_MISSES, most) and (item := queue.pop()):
+            text, cost = self._fitted(item)
+            if cost <= min(self.left, cap - self._spent[item.tag]):
+                self.add(item, text)
+                most -= 1
+            else:
+                missed.append(item)
+        queue.put_back(missed)
 
 
-def _hypotheses(notes: Sequence[Entry], status: str, tag: str) -> list[_Item]:
-    """The hypotheses of the pairs with this status. Of a pair that no person wrote, only the codified cause."""
-    return [
-        _Item(pair.id, tag, _filled_parts(("", text)))
-        for pair in notes
-        if pair.injection_status == status
-        for text in (pair.hypotheses if pair.from_a_person else filter(None, [pair.cause]))
-    ]
+class _Queue:
+    """A layer's items in order. Only as many are ranked as are looked at."""
+
+    def __init__(self, items: Iterator[Item], size: int) -> None:
+        self._items, self._returned, self.size = items, list[Item](), size
+
+    def pop(self) -> Item | None:
+        return self._returned.pop(0) if self._returned else next(self._items, None)
+
+    def put_back(self, items: list[Item]) -> None:
+        self._returned[:0] = items
 
 
-def _ranked(items: Sequence[_Item], query: str | None) -> list[_Item]:
-    """Order the items by relevance to the query, without repeats. Equally relevant items keep their order."""
-    distinct: dict[_Parts, _Item] = {}
-    for item in items[:CANDIDATES]:
-        distinct.setdefault(item.parts, item)
-    kept = list(distinct.values())
-    if not query or len(kept) < 2:
-        return kept
-    scores = relevance(query, [" ".join([item.about, *[text for _, text in item.parts]]) for item in kept])
-    return [kept[number] for number in sorted(range(len(kept)), key=lambda number: -scores[number])]
-
-
-def build_block(
-    files: LedgerFiles, prompts: Prompts, domain: str, agent: str | None, query: str | None, token_budget: int | None
-) -> tuple[LessonBlock, dict[str, str]]:
-    """Fill the token budget with patterns, then corrections, then what is ruled out, then what works.
-
-    Returns the block, and what it says for each of its ids.
-    """
-    settings, now = files.settings(domain), files.clock()
-    since = stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
-    with files.view() as view:
-        known = view.patterns(domain)
-        latest, notes = view.for_agent(domain, agent, since, CANDIDATES if query else 4 * CORRECTIONS)
-    mine = (p for p in known if p.status == "active" and (agent is None or p.agent_class in (None, agent)))
-    current = [p for p in (settings.as_of(p, now) for p in mine) if p.freshness in ("fresh", "aging")]
+def _patterns(catalog: Catalog, layer: Layer, settings: Settings, now: datetime, query: Sequence[str]) -> _Queue:
+    """Strength and freshness depend on the config and the day, so the catalog cannot keep them."""
+    wanted = {item.id: item for item in layer.items}
+    current = [settings.as_of(pattern, now) for pattern in catalog.patterns if pattern.id in wanted]
+    current = [pattern for pattern in current if pattern.freshness in ("fresh", "aging")]
     current.sort(key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
-    failed = {cause_key(fix) for entry in notes if (fix := entry.failed_fix)}
-    ruled_out = [
-        *_hypotheses(notes, "rejected", "ruled_out"),
-        *(
-            _Item(e.id, "ruled_out", _filled_parts(("This fix did not hold: ", e.failed_fix)))
-            for e in notes
-            if e.failed_fix
-        ),
-    ]
-    works = _hypotheses(notes, "corroborated", "what_works") if settings.include_what_works else []
-    items = [
-        *_ranked([_pattern(pattern, failed) for pattern in current[:CANDIDATES]], query),
-        *_ranked([_correction(entry, failed) for entry in latest], query)[:CORRECTIONS],
-        *_ranked(ruled_out, query),
-        *_ranked(works, query),
-    ]
-    left = (token_budget or settings.token_budget) - estimate_tokens(prompts.render("lessons", lessons=""))
-    lines, told = [], dict[str, str]()
-    for item in items:
-        might_fit = sum([len(label) + min(len(text), _TEXT_CHARS) for label, text in item.parts]) < 4 * left
-        if might_fit and (cost := estimate_tokens(f"{(line := fence(item.tag, said := item.text()))}\n")) <= left:
-            left -= cost
-            lines.append(line)
-            told[item.id] = f"{told.get(item.id, '')}\n{'Ruled out: ' * (item.tag == 'ruled_out')}{said}".strip()
-    text = prompts.render("lessons", lessons="\n".join(lines)) if lines else ""
-    omitted = len(items) - len(lines) + max(len(current) - CANDIDATES, 0)
+    return _Queue(layer.ranked(query, [pattern.id for pattern in current]), len(current))
+
+
+def _within_limit(enforced: Sequence[tuple[Item, Entry]]) -> list[tuple[Item, Entry]]:
+    """The newest, up to what a judge can be given as criteria."""
+    kept, left = list[tuple[Item, Entry]](), MAX_GOAL_CHARS
+    for item, entry in enforced:
+        if len(kept) < MAX_CRITERIA and (size := len(wording(entry))) <= left:
+            kept.append((item, entry))
+            left -= size
+    return kept
+
+
+def choose(
+    files: LedgerFiles, prompts: Prompts, domain: str, agent: str | None, query: Sequence[str], token_budget: int | None
+) -> Chosen:
+    """Fill the token budget. Enforced lessons come first, and alone may go over it.
+
+    Then each layer gets its best item, each gets its share, and what is left goes to them in order.
+    """
+    settings, now, catalog = files.settings(domain), files.clock(), catalog_of(files, domain)
+    scope = catalog.scope(agent, stamp(now - timedelta(days=min(settings.archive_after_days, 100_000))))
+    works = scope.what_works if settings.include_what_works else Layer(())
+    queues = {
+        "pattern": _patterns(catalog, scope.patterns, settings, now, query),
+        "correction": _Queue(scope.corrections.varied(query), len(scope.corrections.items)),
+        "ruled_out": _Queue(scope.ruled_out.ranked(query), len(scope.ruled_out.items)),
+        "what_works": _Queue(works.ranked(query), len(works.items)),
+    }
+    budget, enforced = _Budget(_room(prompts, token_budget or settings.token_budget)), _within_limit(scope.enforced)
+    for item, _ in enforced:
+        budget.add(item, _worded(item))
+    for tag in _LAYERS[:3]:
+        budget.fill(queues[tag], budget.room if tag == "correction" else max(budget.room / 2, _ORDINARY_TOKENS), 1)
+    for tag, share in _SHARES.items():
+        budget.fill(queues[tag], share * budget.room)
+    for tag in ("correction", *_SHARES):
+        budget.fill(queues[tag], math.inf)
+
+    rest = sorted(budget.taken[len(enforced) :], key=lambda taken: _LAYERS.index(taken[0].tag))
+    taken, told = [*budget.taken[: len(enforced)], *rest], dict[str, str]()
+    numbers = {age: number for number, age in enumerate(sorted({item.age for item, _ in taken}), 1)}
+    for item, said in taken:
+        told[item.id] = f"{told.get(item.id, '')}\n{'Ruled out: ' * (item.tag == 'ruled_out')}{said}".strip()
+    lines = "\n".join(_line(item, said, numbers[item.age]) for item, said in taken)
+    text = prompts.render("lessons", lessons=lines) if lines else ""
+    omitted = len(scope.enforced) + sum(queue.size for queue in queues.values()) - len(taken)
     hashed = digest({"domain_filter": domain, "context": text, "engine_version": ENGINE_VERSION})
-    return LessonBlock(text, omitted, hashed, list(told), estimate_tokens(text)), told
+    left_out = [wording(entry) for _, entry in scope.enforced if entry.id not in told]
+    return Chosen(
+        LessonBlock(text, omitted, hashed, list(told), estimate_tokens(text)),
+        told,
+        [entry for _, entry in reversed(enforced)],
+        [*left_out, *(f"the one in the damaged file {path}" for path in catalog.unreadable)],
+        catalog.revision,
+    )

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from judgment_graph._util.inside import is_inside
 from judgment_graph._util.text import clip, fence
-from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank, whole_number
+from judgment_graph._util.validation import MAX_GOAL_CHARS, flag, nonblank, whole_number
 from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.store import QuestionStore
-from judgment_graph.ledger import applying, detection, entries, forgetting, pairs, recommendations, validator
+from judgment_graph.ledger import applying, detection, entries, forgetting, marks, pairs, recommendations, validator
 from judgment_graph.ledger.causes import CauseFinder, KnownCause, MergeCandidate
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.ledger.injection import LessonBlock, build_block
+from judgment_graph.ledger.injection import LessonBlock, choose, too_long
 from judgment_graph.ledger.merges import Causes, merge_id
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
-from judgment_graph.ledger.records import Entry, Pattern
+from judgment_graph.ledger.records import FROM_A_PERSON, Entry, Pattern
 from judgment_graph.ledger.similarity import Embeddings
 from judgment_graph.ledger.values import SOURCES, STATES, as_mapping, as_texts, cause_key, choice, first_line
 from judgment_graph.prompts import Prompts, PromptSource
@@ -49,7 +50,7 @@ class Ledger:
 
     @contextmanager
     def _locked(self) -> Iterator[LedgerFiles]:
-        files = self._files
+        (files := self._files).require_settings()
         with self._questions.store.holding("ledger"):
             yield files
 
@@ -74,6 +75,9 @@ class Ledger:
         scope: str | None = None,
         originated_from_tool: str | None = None,
         correction_type: str = "regression",
+        enforce: bool = False,
+        replaces: str | None = None,
+        by: str | None = None,
     ) -> Entry:
         """Record a correction: something that was wrong, in the words of whoever noticed.
 
@@ -89,19 +93,37 @@ class Ledger:
             scope: The system or component that it is about.
             originated_from_tool: The tool that caused the mistake.
             correction_type: A label of your own, stored as the entry's `type`.
+            enforce: The judge holds later goals to it. Only a person can ask for this.
+            replaces: The id of a lesson in the same domain, which is kept but no longer told. Only a person can.
+            by: Who gives it.
 
         Returns:
             The new entry, in the state `raw`.
 
         Raises:
-            ValueError: An argument is blank, too long or not one of its choices, or the domain has no baseline.
+            ValueError: An argument is blank, too long or not one of its choices, the domain has no baseline,
+                `replaces` is no lesson of the domain, or it or `enforce` comes with a program's `source`.
+            JudgmentError: `enforce` or `replaces` comes from a process that the workspace's own agent started.
         """
         files, name = self._files, nonblank("domain", domain)
-        about = {"agent": agent, "model": model, "scope": scope}
+        files.require_settings()
+        if takes_a_person := flag("enforce", enforce) or replaces is not None:
+            self._questions.store.require_person()
+        about = {"agent": agent, "model": model, "scope": scope, "by": by}
         source = "runtime" if is_inside(self._questions.store.location) else source
         fields = entries.correction(files, text, name, source, depth, originated_from_tool, correction_type, **about)
+        if takes_a_person and fields["classification"]["source"] not in FROM_A_PERSON:
+            raise ValueError(f"Only a person can enforce or replace a lesson, and the source is {source}.")
         files.add_baseline(name) if name == "default" else files.require_baseline(name)
-        return entries.add_entry(files, "raw", fields["raw_correction"], "correction", fields, "captured (raw)")
+        with nullcontext() if replaces is None else self._locked():
+            old = None if replaces is None else marks.replaceable(files, replaces, name)
+            title = fields["raw_correction"]
+            entry = entries.add_entry(files, "raw", title, "correction", fields, "captured (raw)", enforce=enforce)
+            if old:
+                detection.recount(files, marks.retire(files, old, entry.by, entry.id))
+        if warning := too_long(files, entry):
+            _log.warning("%s", warning)
+        return entry
 
     def get(self, id: str) -> Entry:
         """Look up one entry, in any state.
@@ -220,6 +242,7 @@ class Ledger:
         """
         source = "runtime" if is_inside(self._questions.store.location) else source
         files, kind = self._files, None if source is None else choice("source", source, SOURCES)
+        files.require_settings()
         fields = pairs.pair_fields(
             files, self._domain(domain), (run_a, run_b), observed_differences, diagnostic_hypotheses, notes, kind
         )
@@ -360,6 +383,13 @@ class Ledger:
         files = self._files
         with files.view() as view:
             stored = [pattern for pattern in view.patterns(domain) if pattern.status not in ("dissolved", "merged")]
+            failed = view.failed_fixes(domain)
+        stored = [
+            replace(p, recommended_fix=None)
+            if p.status == "retired" or (failed and (p.domain, cause_key(p.recommended_fix or "")) in failed)
+            else p
+            for p in stored
+        ]
         settings, now = cache(files.settings), files.clock()
         current = (settings(pattern.domain).as_of(pattern, now) for pattern in stored)
         return sorted(current, key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
@@ -375,15 +405,15 @@ class Ledger:
     ) -> LessonBlock:
         """Build the block of lessons to put in an agent's input.
 
-        Its layers are patterns, recent corrections, what is ruled out, and what works. They fill the budget in that
-        order.
+        It has the enforced lessons, and then patterns, corrections, what is ruled out, and what works, each with its
+        date. Each of those four has a share of the budget, and one that was said many times takes one place.
 
         Args:
             domain: Whose lessons. They never cross domains.
             agent_class: Leaves out the lessons that are about another agent. By default, none are left out.
             query: The task at hand. Inside each layer, the lessons that share its words come first.
             token_budget: The block's largest size, in estimated tokens. By default, the config's
-                `default_token_budget`.
+                `default_token_budget`. Only enforced lessons can go over it.
             prompts: Replacements for the built-in prompts, as `{name: text or path}` or a folder. This uses `lessons`.
 
         Returns:
@@ -395,8 +425,8 @@ class Ledger:
         """
         if token_budget is not None:
             whole_number("token_budget", token_budget)
-        about = (nonblank("domain", domain), agent_class, query, token_budget)
-        return build_block(self._files, Prompts(prompts), *about)[0]
+        about = (nonblank("domain", domain), agent_class, [query] if query else [], token_budget)
+        return choose(self._files, Prompts(prompts), *about).block
 
     def resolve(
         self,
@@ -461,7 +491,7 @@ class Ledger:
             return forgetting.forget(files, self._questions, self._erase_copies, id)
 
     def validate(self) -> list[validator.Problem]:
-        """Check the config, baselines, entries, patterns, recommendations and merges, as after a hand edit.
+        """Check the ledger's files, as after a hand edit or a merge. Conflict markers in any file are an error.
 
         Returns:
             The errors and warnings, each with its file and line. It is empty if all is well.

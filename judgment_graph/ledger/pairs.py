@@ -60,7 +60,8 @@ def pair_fields(
         "injection_status": "plausible",
         "notes": optional("notes", notes, _TEXT_CHARS),
     }
-    head = {"kind": "comparison_pair", "classification": classification(files, "comparison_pair", source, domain)}
+    kind = classification(files, "comparison_pair", source, domain)
+    head = {"kind": "comparison_pair", "classification": kind, "pattern_membership": None}
     fields: Document = head | files.clean(json.loads(json.dumps(said, default=str)))
     return fields
 
@@ -83,9 +84,8 @@ def corroborate(files: LedgerFiles, entries: Sequence[Entry], key_of: Callable[[
             continue
         _, data = files.find(pair.id, [pair.state])
         found = {"status": "corroborated" if support else "single_pair", "supporting_pair_ids": support}
-        files.update(
-            f"ledger/{pair.state}",
-            pair.id,
+        files.update_entry(
+            pair,
             corroboration=as_mapping(data.get("corroboration")) | found | {"detected_pair_ids": support},
             injection_status="corroborated" if support else "plausible",
         )

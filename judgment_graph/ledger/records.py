@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from judgment_graph.ledger.values import (
     DEPTHS,
     FIVE_FIELDS,
+    STATES,
     as_fixed,
     as_flag,
     as_list,
@@ -22,7 +24,9 @@ from judgment_graph.ledger.values import (
 )
 
 Record = TypeVar("Record")
-_FROM_A_PERSON = (None, "author_intuition", "audience", "peer_review")
+MARKS, MARKS_FORMAT = "marks", 1
+"""The folder that says which lessons are enforced or retired."""
+FROM_A_PERSON = (None, "author_intuition", "audience", "peer_review")
 _LATER_EVENTS = ("resolved", "archived", "rejected")
 _OPEN_STATUSES = (None, "active", "open", "recommendation_pending", "re_emerged")
 
@@ -54,6 +58,11 @@ class Entry:
         hypotheses: For a pair, the text of each hypothesis.
         injection_status: For a pair, `plausible`, `corroborated` or `rejected`.
         supported_by: For a pair, the ids of up to five pairs that corroborate it.
+        by: Who gave it, if they were named.
+        enforced: Whether the judge holds goals to it.
+        enforced_by: Who decided that.
+        retired: Whether a person has taken it back, or replaced it. It is then not told, and joins no pattern.
+        replaced_by: The id of the lesson that superseded it.
     """
 
     id: str
@@ -78,6 +87,12 @@ class Entry:
     hypotheses: list[str]
     injection_status: str | None
     supported_by: list[str]
+    # Rows that 0.1.0 indexed lack these.
+    by: str | None = None
+    enforced: bool = False
+    enforced_by: str | None = None
+    retired: bool = False
+    replaced_by: str | None = None
 
     @property
     def cause(self) -> str | None:
@@ -87,14 +102,21 @@ class Entry:
     @property
     def from_a_person(self) -> bool:
         """Whether a person wrote it, and not an agent, a tool or a judge."""
-        return self.source in _FROM_A_PERSON
+        return self.source in FROM_A_PERSON
 
     @property
     def is_lesson(self) -> bool:
         """Whether agents may be shown it as a correction. What no person wrote must be codified first."""
+        if self.retired:
+            return False
         if self.state == "raw":
             return self.from_a_person and bool(self.raw_correction)
-        return self.kind == "correction" and self.state != "archived" and bool(self.cause)
+        return self.kind == "correction" and (self.enforced or self.state != "archived") and bool(self.cause)
+
+    @property
+    def happened(self) -> str:
+        """When it was given, in UTC and ISO form, or empty. Codifying an old correction makes it no newer."""
+        return self.created or stamp_of(self.last_active)
 
     @property
     def failed_fix(self) -> str | None:
@@ -102,7 +124,7 @@ class Entry:
         resolution = self.resolution or {}
         if resolution.get("held") is not False:
             return None
-        applied: str | None = resolution.get("fix_applied") if resolution.get("source") in _FROM_A_PERSON else None
+        applied: str | None = resolution.get("fix_applied") if resolution.get("source") in FROM_A_PERSON else None
         return applied or (self.codified or {}).get("proposed_fix")
 
 
@@ -137,7 +159,23 @@ def run_identity(run: object) -> str:
     return as_text(given.get("ref")) or as_text(run) or digest(sorted(map(repr, given.items())))
 
 
-def read_entry(data: dict[str, Any], id: str, state: str) -> Entry:
+def _state(data: dict[str, Any], folder: str) -> str:
+    """The folder is the state, unless the file lacks what that state has and names an earlier one.
+
+    A merge in git can put a new file in the folder to which another branch has moved all its neighbours.
+    """
+    named, has = (
+        as_fixed(data.get("state")),
+        {
+            "codified": _codified(data),
+            "paired": is_pair(data),
+            "resolved": data.get("resolution"),
+        },
+    )
+    return named if named in ("raw", "codified", "paired") and not has.get(folder, True) else folder
+
+
+def read_entry(data: dict[str, Any], id: str, folder: str) -> Entry:
     """Read an entry's YAML, in our form or IVD's. Raises `ValueError` if it has no classification."""
     pair, kind = is_pair(data), as_mapping(data.get("classification"))
     if not kind and "domain" not in data:
@@ -154,7 +192,7 @@ def read_entry(data: dict[str, Any], id: str, state: str) -> Entry:
     hypotheses = (as_mapping(item).get("hypothesis", item) for item in as_list(data.get("diagnostic_hypotheses")))
     return Entry(
         id=id,
-        state=state,
+        state=_state(data, folder),
         kind="comparison_pair" if pair else "correction",
         created=stamp_of(data.get("created")),
         domain=classified("domain") or "unknown",
@@ -175,7 +213,31 @@ def read_entry(data: dict[str, Any], id: str, state: str) -> Entry:
         hypotheses=as_texts(list(hypotheses)),
         injection_status=("rejected" if status == "refuted" else status) if pair else None,
         supported_by=as_texts(as_mapping(data.get("corroboration")).get("detected_pair_ids")),
+        by=as_text(data.get("captured_by")),
     )
+
+
+def read_marks(data: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an entry that its file in `MARKS` sets. Raises `ValueError` if that cannot be understood."""
+    if (as_positive(data.get("format")) or MARKS_FORMAT) > MARKS_FORMAT:
+        raise ValueError("a later release wrote it")
+    flags = {key: as_flag(data.get(key) or False) for key in ("enforced", "retired")}
+    if None in flags.values():
+        raise ValueError("enforced and retired must each be true or false")
+    return flags | {key: as_text(data.get(key)) for key in ("enforced_by", "replaced_by")}
+
+
+def counted_once(entries: Iterable[Entry]) -> list[Entry]:
+    """Of an entry that two branches took to different states, the copy that got furthest.
+
+    IVD gives one id to different entries, which their times tell apart.
+    """
+    kept: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        other = kept.setdefault(key := (entry.id, entry.created), entry)
+        if other is not entry and STATES.index(entry.state) > STATES.index(other.state):
+            kept[key] = entry
+    return list(kept.values())
 
 
 @dataclass(frozen=True)
@@ -187,15 +249,15 @@ class Pattern:
         domain: The kind of work that it is about.
         agent_class: The agent, if all its members are about the same one.
         diagnosed_cause: The commonest wording of the cause.
-        recommended_fix: The commonest proposed fix, preferring those that are not ruled out.
+        recommended_fix: The commonest proposed fix that is not ruled out. `None` if there is none, or it is retired.
         fix_action_type: The commonest kind of fix among its members.
-        never: What agents must not do, as a person wrote it in the pattern's file.
+        never: What agents must not do, as a person wrote it in the pattern's file, or in one that is merged with it.
         related_files: The files that it concerns, as a person wrote them in the pattern's file.
         members: The ids of its entries.
         member_count: How many entries it has.
         weighted_confidence: From 0 to 1. Each member adds to it, by how well its author knows the domain.
         half_life_days: How fast it ages, only if a person has set that for this pattern.
-        last_member_added: When a member was last captured or codified, in UTC and ISO form.
+        last_member_added: When its newest member was captured, in UTC and ISO form.
         freshness: `fresh`, `aging`, `stale` or `expired`, worked out when it is read. Agents see only the first two.
         status: `active`, `addressed`, `archived` or `retired`, or another that a person wrote.
         lifecycle: `re-emerged` if it gained a member after it was addressed or archived, and otherwise `None`.
@@ -205,6 +267,7 @@ class Pattern:
         detected: Whether detection wrote its file, and not only a person.
         depth_distribution: Its members by depth. Set only for a file from IVD, whose stored confidence is a mean and
             not our sum.
+        agents: If it is merged from causes that are each about one agent, those agents. Only they are told it.
     """
 
     id: str
@@ -228,6 +291,18 @@ class Pattern:
     cause_key: str
     detected: bool
     depth_distribution: dict[str, float] | None
+    agents: list[str] | None = None
+
+    def is_for(self, agent: str | None) -> bool:
+        """Whether it concerns an agent.
+
+        Args:
+            agent: A loop's name, or `None` for any.
+
+        Returns:
+            `False` only if it is about other agents.
+        """
+        return agent is None or (agent in self.agents if self.agents else self.agent_class in (None, agent))
 
 
 def read_pattern(data: dict[str, Any], id: str) -> Pattern:
@@ -238,7 +313,14 @@ def read_pattern(data: dict[str, Any], id: str) -> Pattern:
     members = as_texts([as_mapping(item).get("entry_id", item) for item in as_list(data.get("members"))])
     half_life, status = as_positive(data.get("half_life_days")), as_fixed(data.get("status"))
     depths = {str(as_fixed(key)): as_positive(n) or 0 for key, n in as_mapping(data.get("depth_distribution")).items()}
-    delta = data.get("net_pattern_delta")
+    delta, merged_in = data.get("net_pattern_delta"), as_mapping(data.get("merged_in"))
+    added = next(
+        filter(None, (stamp_of(data.get(key)) for key in ("last_member_added", "last_updated", "created"))), ""
+    )
+
+    def written(key: str) -> list[str]:
+        return list(dict.fromkeys([*as_notes(data.get(key)), *as_notes(merged_in.get(key))]))
+
     return Pattern(
         id=id,
         domain=domain,
@@ -246,15 +328,13 @@ def read_pattern(data: dict[str, Any], id: str) -> Pattern:
         diagnosed_cause=cause,
         recommended_fix=as_text(data.get("recommended_fix")),
         fix_action_type=as_fixed(data.get("fix_action_type")),
-        never=as_notes(data.get("never")),
-        related_files=as_notes(data.get("related_files")),
+        never=written("never"),
+        related_files=written("related_files"),
         members=members,
         member_count=int(as_positive(data.get("member_count")) or len(members)),
         weighted_confidence=min(as_positive(data.get("weighted_confidence")) or 0.0, 1.0),
         half_life_days=None if half_life == as_positive(data.get("baseline_half_life_days")) else half_life,
-        last_member_added=next(
-            filter(None, (stamp_of(data.get(key)) for key in ("last_member_added", "last_updated", "created"))), ""
-        ),
+        last_member_added=min(added, stamp_of(data.get("last_happened")) or added),
         freshness="fresh",
         status="active" if status in _OPEN_STATUSES else str(status),
         lifecycle="re-emerged" if "re_emerged" in (status, as_fixed(data.get("lifecycle"))) else None,
@@ -265,4 +345,5 @@ def read_pattern(data: dict[str, Any], id: str) -> Pattern:
         cause_key=as_text(data.get("cause_key")) or cause_key(cause),
         detected="detection_hash" in data,
         depth_distribution=depths if depths and "cause_key" not in data else None,
+        agents=as_texts(merged_in.get("agents")) or None,
     )

@@ -15,7 +15,7 @@ Vector = dict[str, float]
 # Thai, Lao, Myanmar, Khmer, kana and Han are written with no spaces.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+)")
-_TEXT_CHARS, _STEM_CHARS = 2_000, 5
+_TEXT_CHARS = 2_000
 # Only rare features propose a pair, which keeps the search for pairs linear.
 _RARE_FEATURES, _RARE_LIMIT, _PAIRS_SCORED = 20, 30, 5
 
@@ -28,31 +28,23 @@ class Embeddings(Protocol):
     def embed_query(self, text: str) -> list[float]: ...
 
 
-def _words(text: str) -> list[str]:
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def words_of(text: str) -> list[str]:
+    """The words that it starts with. Of a script with no spaces, each character and each pair."""
     words: list[str] = []
-    for unspaced, word in _TOKEN.findall(unicodedata.normalize("NFKC", text[:_TEXT_CHARS]).casefold()):
+    for unspaced, word in _TOKEN.findall(folded(text[:_TEXT_CHARS])):
         words += [word] if word else [*unspaced, *map("".join, pairwise(unspaced))]
     return words
 
 
 def _features(text: str) -> Iterator[str]:
-    for word in _words(text):
+    for word in words_of(text):
         padded = f" {word} "
         yield f"={word}"
         yield from (padded[at : at + size] for size in (3, 4, 5) for at in range(len(padded) - size + 1))
-
-
-def relevance(query: str, texts: Sequence[str]) -> list[float]:
-    """A cheap score for ordering a few lessons: the rarity of the word stems that each shares with the query."""
-    stems = dict.fromkeys(word[:_STEM_CHARS] for word in _words(query) if len(word) > 2 or not word.isascii())
-    folded = [unicodedata.normalize("NFKC", text[:_TEXT_CHARS]).casefold() for text in texts]
-    scores = [0.0] * len(texts)
-    for stem in stems:
-        holders = [number for number, text in enumerate(folded) if stem in text]
-        rarity = math.log(len(texts) / len(holders)) if holders else 0.0
-        for number in holders:
-            scores[number] += rarity
-    return scores
 
 
 def _unit(vector: Vector) -> Vector:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from judgment_graph.inbox.store import QuestionStore
-from judgment_graph.ledger.detection import COUNTED_STATES
+from judgment_graph.ledger.detection import counts
 from judgment_graph.ledger.entries import due_for_archive
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ledger import Ledger
@@ -28,8 +28,7 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
         damaged = [f"{path}:{line}" for path, line, _ in view.damaged()]
     asked = questions.open(lambda id, error: damaged.append(f"inbox/open/{id}.json"))
     causes, threshold = cache(lambda domain: Causes(files, domain)), files.settings().threshold
-    counted = (e for e in entries if e.state in COUNTED_STATES and e.injection_status != "rejected")
-    keys = {e.id: (e.domain, causes(e.domain).of(e.cause), e.pattern_id) for e in counted if e.cause}
+    keys = {e.id: (e.domain, causes(e.domain).of(e.cause), e.pattern_id) for e in entries if e.cause and counts(e)}
     sizes = Counter(key[:2] for key in keys.values())
     handled = {(fix.source_pattern, frozenset(fix.members)) for fix in fixes}
     live = [pattern for pattern in patterns if pattern.status == "active" and pattern.freshness != "expired"]
@@ -44,7 +43,10 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
             [r.id for r in asked if r.answer],
         ),
         Need(
-            "raw", "corrections to codify", "judgment entries --state raw", [e.id for e in entries if e.state == "raw"]
+            "raw",
+            "corrections to codify",
+            "judgment entries --state raw",
+            [e.id for e in entries if e.state == "raw" and not e.retired],
         ),
         Need(
             "undetected",

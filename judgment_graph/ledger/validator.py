@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.file_store import Name
 from judgment_graph.ledger.files import Document, LedgerFiles
-from judgment_graph.ledger.records import is_pair, read_entry, read_pattern
+from judgment_graph.ledger.records import MARKS, is_pair, read_entry, read_marks, read_pattern
 from judgment_graph.ledger.values import (
     DEPTHS,
     FIVE_FIELDS,
@@ -22,7 +23,7 @@ from judgment_graph.ledger.values import (
     stamp_of,
 )
 from judgment_graph.ledger.view import FOLDERS
-from judgment_graph.storage.yaml_files import Damaged, to_text
+from judgment_graph.storage.yaml_files import Damaged
 
 _REQUIRED = {
     "baseline": ("domain_id", "domain_depth", "goal_calibration", "pattern_half_life_policy"),
@@ -30,6 +31,7 @@ _REQUIRED = {
     "pair": ("id", "run_a", "run_b", "observed_differences", "diagnostic_hypotheses"),
     "pattern": ("id", "domain", "diagnosed_cause", "members", "member_count", "weighted_confidence"),
 }
+_RUN_TIME = ("cache", "inbox", "locks", "runs")
 _Finding = tuple[str, str, str]
 """Its severity, the key that it concerns, and what is wrong."""
 
@@ -65,7 +67,9 @@ def _entry(data: Document, path: Name, has_baseline: set[str], files: LedgerFile
         yield "warning", "domain", f"the domain {entry.domain!r} has no baseline, so detection skips it"
     else:
         has_baseline.add(entry.domain)
-    if "state" in data and as_fixed(data["state"]) != entry.state:
+    if entry.state != path.parent.name:
+        yield "warning", "state", f"it is {entry.state}, and belongs in ledger/{entry.state}/"
+    elif "state" in data and as_fixed(data["state"]) != entry.state:
         yield (
             "warning",
             "state",
@@ -107,14 +111,25 @@ def _findings(data: Document, path: Name, known: set[str], files: LedgerFiles) -
         if read_pattern(data, path.stem).member_count < files.settings().threshold:
             yield "warning", "member_count", "it has fewer members than a pattern needs"
         yield from _unknown(data, "freshness", ("fresh", "aging", "stale", "expired"))
+    elif folder == MARKS:
+        read_marks(data)
     elif kind in ("entry", "pair"):
         yield from _entry(data, path, known, files)
 
 
-def _line_of(files: LedgerFiles, path: Name, key: str) -> int:
-    text = to_text(files.file_store.content(path) or b"", path)
-    found = re.search(rf"^[ \t]*{re.escape(key)}:", text, re.M)
-    return text.count("\n", 0, found.start()) + 1 if found else 1
+def _conflicts(files: LedgerFiles, checked: Collection[str]) -> Iterator[Problem]:
+    """Git's conflict markers, in the files that are committed and were not read for another reason."""
+    for path in files.file_store.everything(skipping=_RUN_TIME):
+        if str(path) not in checked:
+            with suppress(StorageError):  # A link, or too large to be one of ours.
+                yield from _markers(files, path)
+
+
+def _markers(files: LedgerFiles, path: Name) -> list[Problem]:
+    content = files.file_store.content(path) or b""
+    found = re.search(rb"^(?:<{7}|>{7})(?: |\r?$)", content, re.M)
+    line = content.count(b"\n", 0, found.start()) + 1 if found else 0
+    return [Problem("error", str(path), line, "it has git's conflict markers")] if found else []
 
 
 def validate(files: LedgerFiles) -> list[Problem]:
@@ -123,22 +138,24 @@ def validate(files: LedgerFiles) -> list[Problem]:
     ids = Counter(Name(name).stem for name in names if name.startswith("ledger/"))
     bad_settings: list[str] = []
     files.settings(None, bad_settings)
-    problems = [Problem("error", names[0], _line_of(files, Name(names[0]), m.split()[0]), m) for m in bad_settings]
+    problems = [Problem("error", names[0], files.line_of(Name(names[0]), m.split()[0]), m) for m in bad_settings]
     known: set[str] = set()
     for name in files.file_store.progress(names):
         path = Name(name)
         try:
             data = files.file_store.mapping(path)
             for severity, key, message in () if data is None else _findings(data, path, known, files):
-                problems.append(Problem(severity, name, _line_of(files, path, key), message))
+                problems.append(Problem(severity, name, files.line_of(path, key), message))
         except Damaged as error:
+            with suppress(StorageError):
+                error.line, error.problem = next(((p.line, p.message) for p in _markers(files, path)), error.args[1:])
             problems.append(Problem("error", name, error.line, error.problem))
         except (StorageError, ValueError) as error:
             problems.append(Problem("error", name, 1, str(error)))
-        if ids[path.stem] > 1:
+        if ids[path.stem] > 1 and name.startswith("ledger/"):
             problems.append(Problem("warning", name, 1, "another state has an entry with this id"))
     for folder in folders:
         for path in (Name(folder, name) for name in files.file_store.names(folder)):
             if path.suffix != ".yaml" and re.fullmatch(r"\.ya?ml", path.suffix, re.I):
                 problems.append(Problem("warning", str(path), 1, "only files that end in .yaml are read"))
-    return problems
+    return [*problems, *_conflicts(files, set(names))]

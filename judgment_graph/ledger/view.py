@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from judgment_graph._util.text import encodable
 from judgment_graph.errors import StorageError
-from judgment_graph.ledger.records import Entry, Pattern, Record, read_entry, read_pattern, restored
-from judgment_graph.ledger.values import STATES, as_text
+from judgment_graph.ledger.records import (
+    MARKS,
+    Entry,
+    Pattern,
+    counted_once,
+    read_entry,
+    read_marks,
+    read_pattern,
+    restored,
+)
+from judgment_graph.ledger.values import STATES, as_text, cause_key
 from judgment_graph.storage.rows import Execute
 from judgment_graph.storage.yaml_files import Damaged
 
-FOLDERS = (*(f"ledger/{state}" for state in STATES), "patterns")
+FOLDERS = (*(f"ledger/{state}" for state in STATES), "patterns", MARKS)
 COLUMNS = ("problem", "line", "role", "domain", "agent", "rank", "resolved_at", "note", "cause", "data")
 NO_COLUMNS = (None,) * len(COLUMNS)
 _log = logging.getLogger("judgment_graph")
@@ -32,6 +41,19 @@ def columns_of(path: PurePath, folder: str, read: Callable[[], dict[str, Any] | 
             pattern = read_pattern(data, path.stem)
             about = "pattern" if pattern.status == "active" else "hidden", pattern.domain, pattern.agent_class
             return None, 0, *about, path.stem, "", False, None, json.dumps(vars(pattern))
+        if folder == MARKS:
+            return (
+                None,
+                0,
+                MARKS,
+                as_text(data.get("domain")),
+                None,
+                path.stem,
+                "",
+                False,
+                None,
+                json.dumps(read_marks(data)),
+            )
         entry = read_entry(data, path.stem, path.parent.name)
     except (StorageError, ValueError) as error:
         line, problem = (error.line, error.problem) if isinstance(error, Damaged) else (1, str(error))
@@ -49,44 +71,48 @@ def _parsed(rows: Iterable[Sequence[Any]]) -> list[Any]:
     return list(json.loads(f"[{','.join([row[0] for row in rows])}]"))
 
 
-def _records(kind: type[Record], rows: Iterable[Sequence[Any]]) -> list[Record]:
-    return [restored(kind, fields) for fields in _parsed(rows)]
-
-
 class View:
-    def __init__(self, execute: Execute, table: str, notes_hint: str = "") -> None:
-        self._sql, self._table, self._notes_hint = execute, table, notes_hint
+    """`version` of a domain differs whenever its rows, or which files are damaged, have changed. `None` is unknown."""
+
+    def __init__(self, execute: Execute, table: str, version: Callable[[str], Hashable]) -> None:
+        self._sql, self._table, self.version = execute, table, version
 
     def _data(self, condition: str, domain: str | None) -> Sequence[Any]:
         only, values = ("", ()) if domain is None else (" AND domain = ?", (domain,))
-        return self._sql(f"SELECT data FROM {self._table} WHERE {condition}{only}", values)
+        return self._sql(f"SELECT data, rank FROM {self._table} WHERE {condition}{only}", values)
+
+    def marks(self, domain: str | None) -> dict[str, dict[str, Any]]:
+        """What `read_marks` gives, by the entry's id. One that was written by hand may name no domain."""
+        wanted = f"folder = '{MARKS}' AND data IS NOT NULL AND coalesce(domain = ?, true)"
+        rows = self._sql(f"SELECT data, rank FROM {self._table} WHERE {wanted}", (domain,))
+        return dict(zip([row[1] for row in rows], _parsed(rows), strict=True))
+
+    def by_age(self, domain: str | None = None) -> list[Entry]:
+        """The entries, oldest first."""
+        rows = sorted(self._data("role IN ('lesson', 'entry')", domain), key=lambda row: row[1])
+        marks = self.marks(domain)
+        return counted_once(restored(Entry, fields | marks.get(fields["id"], {})) for fields in _parsed(rows))
 
     def entries(self, domain: str | None = None) -> list[Entry]:
         """In IVD's order: by state, and then by file name."""
-        found = _records(Entry, self._data("role IN ('lesson', 'entry')", domain))
-        return sorted(found, key=lambda entry: (STATES.index(entry.state), entry.id))
+        return sorted(self.by_age(domain), key=lambda entry: (STATES.index(entry.state), entry.id))
 
     def patterns(self, domain: str | None = None) -> list[Pattern]:
-        found = _records(Pattern, self._data("folder = 'patterns' AND role IN ('pattern', 'hidden')", domain))
-        return sorted(found, key=lambda pattern: pattern.id)
+        found = _parsed(self._data("folder = 'patterns' AND role IN ('pattern', 'hidden')", domain))
+        return sorted((restored(Pattern, fields) for fields in found), key=lambda pattern: pattern.id)
 
-    def for_agent(self, domain: str, agent: str | None, since: str, limit: int) -> tuple[list[Entry], list[Entry]]:
-        """The latest lessons, and the entries that rule something out or in, unless resolved before `since`."""
-        wanted = "domain = ? AND coalesce(agent = ?, true) AND (resolved_at = '' OR resolved_at > ?)"
-        table, values = self._table, (domain, agent, since)
-        latest = self._sql(
-            f"SELECT data FROM {table} WHERE role = 'lesson' AND {wanted} ORDER BY rank DESC LIMIT ?", (*values, limit)
-        )
-        notes = self._sql(f"SELECT data, rank FROM {table} {self._notes_hint} WHERE note AND {wanted}", values)
-        return _records(Entry, latest), _records(Entry, sorted(notes, key=lambda row: row[1], reverse=True))
+    def failed_fixes(self, domain: str | None) -> set[tuple[str, str]]:
+        """The domain and the `cause_key` of each fix that did not hold."""
+        notes = (restored(Entry, fields) for fields in _parsed(self._data("note", domain)))
+        return {(entry.domain, cause_key(fix)) for entry in notes if (fix := entry.failed_fix)}
 
     def causes(self, domain: str) -> list[str]:
         """Each codified entry's cause, without the cost of restoring the entry."""
         wanted = "domain = ? AND cause IS NOT NULL"
-        return _parsed(self._sql(f"SELECT cause FROM {self._table} WHERE {wanted} ORDER BY rank", (domain,)))
+        return _parsed(self._sql(f"SELECT DISTINCT cause, rank FROM {self._table} WHERE {wanted} ORDER BY 2", [domain]))
 
     def domains(self) -> list[str]:
-        rows = self._sql(f"SELECT DISTINCT domain FROM {self._table} WHERE domain IS NOT NULL", ())
+        rows = self._sql(f"SELECT DISTINCT domain FROM {self._table} WHERE domain IS NOT NULL AND folder <> ?", [MARKS])
         return sorted(domain for (domain,) in rows)
 
     def damaged(self) -> list[tuple[str, int, str]]:

@@ -126,7 +126,7 @@ class JudgmentMiddleware(AgentMiddleware[State, Any, Any]):
             # Raised one step on, once the input is consumed. Raising here would leave it for the next turn.
             return consumed() | {"_judgment_refusal": str(error)}
         if self._nodes.context:
-            update |= yield from self._nodes.context.steps(update)
+            update |= yield from self._nodes.context.steps(update | {"messages": messages_of(state)})
         if self._options.hold:
             update["judgment"] = yield from self._options.drafts.close(update["judgment"], Drafts())
         cleared = {"_judgment_refusal": None} if state.get("_judgment_refusal") else {}

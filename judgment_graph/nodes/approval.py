@@ -15,6 +15,7 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.deciding import feedback, transitions
+from judgment_graph.deciding.enforcement import held_to, lesson_name
 from judgment_graph.deciding.judgment import Judgment, Question, changed, read_judgment
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import MAX_ATTEMPTS, with_note
@@ -25,6 +26,7 @@ from judgment_graph.journal.labelling import label_answer
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.kept_case import kept
 from judgment_graph.judging.verdict import CHECKS_PASSED
+from judgment_graph.nodes.context import after_answer
 from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.nodes.drafts import REPLIED, Drafts
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
@@ -51,9 +53,12 @@ def keep_label(workspace: Workspace, reply: ReceivedAnswer, goal_id: str | None,
 
 
 def apply_answer(
-    options: LoopOptions, before: Judgment, reply: ReceivedAnswer, *, can_verify: bool = True
+    options: LoopOptions, before: Judgment, reply: ReceivedAnswer, state: Mapping[str, Any] | None
 ) -> Steps[Judgment]:
-    """The judgment after the answer to its open question, of which the listeners have been told."""
+    """The judgment after the answer to its open question, of which the listeners have been told.
+
+    With no `state`, the goal is being left behind: nothing is verified again, and no lessons are chosen.
+    """
     answer, request = reply.answer, reply.request
     assert before["question"] is not None
     if reply.questions and options.workspace:
@@ -66,7 +71,7 @@ def apply_answer(
         before = yield from effects.offload(allowed, before, moved=moved)
     elif action.says_met and before["run"]["snapshots"]:
         yield from effects.offload(accepted, before)
-    judgment = transitions.answered(before, question, answer, time.time(), moved=moved, can_verify=can_verify)
+    judgment = transitions.answered(before, question, answer, time.time(), moved=moved, can_verify=state is not None)
     if judgment["status"] == "active" and (said := (yield from options.cancellation.find(judgment))):
         judgment = transitions.cancelled(judgment, said)
     yield from options.events.emit(
@@ -74,6 +79,10 @@ def apply_answer(
     )
     if judgment["status"] != "active":
         yield from options.events.emit(judgment, GoalEnded())
+    elif state is not None:
+        judgment = yield from after_answer(options, state, judgment)
+        if answer.enforce and answer.message:  # Even if no ledger has kept it.
+            judgment = held_to(judgment, request.id[-12:], lesson_name(answer.message, answer.by, ""))
     return judgment
 
 
@@ -125,7 +134,7 @@ class ApprovalNode(Node):
         if self._knows_domain:  # An answer by `Command` has been through no resume function.
             refuse_other_domain(request, self._options.domain, current_run.run_context())
         reply = yield from self._ask(before, request, position)
-        answer, judgment = reply.answer, (yield from apply_answer(self._options, before, reply))
+        answer, judgment = reply.answer, (yield from apply_answer(self._options, before, reply, state))
         if judgment["status"] != "active":
             return judgment, drafts.reply_after(answer, request.id) if judgment["status"] in REPLIED else []
         messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])

@@ -1,4 +1,4 @@
-"""Putting a domain's lessons before the agent."""
+"""Choosing a goal's lessons, for its agent and its judge."""
 
 from __future__ import annotations
 
@@ -11,16 +11,87 @@ from langchain_core.runnables import Runnable
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import whole_number
-from judgment_graph.deciding.judgment import changed, read_judgment
+from judgment_graph.deciding.enforcement import lesson_name, unread_caveat
+from judgment_graph.deciding.judgment import OF_LESSONS, Judgment, changed, read_judgment, without
 from judgment_graph.errors import NotInitialized, StorageError
 from judgment_graph.journal.events import LessonsChosen
-from judgment_graph.ledger.injection import build_block
+from judgment_graph.ledger.catalog import wording
+from judgment_graph.ledger.injection import Chosen, choose
+from judgment_graph.llm.messages import origin_of
+from judgment_graph.nodes.boundary import own_start
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.state import messages_of
 from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace, checked_workspace, ledger_files
 
+_MESSAGES = 3
 _log = logging.getLogger("judgment_graph")
+
+
+def _query(state: Mapping[str, Any], judgment: Judgment) -> list[str]:
+    """The goal, and what the user said with it. Under a standing goal that is all that tells one turn from another."""
+    messages = messages_of(state)
+    said = [m.text for m in messages[own_start(messages, judgment) :] if m.type == "human" and origin_of(m) is None]
+    return [judgment["goal"], " ".join(judgment["criteria"]), *said[-_MESSAGES:]]
+
+
+def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Chosen | None]:
+    """`None` if the workspace is dormant."""
+    about = judgment["domain"], judgment["name"], _query(state, judgment), judgment["run"].get("token_budget")
+    workspace = checked_workspace(options.workspace)
+    try:
+        return (yield from effects.offload(lambda: choose(ledger_files(workspace)[0], options.prompts, *about)))
+    except NotInitialized:
+        return None
+
+
+def _held_to(judgment: Judgment, chosen: Chosen) -> Judgment:
+    """Every step stores these fields, so a goal has only those that it needs."""
+    run = {
+        "enforced": [[e.id, lesson_name(wording(e), e.by or e.enforced_by, e.happened)] for e in chosen.enforced],
+        "unread_lessons": chosen.left_out and unread_caveat(chosen.left_out, ", over the limit or unreadable"),
+        "marks": chosen.revision,
+    }
+    return changed(without(judgment, *OF_LESSONS), run={key: value for key, value in run.items() if value})
+
+
+def _told(options: LoopOptions, judgment: Judgment, chosen: Chosen) -> Steps[Judgment]:
+    if chosen.told:
+        yield from options.events.emit(judgment, LessonsChosen(chosen.told))
+    context = {
+        "injection_hash": chosen.block.injection_hash,
+        "omitted": chosen.block.omitted,
+        "text": chosen.block.text,
+    }
+    return changed(_held_to(judgment, chosen), context=context)
+
+
+def for_the_judge(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Judgment]:
+    """Look up the enforced lessons of a goal whose agent was told none: it is only observed, or the look-up failed."""
+    if judgment["context"] is not None or options.workspace is None:
+        return judgment
+    try:
+        chosen = yield from _chosen(options, state, judgment)
+    except StorageError as error:
+        _log.warning("The judge is given no lessons: %s", error)
+        caveat = "The ledger could not be read, so no judge ruled on its enforced lessons."
+        return changed(judgment, run={"unread_lessons": caveat})
+    return judgment if chosen is None else _held_to(judgment, chosen)
+
+
+def after_answer(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Judgment]:
+    """Choose again if a lesson was enforced, retired or restored while the goal waited, or by the answer."""
+    if judgment["context"] is None or options.workspace is None:
+        return judgment
+    try:
+        chosen = yield from _chosen(options, state, judgment)
+    except StorageError as error:
+        _log.warning("The goal keeps the lessons that it began with: %s", error)
+        return judgment
+    if chosen is None or chosen.revision == judgment["run"].get("marks", ""):
+        return judgment
+    return (yield from _told(options, judgment, chosen))
 
 
 class ContextNode(Node):
@@ -28,9 +99,9 @@ class ContextNode(Node):
 
     def __init__(self, options: LoopOptions, token_budget: int | None = None) -> None:
         super().__init__("context")
-        self._workspace, self._prompts = checked_workspace(options.workspace), options.prompts
-        self._events = options.events
-        self._budget = None if token_budget is None else whole_number("token_budget", token_budget)
+        checked_workspace(options.workspace)
+        self._options = options
+        self._budget = {} if token_budget is None else {"token_budget": whole_number("token_budget", token_budget)}
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         judgment = read_judgment(state.get("judgment"))
@@ -38,20 +109,12 @@ class ContextNode(Node):
             return {}
         if "observed" in judgment["run"]:
             return {}
-        about = judgment["domain"], judgment["name"], " ".join([judgment["goal"], *judgment["criteria"]]), self._budget
         try:
-            block, told = yield from effects.offload(
-                lambda: build_block(ledger_files(self._workspace)[0], self._prompts, *about)
-            )
-        except NotInitialized:
-            return {}
+            chosen = yield from _chosen(self._options, state, judgment := changed(judgment, run=self._budget))
         except StorageError as error:
             _log.warning("The goal starts with no lessons: %s", error)
             return {}
-        if told:
-            yield from self._events.emit(judgment, LessonsChosen(told))
-        context = {"injection_hash": block.injection_hash, "omitted": block.omitted, "text": block.text}
-        return {"judgment": changed(judgment, context=context)}
+        return {} if chosen is None else {"judgment": (yield from _told(self._options, judgment, chosen))}
 
 
 def context_node(
@@ -61,7 +124,7 @@ def context_node(
 
     Args:
         workspace: Whose ledger holds the lessons. A dormant or damaged one gives none, and the goal goes on.
-        token_budget: The most that the lessons may take. By default, the ledger's setting.
+        token_budget: The most that the lessons may take, unless enforced ones need more. By default, the ledger's.
         prompts: A replacement for the prompt `lessons`.
 
     Returns:

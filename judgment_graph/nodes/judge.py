@@ -18,6 +18,7 @@ from judgment_graph.agents.command import FAILED_IDLY
 from judgment_graph.agents.prebuilt import rejected_tool
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.budgets import require_price
+from judgment_graph.deciding.enforcement import enforced_in, with_broken_named, with_lessons_read
 from judgment_graph.deciding.judgment import Judgment, changed, is_for_a_reader, read_judgment
 from judgment_graph.deciding.tool_calls import STOPPED
 from judgment_graph.journal.events import AttemptEnded, StepStarted, VerdictReached
@@ -25,6 +26,7 @@ from judgment_graph.journal.recorder import location_of
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import Judge, JudgeLike
+from judgment_graph.judging.lessons import as_criteria
 from judgment_graph.judging.verdict import CheckResult, Verdict, failure
 from judgment_graph.judging.verifier import Evidence, Verifier, for_prompts
 from judgment_graph.judging.voting.panel import Panel, Voter
@@ -33,6 +35,7 @@ from judgment_graph.llm.prices import ready_for
 from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
 from judgment_graph.nodes.case import attempt_case, said_in_attempt
+from judgment_graph.nodes.context import for_the_judge
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.observing import note_trouble
 from judgment_graph.nodes.options import LoopOptions
@@ -61,7 +64,7 @@ class JudgeNode(Node):
         super().__init__(name)
         self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
         self._cancellation, self._events, self._policy = options.cancellation, options.events, options.policy
-        self._repo, self._location = options.repo, options.location
+        self._repo, self._location, self._options = options.repo, options.location, options
 
     def _files(self, judgment: Judgment, *, is_new: bool) -> Steps[AttemptFiles | None]:
         """With a `repo`, snapshot the files, and keep them as an attempt's if they are a new one's."""
@@ -73,11 +76,11 @@ class JudgeNode(Node):
         )
 
     def _verify(
-        self, judgment: Judgment, case: Case, files: AttemptFiles | None
+        self, judgment: Judgment, case: Case, files: AttemptFiles | None, lessons: Sequence[str]
     ) -> Steps[tuple[Verdict, Mapping[str, str]]]:
         emit = partial(self._events.emit, judgment)
         verdict, work = yield from self._verifier.examine(
-            case, judgment["run"]["snapshots"], emit, files.work if files else None
+            case, judgment["run"]["snapshots"], emit, files.work if files else None, lessons
         )
         if files is None:
             return verdict, work
@@ -131,14 +134,16 @@ class JudgeNode(Node):
         if error := judgment["run"]["error"]:
             return {"judgment": transitions.failed(judgment, error)}
 
-        judgment = with_handed_work(judgment, messages)
+        judgment = yield from for_the_judge(self._options, state, with_handed_work(judgment, messages))
+        lessons = as_criteria(list(enforced_in(judgment).values()), judgment["criteria"])
         case = attempt_case(state, judgment)
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
         marked = inside.working_for(self._location or location_of(judgment))
         with marked, metering() if self._policy.max_cost else nullcontext() as meter:
-            verdict, work = yield from self._verify(judgment, case, files)
+            verdict, work = yield from self._verify(judgment, case, files, lessons)
+        judgment, verdict = with_lessons_read(judgment, verdict, again=again)
         if self._verifier.judge is None and messages and "recheck" not in run:
             verdict = _unless_idle(verdict, messages[-1].response_metadata.get(FAILED_IDLY), judgment)
         judgment = transitions.charged(judgment, verdict.usage, time.monotonic() - began)
@@ -152,7 +157,8 @@ class JudgeNode(Node):
             others = {name: text for name, text in work.items() if name != DIFF}
             compared = replace(case, evidence={**{f"state {k}": repr(state.get(k)) for k in self.work_keys}, **others})
         judgment = transitions.judged(judgment, verdict, compared, has_judge=has_judge, again=again, files=changes)
-        judged = replace(case, evidence=work, checks=for_prompts(verdict.checks))
+        judgment = with_broken_named(judgment)
+        judged = replace(case, evidence=work, checks=for_prompts(verdict.checks), criteria=[*case.criteria, *lessons])
         work = {f"changed tests, under {check.name!r}": check.diff for check in verdict.checks if check.diff} | dict(
             work
         )
@@ -178,7 +184,7 @@ def judge_node(
         checks: Run first. A failed required check settles the attempt with no model call.
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
-        workspace: Where to record what the judge was shown, and to look for a cancellation first.
+        workspace: Where to record what the judge was shown, and to look for a cancellation and enforced lessons.
 
     Returns:
         A node for `add_node`.
@@ -205,7 +211,7 @@ def vote_node(
         checks: Run first. A failed required check settles the attempt with no model call.
         spot_blockers: Let the judge read an attempt that failed a check too, only to say `blocked` or `waiting`.
         evidence: A function from a `Case` to the work itself, as `{name: text, JSON or Path}`, for judge and person.
-        workspace: Where to record what the judge was shown, and to look for a cancellation first.
+        workspace: Where to record what the judge was shown, and to look for a cancellation and enforced lessons.
 
     Returns:
         A node for `add_node`.

@@ -105,7 +105,7 @@ class Learner:
                 questions.close_passed, position.thread_id, self._name, position.checkpoint_id, position.claim
             )
         known = (yield from effects.offload(self._ledger.entries, learning["domain"], "raw")) if self._models else []
-        for entry in known[-self._max_entries :]:
+        for entry in [entry for entry in known if not entry.retired][-self._max_entries :]:
             try:
                 prompt = yield from effects.offload(self._ledger.codify_prompt, entry.id, prompts=self._prompt_source)
                 fields = yield from ask_for_json(

@@ -59,9 +59,10 @@ def _schema(form: str) -> Any:
     text, one_of = (str | None, None), cast(Any, Literal).__getitem__
     arguments = {key: (_LISTS.get(key, str) | None, None) for key in ARGUMENTS[form]}
     editable = {key: arguments[key] for key in EDITABLE[form]}
-    action = model(
-        "Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, remember=(bool | None, None)
+    flags = dict.fromkeys(
+        ["remember", *(["enforce"] * any(a.teaches for a in ACTIONS[form].values()))], (bool | None, None)
     )
+    action = model("Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, **flags)
     args = dict[str, Any] if form == "tool_call" else model("Args", **arguments)
     edited = model("EditedAction", name=(str, _ACTION_NAMES.get(form, "")), args=args)
     decision = model("Decision", type=one_of(tuple(DECISIONS[form])), message=text, edited_action=(edited | None, None))

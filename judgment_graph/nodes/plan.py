@@ -230,7 +230,7 @@ class Planner:
         if fate in ("not_put_back", "breaks") and (action.ends or action.allows):  # What the person took is no more.
             yield from options.events.emit(before, StepReopened(reply.answer.action, collides=not broken))
             reply = replace(reply, answer=replace(reply.answer, action="retry"))
-        judgment = yield from apply_answer(options, before, reply)
+        judgment = yield from apply_answer(options, before, reply, view)
         if judgment["status"] == "active":
             told = feedback.after_answer(options.prompts, before, judgment, reply.answer, budget)
             if action.edits:

@@ -137,7 +137,7 @@ def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[LeftOver]
         if paused := earlier if _asks(earlier, request) else (yield from _paused_judgment(request)):
             paused, drafts = yield from options.drafts.open(paused)
             received = ReceivedAnswer(request.answer, False, questions, request)
-            yield from apply_answer(options, paused, received, can_verify=False)
+            yield from apply_answer(options, paused, received, None)
             reply += drafts.reply_after(request.answer, first_id(request))
         yield from effects.offload(questions.close, request.id)
     if earlier and not reply and len(current_run.node_path()) <= 1:

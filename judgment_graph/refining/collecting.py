@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from judgment_graph._util.redaction import Redactor, redact
+from judgment_graph.ledger.lessons import Lesson
 from judgment_graph.ledger.records import Pattern
 from judgment_graph.refining.detectors import Symptom, symptoms, tools_called, turns
 from judgment_graph.refining.findings import (
@@ -89,11 +90,19 @@ def _of_patterns(patterns: Sequence[Pattern], redactor: Redactor) -> Iterator[Fi
             yield _finding(symptom, max(pattern.member_count, 1), newest)
 
 
+def _of_lessons(broken: Sequence[tuple[Lesson, Sequence[str]]], redactor: Redactor) -> Iterator[Finding]:
+    for lesson, goals in broken:
+        title = excerpt(f"A lesson keeps being broken: {lesson.text}", TITLE_CHARS, redactor)
+        symptom = Symptom("lesson_broken", f"lesson:{lesson.id}", title, excerpt(lesson.text, DETAIL_CHARS, redactor))
+        yield _finding(symptom, len(goals), list(goals[:MAX_SESSIONS]))
+
+
 def collect(
     sessions: Sequence[Session],
     window: Window,
     *,
     patterns: Sequence[Pattern] = (),
+    broken: Sequence[tuple[Lesson, Sequence[str]]] = (),
     tools: Sequence[str] | None = None,
     safe_replies: Sequence[str] = (),
     max_findings: int = 20,
@@ -103,11 +112,13 @@ def collect(
 
     Args:
         patterns: From the ledger. Those that are active and unexpired are findings, whatever the window.
+        broken: The lessons that keep being broken, each with the goals that broke it. These too, whatever the window.
         tools: The names of the tools that the agent may call. Each that it never called is a finding.
         safe_replies: Canned replies, which are recognised by their exact text.
     """
     chosen, excluded = _chosen(sessions, window)
     findings = [*_of_sessions(chosen, safe_replies, redactor), *_of_patterns(patterns, redactor)]
+    findings += _of_lessons(broken, redactor)
     if chosen and tools:
         findings += _of_unused(chosen, tools, redactor)
     return Collected(ranked(findings, max_findings), excluded, len(chosen))

@@ -13,7 +13,15 @@ from judgment_graph._util.validation import nonblank, whole_number
 Finding = dict[str, Any]
 """With the keys `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`."""
 
-SEVERITIES = {"tool_error": 3, "task_failed": 3, "pattern": 3, "repetition": 2, "safe_reply": 2, "tool_unused": 1}
+SEVERITIES = {
+    "tool_error": 3,
+    "task_failed": 3,
+    "pattern": 3,
+    "lesson_broken": 3,
+    "repetition": 2,
+    "safe_reply": 2,
+    "tool_unused": 1,
+}
 MAX_SESSIONS = 5
 MAX_FINDINGS = 1000
 KEY_CHARS, TITLE_CHARS, DETAIL_CHARS = 500, 300, 1000

@@ -115,8 +115,8 @@ class Store(ABC):
         """Refuse a process that one of this workspace's own agents or checks has started."""
         if is_inside(self.location):
             raise JudgmentError(
-                "Only a person can answer, approve or cancel here, and this was started by the workspace's own agent "
-                "or check. Say in your reply what you need."
+                "Only a person can answer, approve, cancel or rule on a lesson here, and this was started by the "
+                "workspace's own agent or check. Say in your reply what you need."
             )
 
     def close(self) -> None:  # noqa: B027

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
+from collections.abc import Callable
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -137,3 +140,41 @@ def to_mapping(content: bytes | None, path: object) -> dict[str, Any] | None:
 
 def dump_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _with_changes(kept: Any, old: Any, new: Any, parse: Callable[[Any], Any]) -> Any:
+    """`kept` is `old` with its comments. Change only the values in which `new` differs."""
+    if old == new:
+        return kept
+    if isinstance(old, dict) and isinstance(new, dict) and old and new and len(kept) == len(old):
+        names = dict(zip(old, kept, strict=True)) if kept.keys() != old.keys() else {key: key for key in old}
+        for key in old.keys() - new.keys():
+            kept.pop(names[key])
+        for key, value in new.items():
+            if key not in old:
+                kept.update(parse({key: value}))
+            elif value != old[key]:
+                kept[names[key]] = _with_changes(kept[names[key]], old[key], value, parse)
+        return kept
+    if isinstance(old, list) and isinstance(new, list) and old and new:
+        for kind, start, stop, first, last in reversed(
+            SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False).get_opcodes()
+        ):
+            for at in reversed(range(start, stop)) if kind != "equal" else ():
+                del kept[at]
+            for item in reversed(new[first:last]) if kind != "equal" else ():
+                kept.insert(start, parse([item])[0])
+        return kept
+    return parse([new])[0]
+
+
+def rewritten(text: str, old: Any, new: Any) -> str:
+    """The YAML of `new`, with the comments of `text`, which is that of `old`."""
+    if "#" not in text:
+        return dump_yaml(new)
+    from ruamel.yaml import YAML
+
+    (editor := YAML()).preserve_quotes = True
+    kept = editor.load(text.replace("\r\n", "\n"))
+    editor.dump(_with_changes(kept, old, new, lambda value: editor.load(dump_yaml(value))), output := io.StringIO())
+    return output.getvalue()

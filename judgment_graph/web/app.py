@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from judgment_graph._util.text import describe
 from judgment_graph.deciding.advisors.remote_client import ROUTE
 from judgment_graph.errors import JudgmentError, NoSuchGoal, NoSuchQuestion, StorageError
-from judgment_graph.web import advisor, goals, labels, lessons, overview, questions
+from judgment_graph.web import advisor, goals, labels, lesson_forms, lessons, overview, questions
 from judgment_graph.web.rendering import problem
 from judgment_graph.web.site import Form, Site, read_form
 from judgment_graph.workspace import journal_of, now_in
@@ -124,7 +124,7 @@ def make_app(site: Site) -> FastAPI:
 
     @app.post("/lessons")
     def change_lessons(request: Request) -> Response:
-        return _explained(request, lambda form: lessons.change(site, form))
+        return _explained(request, lambda form: lesson_forms.change(site, form))
 
     @app.get("/overview")
     def overview_page(request: Request) -> Response:

@@ -1,27 +1,46 @@
-"""The ledger's page: capture, codify, merge, patterns, and what an agent will be told."""
+"""The ledger's pages: all of a domain's lessons, one lesson, and codifying. `lesson_forms` acts on what they send."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import uuid
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlencode
 
 from fastapi import Response
 
+from judgment_graph.errors import StorageError
+from judgment_graph.inbox.request import Request
+from judgment_graph.journal.lesson_use import goals_of, often_broken
+from judgment_graph.ledger.entries import lesson_id
+from judgment_graph.ledger.injection import too_long
+from judgment_graph.ledger.lessons import Lesson
 from judgment_graph.ledger.merges import merges_in
-from judgment_graph.ledger.values import FIVE_FIELDS, SUBTYPES, as_texts, cause_key, first_line
-from judgment_graph.web.rendering import page, redirect
+from judgment_graph.ledger.values import SUBTYPES, as_texts, cause_key, first_line
+from judgment_graph.web.rendering import page, problem, redirect
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import ledger_files
+from judgment_graph.workspace import journal_of, ledger_files
 
 LISTED = 30
-_DONE = {
-    "capture": "Captured. The next related goal starts out knowing it.",
-    "codify": "Codified.",
-    "merge": "Merged. The two now count as one cause.",
-    "unmerge": "The merge is undone.",
-    "detect": "The patterns are up to date.",
-}
+_STATUSES = {"live": "Those told", "enforced": "Enforced", "broken": "Often broken", "retired": "Retired", "all": "All"}
+
+
+def _offer(site: Site, id: str) -> dict[str, Any]:
+    """A lesson's id, and the older ones that it could replace."""
+    lessons = site.workspace.lessons
+    return {"id": id, "close": [] if lessons.get(id).retired else lessons.close_to(id)}
+
+
+def offer_after(site: Site, request: Request) -> dict[str, Any] | None:
+    """The same for the lesson that a question's answer has made, if there is one."""
+    with suppress(StorageError, ValueError):
+        if id := lesson_id(ledger_files(site.workspace)[0], request):
+            return _offer(site, id)
+    return None
+
+
+def warnings_on(site: Site, id: str) -> list[str]:
+    warning = too_long(ledger_files(site.workspace)[0], site.workspace.ledger.get(id))
+    return [warning] if warning else []
 
 
 def _known_causes(site: Site, domain: str) -> list[str]:
@@ -38,24 +57,55 @@ def _codifying(site: Site, id: str, status: int, **values: Any) -> Response:
     return page(site, "codify", status, entry=entry, text=text, **known, **values)
 
 
+def _one(site: Site, id: str, status: int, **values: Any) -> Response:
+    """A goal's record links to its patterns and pairs in this way too, and those are on their domain's page."""
+    workspace, journal = site.workspace, journal_of(site.workspace)
+    try:
+        lesson = workspace.lessons.get(id)
+    except ValueError as error:
+        others = {each.id: each.domain for each in workspace.ledger.patterns()}
+        others |= {each.id: each.domain for each in workspace.ledger.entries()}
+        if id in others and not values["error"]:
+            return redirect("/lessons", domain=others[id])
+        return problem("/lessons", 404, "No such lesson", f"{error} It may have been forgotten.", values["typed"])
+    goals = {"told": goals_of(journal, lesson, LISTED), "broken": goals_of(journal, lesson, LISTED, broken=True)}
+    more = {"offer": _offer(site, lesson.id), "warnings": warnings_on(site, lesson.id)}
+    return page(site, "lesson", status, lesson=lesson, **goals, **more, **values)
+
+
+def _found(site: Site, domain: str, query: Form) -> list[Lesson]:
+    lessons, status = site.workspace.lessons, query.text("status") or "live"
+    if status == "broken":
+        return [each.lesson for each in often_broken(journal_of(site.workspace), lessons, domain)]
+    return lessons.list(domain, query.optional("q"), None if status == "all" else status, LISTED + 1)
+
+
 def lessons(site: Site, query: Form, typed: Form | None = None, error: str | None = None) -> Response:
-    status, values = 400 if error else 200, {"typed": typed or Form(), "error": error, "query": query}
+    values: dict[str, Any] = {"typed": typed or Form(), "error": error, "query": query, "once": uuid.uuid4().hex}
+    if receipt := site.receipts.take(query.text("done")):
+        values["receipt"] = vars(receipt) | {"offer": receipt.new and _offer(site, receipt.new)}
+    status = 400 if error else 200
     if id := query.text("codify"):
         return _codifying(site, id, status, **values)
+    if id := query.text("id"):
+        return _one(site, id, status, **values)
     ledger, files = site.workspace.ledger, ledger_files(site.workspace)[0]
     with files.view() as view:
         in_use, damaged = view.domains(), view.damaged()
     domain = query.text("domain") or next(iter(in_use or files.domains()), "default")
-    entries = ledger.entries(domain)
+    entries = [entry for entry in reversed(ledger.entries(domain)) if not entry.retired]
     return page(
         site,
         "lessons",
         status,
         domain=domain,
         domains=sorted({"default", domain, *in_use, *files.domains()}),
+        loops=journal_of(site.workspace).names("loop"),
+        new_loop=query.text("new_loop"),
         damaged=[f"{path}, line {line}: {problem}" for path, line, problem in damaged],
-        done=None if error else _DONE.get(query.text("done")),
-        raw=[e for e in reversed(entries) if e.state == "raw" or (e.state == "paired" and not e.cause)],
+        found=_found(site, domain, query),
+        statuses=_STATUSES,
+        raw=[e for e in entries if e.state == "raw" or (e.state == "paired" and not e.cause)],
         patterns=ledger.patterns(domain),
         threshold=files.settings(domain).threshold,
         causes=_known_causes(site, domain),
@@ -65,34 +115,3 @@ def lessons(site: Site, query: Form, typed: Form | None = None, error: str | Non
         listed=LISTED,
         **values,
     )
-
-
-def _codify(site: Site, domain: str, form: Form) -> None:
-    fields: dict[str, Any] = {key: form.optional(key) for key in (*FIVE_FIELDS, "capability_subtype")}
-    entry = site.workspace.ledger.codify(form.text("id"), by=site.by, **fields)
-    if ledger_files(site.workspace)[0].has_baseline(entry.domain):
-        site.workspace.ledger.detect(entry.domain)
-
-
-_STEPS: dict[str, Callable[[Site, str, Form], object]] = {
-    "capture": lambda site, domain, form: site.workspace.ledger.capture(
-        form.text("text"), domain, agent=form.optional("agent")
-    ),
-    "codify": _codify,
-    "merge": lambda site, domain, form: site.workspace.ledger.merge(
-        form.text("cause"), form.text("other"), domain, by=site.by
-    ),
-    "unmerge": lambda site, domain, form: site.workspace.ledger.unmerge(form.text("id")),
-    "detect": lambda site, domain, form: site.workspace.ledger.detect(domain),
-}
-
-
-def change(site: Site, form: Form) -> Response:
-    step, domain = form.text("step"), form.text("domain") or "default"
-    if step not in _STEPS:
-        raise ValueError(f"step is one of {', '.join(_STEPS)}.")
-    try:
-        _STEPS[step](site, domain, form)
-    except ValueError as error:
-        return lessons(site, Form(domain=domain, codify=form.text("id") if step == "codify" else ""), form, str(error))
-    return redirect(f"/lessons?{urlencode({'domain': domain, 'done': step})}")

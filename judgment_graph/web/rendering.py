@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from jinja2 import ChainableUndefined, Environment, PackageLoader
@@ -67,8 +68,8 @@ def page(site: Site, template: str, status: int = 200, **values: Any) -> Respons
     return _html(template, status, **shared, **values)
 
 
-def redirect(address: str) -> Response:
-    return RedirectResponse(address, 303)
+def redirect(address: str, /, **query: str) -> Response:
+    return RedirectResponse(f"{address}?{urlencode(query)}" if query else address, 303)
 
 
 def problem(path: str, status: int, title: str, detail: str, typed: Form | None = None, **values: Any) -> Response:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
 from judgment_graph._util.text import printable
 from judgment_graph.web.background import BackgroundResumer
+from judgment_graph.web.receipts import Receipts
 from judgment_graph.workspace import Workspace
 
 
@@ -16,6 +17,7 @@ class Site:
     background: BackgroundResumer
     by: str | None
     """Whose name goes on answers, merges and codified entries."""
+    receipts: Receipts = field(default_factory=Receipts)
 
 
 _MAX_FIELDS = 500

@@ -156,9 +156,10 @@ def test_a_damaged_file_is_named_kept_and_stops_nothing(workspace, ledger, caplo
 
 def test_a_damaged_pattern_or_config_is_not_overwritten(workspace, ledger):
     paths = [file_of(workspace, pattern_of(ledger).id), workspace.path / "config.yaml"]
-    for path in paths:
-        path.write_text("never: [unclosed")
-    assert (ledger.detect(), len(ledger.context("default").ids)) == ([], 3)
+    paths[0].write_text("never: [unclosed")
+    assert ledger.detect() == []
+    paths[1].write_text("never: [unclosed")
+    assert len(ledger.context("default").ids) == 3
     assert [path.read_text() for path in paths] == ["never: [unclosed"] * 2
     assert len([problem for problem in ledger.validate() if problem.severity == "error"]) == 2
 

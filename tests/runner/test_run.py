@@ -176,9 +176,10 @@ def on_a_terminal(at_the_question, *options):
 
 
 def test_on_a_terminal_it_asks_in_place():
-    code, shown = on_a_terminal(lambda terminal, _: os.write(terminal, b"maybe\nretry\nSay please.\n"))
-    parts = (b"All done!\x1b", b"Why we ask", b"Unknown action", b"satisfied")
+    code, shown = on_a_terminal(lambda terminal, _: os.write(terminal, b"maybe\nretry\nSay please.\nno\n"))
+    parts = (b"All done!\x1b", b"Why we ask", b"Unknown action", b"Keep that as a lesson", b"satisfied")
     assert (code, [part for part in parts if part not in shown]) == (0, []), shown
+    assert judgment("lessons", "--json") == []
 
 
 def test_a_terminal_reports_a_run_that_was_answered_and_finished_elsewhere():

@@ -166,6 +166,7 @@ def test_every_page_fits_a_phone_and_labels_its_fields(location, tmp_path, monke
     ask(workspace, "x" * 200, goal="y" * 500, reply="z" * 500)
     asked = {request.form: request for request in workspace.inbox.pending()}
     paths = ["/", "/overview", "/lessons", f"/lessons?codify={workspace.ledger.entries(state='raw')[0].id}", "/none"]
+    paths.append(f"/lessons?id={workspace.ledger.capture('w' * 300, enforce=True).id}")
     with serving(workspace) as client:
         page = visit(client.url, viewport={"width": 340, "height": 700}, color_scheme="dark")
         for path in (*paths, *(f"/questions/{request.id}" for request in workspace.inbox.pending())):
@@ -195,3 +196,24 @@ def test_a_goal_is_followed_from_the_list_and_what_was_opened_stays_open(workspa
         for address in (page.url, f"{client.address}/goals", f"{client.address}/overview"):
             page.goto(address)
             assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(UNLABELLED)) == (360, [])
+
+
+def test_a_correction_goes_to_the_domain_shown_and_outlasts_every_button_and_a_reload(location, visit):
+    ledger = (workspace := Workspace.init(location, ["billing", "support"])).ledger
+    ledger.capture("The refund window is 14 days.", "billing")
+    with serving(workspace) as client:
+        page = visit(client.url)
+        page.get_by_role("link", name="Lessons").click()
+        (box := page.get_by_label("What was wrong")).fill(text := "The refund window is 30 days.")
+        page.reload()
+        for name in ("Preview", "Show", "Search"):
+            with page.expect_response("**/lessons"):
+                page.get_by_role("button", name=name).click()
+            expect(box).to_have_value(text)
+        page.get_by_label("Domain").select_option("support")
+        page.get_by_role("button", name="Capture").dblclick()
+        expect(page.get_by_text("Captured in support.")).to_be_visible()
+        page.reload()
+        expect(page.get_by_text("Captured")).to_have_count(0)
+        expect(box).to_have_value("")
+    assert [entry.domain for entry in ledger.entries() if entry.raw_correction == text] == ["support"]

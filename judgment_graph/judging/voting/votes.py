@@ -14,6 +14,7 @@ from judgment_graph._util import tasks
 from judgment_graph._util.effects import Steps
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.judge import Judge, hold_to_criteria
+from judgment_graph.judging.lessons import is_lesson
 from judgment_graph.judging.verdict import CriterionResult, Verdict, Vote
 from judgment_graph.judging.voting.tally import Ballot, VoteRule, as_vote
 from judgment_graph.llm.usage import Usage, total, typical
@@ -119,7 +120,7 @@ def _answers(criteria: Sequence[str], verdict: Verdict) -> list[CriterionResult]
     """A voter's answers under the case's own wording. Those that it reworded are matched by their order."""
     exact = [item for item in verdict.criteria if item.criterion in criteria]
     reworded = [item for item in verdict.criteria if item.criterion not in criteria]
-    missing = [text for text in criteria if all(item.criterion != text for item in exact)]
+    missing = [text for text in criteria if all(item.criterion != text for item in exact) and not is_lesson(text)]
     if len(reworded) != len(missing) and not verdict:  # In a pass they all say yes, so the order cannot matter.
         return exact
     return exact + [replace(item, criterion=text) for text, item in zip(missing, reworded, strict=False)]
@@ -136,7 +137,8 @@ def _criteria(criteria: Sequence[str], verdicts: Sequence[Verdict]) -> list[Crit
         )
         for text in criteria
     ]
-    return merged if answers else []
+    has_own = any(not is_lesson(item.criterion) for item in answers)
+    return [item for item in merged if has_own or (is_lesson(item.criterion) and item.met is not None)]
 
 
 def _usage(poll: Poll) -> Usage:
@@ -192,4 +194,4 @@ def panel_verdict(poll: Poll) -> Verdict:
         dissent=[vote.name for vote in votes if None not in (outcome, vote.vote) and vote.vote is not outcome],
         caveats=_distinct(caveat for verdict in winners or verdicts for caveat in verdict.caveats),
     )
-    return hold_to_criteria(merged, len(poll.case.criteria))
+    return hold_to_criteria(merged, poll.case.criteria)

@@ -12,6 +12,7 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph._util.validation import flag, fraction, nonblank
+from judgment_graph.journal.lesson_use import Broken, often_broken
 from judgment_graph.ledger.records import Pattern
 from judgment_graph.ledger.values import moment_of
 from judgment_graph.nodes.checkpoint_reader import read_threads
@@ -25,7 +26,7 @@ from judgment_graph.refining.findings import checked_findings
 from judgment_graph.refining.memory import Memory, read_up_to, window_key, window_start
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.sessions import Window, read_transcripts, read_window
-from judgment_graph.workspace import redactor_of
+from judgment_graph.workspace import journal_of, redactor_of
 
 _CONFLICTING_INPUTS = {
     "run": ("transcripts", "findings", "recommendation"),
@@ -85,7 +86,14 @@ class CollectNode(Node):
 
     def _patterns(self) -> list[Pattern]:
         domain, agent = self._settings.domain, self._settings.agent_id
-        return [p for p in self._context.workspace.ledger.patterns(domain) if domain or p.agent_class == agent]
+        known = self._context.workspace.ledger.patterns(domain)
+        return [pattern for pattern in known if domain or agent in (pattern.agent_class, *(pattern.agents or ()))]
+
+    def _broken(self) -> list[Broken]:
+        workspace, domain = self._context.workspace, self._settings.domain
+        return often_broken(
+            journal_of(workspace), workspace.lessons, domain, None if domain else self._settings.agent_id
+        )
 
     def _collect(
         self, run: RefinementRun, given: Mapping[str, Any], window: Window, active: bool
@@ -100,6 +108,8 @@ class CollectNode(Node):
             sessions += yield from read_threads(self._threads, so_far, current_run.thread_id())
         options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
         wanted = () if "findings" in given else patterns
+        if active and "findings" not in given:
+            options["broken"] = yield from effects.offload(self._broken)
         found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
         findings = {finding["key"]: finding for finding in (*supplied, *found.findings)}
         run = run.changed(sessions=found.sessions, patterns=from_ledger.sources(patterns, findings))

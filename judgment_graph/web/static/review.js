@@ -69,10 +69,18 @@ if (document.querySelector("[data-live]")) {
 // A double click must not capture a correction twice.
 let sentAt = -Infinity;
 document.addEventListener("submit", (event) => {
-  if (event.target.method === "dialog") return;
+  if (event.target.method === "dialog" || event.submitter?.value === "show") return;
   if (event.timeStamp - sentAt < DOUBLE_CLICK_MS) event.preventDefault();
   sentAt = event.timeStamp;
 });
+
+// A correction that is being typed outlasts a reload, and the page's other forms, until it has been saved.
+for (const box of all("textarea[form=desk], textarea[form=reword]")) {
+  const name = `draft ${box.form.querySelector("[name=id]")?.value ?? ""}`, draft = sessionStorage.getItem(name);
+  for (const saved of all("[data-saved]")) sessionStorage.removeItem(`draft ${saved.dataset.saved}`);
+  if (sessionStorage.getItem(name) !== null) box.value = draft;
+  box.addEventListener("input", () => sessionStorage.setItem(name, box.value));
+}
 
 function move(step) {
   const rows = all("a.row, a.open"), at = rows.indexOf(document.activeElement);

@@ -1,0 +1,74 @@
+"""A person's word on a lesson: that it is enforced, retired or replaced.
+
+It has a file of its own, which never moves. An entry's file moves from state to state, and is so like its neighbours
+that git can take one for another, and merge a change into the wrong lesson.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from judgment_graph.ledger.catalog import catalog_of, lesson_key, wording
+from judgment_graph.ledger.files import LedgerFiles
+from judgment_graph.ledger.records import MARKS, MARKS_FORMAT, Entry
+
+
+def _mark(files: LedgerFiles, entry: Entry, change: str, by: str | None, **fields: Any) -> Entry:
+    if (marked := replace(entry, **fields)) != entry:
+        old = files.read(MARKS, entry.id) or {"format": MARKS_FORMAT, "id": entry.id, "domain": entry.domain}
+        files.write(MARKS, entry.id, files.logged(old | fields, f"{change} by {by}" if by else change))
+    return marked
+
+
+def could_be_told(entry: Entry) -> bool:
+    """Whether it is a lesson, or would be if it were not retired."""
+    return replace(entry, retired=False).is_lesson if entry.retired else entry.is_lesson
+
+
+def sameness(entry: Entry) -> tuple[str, str | None, str, bool]:
+    """The same for entries that are one lesson, said several times."""
+    return entry.domain, entry.agent, lesson_key(wording(entry)), entry.retired
+
+
+def copies_of(files: LedgerFiles, entry: Entry) -> list[Entry]:
+    """It and its repeats, oldest first. To act on one alone would leave the others to be told."""
+    same = sameness(entry)
+    others = (other for other in catalog_of(files, entry.domain).entries if could_be_told(other))
+    return [other for other in others if sameness(other) == same] or [entry]
+
+
+def enforce(files: LedgerFiles, entry: Entry, is_on: bool, by: str | None) -> Entry:
+    if is_on == entry.enforced:
+        return entry
+    change = "enforced" if is_on else "no longer enforced"
+    return _mark(files, entry, change, by, enforced=is_on, enforced_by=by if is_on else None)
+
+
+def retire(files: LedgerFiles, entry: Entry, by: str | None, replaced_by: str | None = None) -> list[Entry]:
+    """Take a lesson back, and return its entries. The caller holds the ledger's lock."""
+    copies = [copy for copy in copies_of(files, entry) if copy.id != replaced_by]
+    for copy in sorted(copies, key=lambda copy: copy.id == entry.id):  # Last, so that a killed call can be repeated.
+        change = "replaced" if replaced_by else "retired"
+        _mark(files, copy, change, by, retired=True, replaced_by=replaced_by or copy.replaced_by)
+    return copies
+
+
+def restore(files: LedgerFiles, entry: Entry, by: str | None) -> list[Entry]:
+    """Undo `retire`. The caller holds the ledger's lock."""
+    copies = copies_of(files, entry)
+    for copy in sorted(copies, key=lambda copy: copy.id == entry.id):
+        _mark(files, copy, "restored", by, retired=False, replaced_by=None)
+    return copies
+
+
+def replaceable(files: LedgerFiles, id: str, domain: str) -> Entry:
+    """The lesson with this id. Raises `ValueError` unless one in `domain` can take its place."""
+    old = files.find(id)[0]
+    if old.kind != "correction":
+        raise ValueError(f"{id} is a pair, and only a correction can be replaced.")
+    if old.domain != domain:
+        raise ValueError(f"{id} is in the domain {old.domain!r}, and cannot be replaced from {domain!r}.")
+    if old.replaced_by:
+        raise ValueError(f"{id} is replaced already, by {old.replaced_by}. Replace that one.")
+    return old
