@@ -137,7 +137,7 @@ def test_the_showcase(tmp_path, server, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["showcase.py", "openai:gpt-4o-mini"])
     example("showcase.py")
     written = {path.name: path.read_text() for path in (tmp_path / "showcase").iterdir()}
-    assert "+<pattern>Seen 3 times" in written["prompt.diff"]
+    assert " <pattern>Seen 3 times" in written["prompt.diff"]
     assert (written["reply_before.txt"], written["reply_after.txt"]) == ("No.\n", "Yes.\n")
     assert server.requests[1]["messages"][0]["content"] + "\n" == written["prompt_after.txt"]
 
@@ -167,3 +167,16 @@ def test_the_reference_is_current():
 def test_every_command_is_in_the_manual():
     manual = (ROOT / "docs/cli.md").read_text("utf-8")
     assert [c.name for c in app.registered_commands if not re.search(rf"`(judgment )?{c.name}\b", manual)] == []
+
+
+def test_the_example_from_a_night_to_a_fix():
+    said = subprocess.check_output([sys.executable, ROOT / "examples/night_to_fix.py"], text=True)
+    for part in (
+        "6 cases from 6 failures, and 6 that went well",
+        "6  It refunds orders unread",
+        "3 failing cases kept from it: 0/9 before, 9/9 after",
+        "Look it up first.",
+        "### Prompt check: worse",
+        "It exited with 1.",
+    ):
+        assert part in said

@@ -103,3 +103,12 @@ def send(event: str, **details: Any) -> None:
     """Send an event to `stream_mode="custom"`."""
     if "checkpoint_ns" in step_config().get("configurable", {}):
         get_stream_writer()({"type": "judgment", "event": event, **details})
+
+
+def without_checkpoints() -> dict[str, Any]:
+    """The config for a subgraph that has no checkpointer.
+
+    It would inherit `durability="sync"`, and then wait for a checkpoint that it never writes.
+    """
+    inherited = step_config().get("configurable", {})
+    return {"configurable": {key: "async" if "durability" in key else value for key, value in inherited.items()}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -68,6 +69,11 @@ def opening(tag: str, **attributes: object) -> str:
 
 def fence(tag: str, text: str, **attributes: object) -> str:
     return f"{opening(tag, **attributes)}{escape(text)}</{tag}>"
+
+
+def tagged_json(tag: str, fields: object) -> str:
+    """As JSON with no `<` in it, so that a text can be copied exactly and nothing in it can close the tag."""
+    return f"<{tag}>" + encodable(json.dumps(fields, ensure_ascii=False)).replace("<", "\\u003c") + f"</{tag}>"
 
 
 def describe(error: BaseException, limit: int = 500) -> str:

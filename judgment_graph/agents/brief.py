@@ -51,7 +51,7 @@ def brief_of(prompts: Prompts, judgment: Judgment) -> Brief:
         for number, (id, text) in enumerate(run.get("said", []), 1)
     ]
     prompt = "standing" if "standing" in run else "brief"
-    goal = Part(feedback.goal_statement(prompts, prompt, judgment), run["goal_message"])
+    goal = Part(feedback.goal_statement(prompts, prompt, judgment["goal"], judgment["criteria"]), run["goal_message"])
     return Brief([*([Part(lessons)] if lessons else []), goal, *said])
 
 

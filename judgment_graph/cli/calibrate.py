@@ -7,8 +7,9 @@ import typer
 
 from judgment_graph._util.exit_codes import REFUSED
 from judgment_graph._util.text import count, one_line
-from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, read_json_items, say, say_json, warn
+from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, say, say_json, warn
 from judgment_graph.judging.labels import RANDOM, Label
+from judgment_graph.storage.json_files import read_json_items
 
 if TYPE_CHECKING:
     from judgment_graph.judging.voting.examples import Examples

@@ -14,6 +14,7 @@ from typing import Any
 from judgment_graph._util.text import count, describe
 
 _CLOSING_SECONDS = 5
+_STAGES = {"refinement_progress": "Replaying", "refinement_analyzing": "Reading failures"}
 
 
 def imported(address: str, what: str = "judge") -> Any:
@@ -106,8 +107,10 @@ def replay_progress() -> Iterator[Callable[[Mapping[str, Any]], None]]:
 
         def show(event: Mapping[str, Any]) -> None:
             name = event.get("event")
-            if name == "refinement_progress":
-                bar.update(task, completed=event["done"], total=event["total"], visible=True)
+            if name in _STAGES:
+                bar.update(task, description=_STAGES[name], completed=event["done"], total=event["total"], visible=True)
+                if name == "refinement_analyzing" and not console.is_terminal:
+                    console.print(f"The analyst has read {event['done']:,} of {event['total']:,}.")
             elif name == "refinement_report":
                 console.print(f"Found {count(event['findings'], 'finding')}.")
             elif name == "refinement_proposed":

@@ -16,7 +16,6 @@ import typer
 from judgment_graph._util.exit_codes import BAD_INPUT, REFUSED
 from judgment_graph._util.text import printable
 from judgment_graph.errors import JudgmentError, NotInitialized, VerdictParseError
-from judgment_graph.storage.json_files import read_json_values
 from judgment_graph.workspace import FOLDER_NAME, Workspace
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -66,12 +65,6 @@ def find_or_new_workspace(location: str | None) -> Workspace:
         return find_workspace(location)
     except NotInitialized:
         return Workspace()
-
-
-def read_json_items(path: str) -> list[Any]:
-    """Read a file that holds one JSON list, or one item after another."""
-    values = read_json_values(path)
-    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

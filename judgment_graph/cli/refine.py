@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from judgment_graph._util.exit_codes import REFUSED
-from judgment_graph._util.text import count, one_line
+from judgment_graph._util.text import count, one_line, some
 from judgment_graph.cli.fixes import MessageOption
 from judgment_graph.cli.output import (
     JsonOption,
@@ -15,11 +15,21 @@ from judgment_graph.cli.output import (
     login_name,
     say,
     say_json,
-    warn,
+)
+from judgment_graph.cli.refine_check import check
+from judgment_graph.cli.refine_report import (
+    LastOption,
+    SinceOption,
+    Transcripts,
+    analysis_as_text,
+    cases,
+    report_,
+    show_findings,
+    transcripts_in,
 )
 from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
 from judgment_graph.inbox.display import refinement_as_text
-from judgment_graph.workspace import journal_of, redactor_of
+from judgment_graph.workspace import journal_of
 
 if TYPE_CHECKING:
     from judgment_graph.refining.refinements import Refinements
@@ -27,23 +37,8 @@ if TYPE_CHECKING:
 
 _RECENT, _WHOLE_ID = 200, 36
 RunArgument = Annotated[str, typer.Argument(help="A run's id, or a part that only it has.")]
-Transcripts = Annotated[list[str] | None, typer.Argument(help="JSON or JSON Lines files of transcripts, or -.")]
 RootOption = Annotated[str | None, typer.Option(help="Where the files are, if not where they were gated.")]
 ByOption = Annotated[str | None, typer.Option(help="Who decides. By default, your login name.")]
-SinceOption = Annotated[str | None, typer.Option(help="Read only what happened from this ISO time on.")]
-LastOption = Annotated[int | None, typer.Option(min=1, help="Read only the newest conversations.")]
-
-
-def _transcripts(paths: list[str]) -> list[Any]:
-    """One file among many may be a session in which nothing was said, which is no reason to stop."""
-    from judgment_graph.llm.transcripts.files import readable, transcripts_in
-
-    found: list[Any] = []
-    for path in paths:
-        if not (transcripts := transcripts_in(path)):
-            warn(f"{path} holds no messages.")
-        found += map(readable, transcripts)
-    return found
 
 
 def _open(location: str | None, part: str) -> "tuple[Refinements, str]":
@@ -51,16 +46,6 @@ def _open(location: str | None, part: str) -> "tuple[Refinements, str]":
     if store.find(part):
         return store, part
     return store, full_id(part, (run.id for run in (*store.awaiting_approval(None), *store.recent(_RECENT))), "run")
-
-
-def _show_findings(findings: list[dict[str, Any]]) -> None:
-    columns = {
-        "Count": lambda finding: finding.get("count"),
-        "Key": lambda finding: finding.get("key"),
-        "Detail": lambda finding: finding.get("title" if finding.get("kind") == "pattern" else "detail"),
-        "Seen in": lambda finding: ", ".join(map(str, (finding.get("sessions") or [])[:2])),
-    }
-    show_table(findings, columns, "There are no findings.", False)
 
 
 def _summary(run: "RefinementRun") -> Iterator[str]:
@@ -71,6 +56,8 @@ def _summary(run: "RefinementRun") -> Iterator[str]:
     for label, said in (("Decided", run.decision), ("Rolled back", run.rollback)):
         if said:
             yield one_line(f"{label} by {said['by']} at {said['at']}. {said.get('note', '')}", 1000)
+    if run.analysis:
+        yield from (analysis_as_text(run.analysis), *(one_line(problem, 500) for problem in run.analysis["problems"]))
     yield from (one_line(text, 1000) for text in filter(None, [run.error]))
     yield from (f"Not gated: {one_line(text, 1000)}" for text in ([] if run.error else run.unusable))
     for row in run.candidates:
@@ -78,6 +65,8 @@ def _summary(run: "RefinementRun") -> Iterator[str]:
             yield one_line(f"Dropped {item['op']} in {item['file']}: {item['reason']}", 500)
         if row.get("gate") and row["candidate"] != run.candidate:
             yield one_line(f"Also gated, from {', '.join(row['proposers'])}: {row['gate'].get('reason')}", 500)
+    if changed := (run.plan or {}).get("placeholders"):
+        yield f"It adds or removes placeholders: {some(changed)}"
     if run.cost and run.cost.get("spent"):
         yield f"Cost: {count(run.cost['spent'], 'token')}"
 
@@ -89,68 +78,10 @@ def _show(run: "RefinementRun", as_json: bool) -> None:
     if run.status == "no_findings" and "since" in run.window:
         say(f"Only what happened since {run.window['since']} was read. --full reads it all.")
     whole = run.evidence | {"hidden_lines": 0}
-    say_with_diffs(refinement_as_text(whole)) if run.plan else _show_findings(run.findings)
+    say_with_diffs(refinement_as_text(whole)) if run.plan else show_findings(run.findings)
     if run.status == "awaiting_approval":
         say(f"\nDecide with: judgment refine approve|reject {run.id[:8]}")
     return None
-
-
-def report_(
-    transcripts: Transcripts = None,
-    threads: Annotated[str | None, typer.Option(metavar="FILE", help="A SQLite checkpointer to read.")] = None,
-    domain: Annotated[str | None, typer.Option(help="Add this domain's patterns and often broken lessons.")] = None,
-    tool: Annotated[list[str] | None, typer.Option(help="A tool that the agent has. Repeats.")] = None,
-    exclude: Annotated[list[str] | None, typer.Option(help="Leave out ids that start so. Repeats.")] = None,
-    since: SinceOption = None,
-    last: LastOption = 200,
-    limit: Annotated[int, typer.Option(min=1, help="How many findings to show.")] = 20,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Rank what went wrong in transcripts, threads or patterns. It calls no model, and writes nothing."""
-    from dataclasses import replace
-
-    from judgment_graph._util.redaction import redact
-    from judgment_graph.journal.lesson_use import often_broken
-    from judgment_graph.refining.collecting import collect
-    from judgment_graph.refining.sessions import Window, read_transcripts, read_window
-
-    if not (transcripts or threads or domain):
-        raise ValueError("There is nothing to read. Give files of transcripts, --threads or --domain.")
-    window = replace(read_window(since, last) or Window(), exclude=tuple(exclude or ()))
-    sessions = read_transcripts(_transcripts(transcripts or [])) + (_threads(threads, window) if threads else [])
-    opened = find_workspace(workspace) if domain else None
-    patterns, redactor = (opened.ledger.patterns(domain), redactor_of(opened)) if opened else ([], redact)
-    broken = often_broken(journal_of(opened), opened.lessons, domain) if opened else []
-    found = collect(
-        sessions, window, patterns=patterns, broken=broken, tools=tool, max_findings=limit, redactor=redactor
-    )
-    if as_json:
-        return say_json(vars(found))
-    say(
-        f"Read {count(found.sessions, 'conversation')}." + f" Left out {count(found.excluded, 'turn')}." * bool(exclude)
-    )
-    return _show_findings(found.findings)
-
-
-def _threads(path: str, window: Any) -> list[Any]:
-    import sqlite3
-    from contextlib import closing
-    from pathlib import Path
-
-    from langgraph.checkpoint.sqlite import SqliteSaver
-
-    from judgment_graph._util import effects
-    from judgment_graph.nodes.checkpoint_reader import read_threads
-
-    try:
-        address = f"{Path(path).absolute().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
-            saver = SqliteSaver(connection)
-            saver.is_setup = True  # Setting up would write.
-            return effects.run(read_threads(saver, window))
-    except sqlite3.Error as error:
-        raise ValueError(f"Cannot read {path} as a SQLite checkpointer: {error}.") from error
 
 
 def run(
@@ -179,7 +110,7 @@ def run(
     from judgment_graph.storage.json_files import read_json_values
 
     given: dict[str, Any] = {
-        "transcripts": _transcripts(transcripts) if transcripts else None,
+        "transcripts": transcripts_in(transcripts) if transcripts else None,
         "run": again and (again if len(again) >= _WHOLE_ID else _open(workspace, again)[1]),
         "since": since,
     }
@@ -226,10 +157,15 @@ def list_(
 
 
 def show(id: RunArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """Show a run: its findings, its diff, and each case before and after."""
+    """Show a run: its findings, its diff, each case before and after, and how real goals have ended since."""
+    from judgment_graph.refining.effect import effect_as_text, effect_of
+
     store, id = _open(workspace, id)
     if found := store.find(id):
-        _show(found, as_json)
+        effect = effect_of(journal_of(find_workspace(workspace)), store, found)
+        say_json(found.model_dump() | {"effect": effect}) if as_json else _show(found, False)
+        if effect and not as_json:
+            say("\n".join(["\nReal goals, before and after it was applied:", *effect_as_text(effect)]))
 
 
 def approve(
@@ -271,4 +207,4 @@ def rollback(
     report(store.rollback(id, by or login_name(), message, root=root).model_dump(), f"Rolled back {id}", as_json)
 
 
-COMMANDS = (report_, run, list_, show, approve, reject, rollback)
+COMMANDS = (report_, cases, run, check, list_, show, approve, reject, rollback)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from judgment_graph._util.exit_codes import INTERRUPTED, REFUSED, UNSETTLED
-from judgment_graph._util.text import count, one_line
+from judgment_graph._util.text import count, one_line, some
 from judgment_graph._util.validation import criteria_list, dollars, duration, goal_text, nonblank
 from judgment_graph.cli.output import (
     JsonOption,
@@ -29,7 +29,7 @@ from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
 from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.display import caveat_as_text
-from judgment_graph.workspace import create, questions_of, store_of
+from judgment_graph.workspace import create, ledger_files, questions_of, store_of
 
 if TYPE_CHECKING:
     from judgment_graph.journal.records import GoalRecord
@@ -250,7 +250,10 @@ def run(
     with _stoppable():
         runner.prepare(as_is=protect_as_is)
         is_new = not store.exists()
+        known = [] if is_new else ledger_files(opened)[0].domains()
         create(opened, [job.domain])
+        if known and job.domain not in (*known, "default"):
+            progress.say(f"The domain {job.domain!r} is new, so it has no lessons. The others are {some(known)}.")
         if is_new:
             progress.say(f"Created {store.location} for questions and lessons, with a SQLite checkpointer.")
         progress.say(f"Thread {job.thread_id}", "dim")

@@ -19,14 +19,13 @@ def _message(origin: Origin, text: str) -> BaseMessage:
     return our_message(origin, text, str(uuid.uuid4()))
 
 
-def goal_statement(prompts: Prompts, prompt: str, judgment: Judgment) -> str:
-    items = "\n".join(f"{number}. {text}" for number, text in enumerate(judgment["criteria"], 1))
-    criteria = prompts.render("criteria", items=items) if items else ""
-    return prompts.render(prompt, goal=judgment["goal"], criteria=criteria)
+def goal_statement(prompts: Prompts, prompt: str, goal: str, criteria: Sequence[str]) -> str:
+    items = "\n".join(f"{number}. {text}" for number, text in enumerate(criteria, 1))
+    return prompts.render(prompt, goal=goal, criteria=prompts.render("criteria", items=items) if items else "")
 
 
 def goal_message(prompts: Prompts, judgment: Judgment, prompt: str = "goal") -> BaseMessage:
-    return _message("goal", goal_statement(prompts, prompt, judgment))
+    return _message("goal", goal_statement(prompts, prompt, judgment["goal"], judgment["criteria"]))
 
 
 def _findings(judgment: Judgment) -> Iterator[str]:

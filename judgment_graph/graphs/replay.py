@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -11,14 +13,18 @@ from langchain_core.runnables import Runnable
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.validation import criteria_list, goal_text
 from judgment_graph.agents import history
 from judgment_graph.agents.adapters import AgentLike
 from judgment_graph.agents.base import Agent, Attempt, read_output
+from judgment_graph.agents.brief import Brief, Part, with_brief
+from judgment_graph.deciding.feedback import goal_statement
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
 from judgment_graph.judging.verifier import Verifier
 from judgment_graph.llm.messages import to_messages
+from judgment_graph.prompts import Prompts
 from judgment_graph.refining.replays import StepwiseReplay
 from judgment_graph.refining.settings import Replay
 
@@ -42,8 +48,18 @@ class _AgentReplay(StepwiseReplay):
         """Turn a replay case into the `Case` that the agent starts from. Raises `ValueError` if it has no goal."""
         if "goal" not in case:
             raise ValueError(f'The case {case.get("id")!r} needs a "goal" to be judged by.')
-        messages = to_messages(case.get("messages")) or [HumanMessage(case["goal"])]
-        return Case(case["goal"], criteria=case.get("criteria") or [], messages=messages, state={"case": case})
+        goal, criteria = goal_text(case["goal"]), criteria_list(case.get("criteria"))
+        # A recorded run opens with the prompt that it had, which would still be in force beside the edited one.
+        messages = list(dropwhile(lambda message: message.type == "system", to_messages(case.get("messages"))))
+        last = next((message for message in reversed(messages) if message.type != "system"), None)
+        background = len(messages) if last is None or last.type == "ai" else 0
+        if background or last is None:
+            told = goal_statement(Prompts(), "goal", goal, criteria) if case.get("tell_goal") else case["goal"]
+            messages.append(HumanMessage(told))
+        elif case.get("tell_goal"):
+            brief = Brief([Part(goal_statement(Prompts(), "brief", goal, criteria))])
+            messages, background = with_brief(messages, brief, has_system_prompt=True), len(messages) - 1
+        return Case(goal, criteria=criteria, messages=messages, state={"case": case}, background=background)
 
     def steps(self, files: dict[str, str], case: Mapping[str, Any]) -> Steps[object]:
         start = self.check(case)
@@ -54,7 +70,7 @@ class _AgentReplay(StepwiseReplay):
             raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
         messages = [*start.messages, *history.new_in(history.after_attempt(start.messages, returned), start.messages)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
-        end = Case(start.goal, criteria=start.criteria, messages=messages, state=state)
+        end = replace(start, messages=messages, state=state)
         return (yield from self._verifier.verify(end, snapshots))
 
 
@@ -65,8 +81,9 @@ def agent_replay(
 
     **It calls the agent's real tools**, so build it on ones that are safe.
 
-    A case has a `goal`, and may have `criteria`, and `messages` to send in place of the goal. Checks and the judge find
-    the whole case in `case.state["case"]`.
+    A case has a `goal`, and may have `criteria`, and `messages` to send, less the system messages that they open with.
+    The goal is sent only if they do not end with a user's message or a tool's result. With `tell_goal`, it is always
+    sent with the criteria, as a loop tells them. Checks and the judge find the whole case in `case.state["case"]`.
 
     Args:
         build: A function from `{name: text}` to an agent. It is called for every replay.

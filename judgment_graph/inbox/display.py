@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import Any
 
-from judgment_graph._util.text import one_line, printable
+from judgment_graph._util.text import count, one_line, printable
 from judgment_graph.inbox.edit_notes import edit_note, visible
 from judgment_graph.inbox.request import Request
 
@@ -51,15 +51,32 @@ def side_as_text(side: Mapping[str, Any]) -> str:
     return f"{side['passed']}/{side['replays']}{score}"
 
 
+def kinds_as_text(gate: Mapping[str, Any]) -> Iterator[str]:
+    """How an edit did on the failing cases that its proposer saw, and on those that were kept from it."""
+    for key, label in (("shown", "shown to the proposer"), ("held_out", "kept from it")) if "shown" in gate else ():
+        if cases := gate[key]["cases"]:
+            change = f"{side_as_text(gate[key]['before'])} before, {side_as_text(gate[key]['after'])} after"
+            yield f"{count(len(cases), 'failing case')} {label}: {change}."
+        elif key == "held_out":
+            yield "Too few cases fail to keep any from it, so the gain may be only on those that it saw."
+
+
+def kind_of(case_id: str, gate: Mapping[str, Any]) -> str:
+    labels = (("shown", " (shown)"), ("held_out", " (held out)"))
+    return next((label for key, label in labels if key in gate and case_id in gate[key]["cases"]), "")
+
+
 def refinement_as_text(run: Mapping[str, Any]) -> str:
     gate = run["gate"]
     lines = [one_line(f"Finding ({f['count']} times): {f['title']}", 300) for f in run["findings"]]
     lines += [f"Rationale:\n{quoted(run['rationale'])}"] if run["rationale"].strip() else []
     lines += [*_edit_lines(run), f"Gate: {one_line(gate['reason'], 1000)}"]
-    lines += ["Passes in each case, before and after:"]
+    lines += [*kinds_as_text(gate), "Passes in each case, before and after:"]
     for case in gate["report"]:
         change = f"{side_as_text(case['before'])} -> {side_as_text(case['after'])}"
-        lines += [f"  {one_line(case['id'], 80)}: {change}  {case['outcome'] or ''}".rstrip()]
+        lines += [
+            f"  {one_line(case['id'], 80)}: {change}  {case['outcome'] or ''}".rstrip() + kind_of(case["id"], gate)
+        ]
     return "\n".join(lines)
 
 

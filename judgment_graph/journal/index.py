@@ -29,9 +29,13 @@ def moment_key(moment: datetime) -> str:
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds")
 
 
+def order_at(moment: datetime, tick: int) -> str:
+    return f"{moment_key(moment)}/{tick:016x}"
+
+
 def order_of(goal: GoalHead) -> str:
     """Sorts as the goals began, and ends with the id."""
-    return f"{moment_key(goal.started)}/{goal.tick:016x}/{goal.id}"
+    return f"{order_at(goal.started, goal.tick)}/{goal.id}"
 
 
 def list_of(status: str | None = None, loop: str | None = None, domain: str | None = None) -> str:

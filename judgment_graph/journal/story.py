@@ -115,7 +115,7 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str, limit: int) -> str:
+def as_code(text: str, limit: int) -> str:
     """In a code span there is no markup, link or mention."""
     text = one_line(text, limit)
     pad = " " * ("`" in text)
@@ -126,7 +126,7 @@ def _markdown(line: Line, quote_chars: int) -> str:
     if line.kind == "heading":
         return f"\n### {line.ours}\n"
     if line.kind == "fact":
-        return f"- {line.ours}" + (line.theirs and f": {_code(line.theirs, min(quote_chars, 1000))}")
+        return f"- {line.ours}" + (line.theirs and f": {as_code(line.theirs, min(quote_chars, 1000))}")
     text = printable(clip(line.theirs, quote_chars)).strip("\n")
     return f"\n{line.ours and f'{line.ours}:'}\n{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}\n"
 
@@ -143,9 +143,9 @@ def as_markdown(lines: Sequence[Line]) -> str:
     return "\n".join([*parts[:half], "\n*The middle of this story is left out.*\n", *parts[-half:]]).strip()
 
 
-def _cell(text: str, limit: int) -> str:
+def as_cell(text: str, limit: int) -> str:
     """A table is split at its bars before code spans are read."""
-    return _code(text.replace("\\|", "\\ |"), limit).replace("|", "\\|")
+    return as_code(text.replace("\\|", "\\ |"), limit).replace("|", "\\|")
 
 
 def table_as_markdown(summary: str, goals: Sequence[GoalHead]) -> str:
@@ -155,8 +155,8 @@ def table_as_markdown(summary: str, goals: Sequence[GoalHead]) -> str:
             rows.append(f"\nAnd {len(goals) - shown:,} more.")
             break
         time, why = wording.duration(goal.usage.get("seconds", 0)), wording.cause(goal) or " ".join(goal.caveats)
-        name = _cell(wording.name(goal), 100)
-        cells = (wording.label(goal), name, goal.attempt_count, time, wording.goal_cost(goal), _cell(why, 200))
+        name = as_cell(wording.name(goal), 100)
+        cells = (wording.label(goal), name, goal.attempt_count, time, wording.goal_cost(goal), as_cell(why, 200))
         rows.append(f"| {' | '.join(map(str, cells))} | `{goal.id}` |")
         size += len(rows[-1]) + 1
     return "\n".join([summary, "", *rows]) if goals else summary

@@ -139,13 +139,15 @@ def _split(case: Case) -> tuple[list[EvidenceItem], list[EvidenceItem]]:
     return [item for item in items if item.background], [item for item in items if not item.background]
 
 
-def budgeted_evidence(case: Case, budget: int) -> str:
+def budgeted_evidence(case: Case, budget: int, *, numbered: bool = False) -> str:
     """At most `budget` characters, in the transcript's order, with the check results last.
 
     Earlier goals get what this one leaves. If its transcript must be cut anyway, they keep a tenth, since a goal
-    often refers to them.
+    often refers to them. If `numbered`, each tag has its message's place in the transcript, from 1, as `turn`.
     """
     earlier, own = _split(case)
+    for item in own if numbered else ():
+        item.opening = f'{item.opening[:-1]} turn="{item.message + 1}">' if item.message >= 0 else item.opening
     kept_back = min(_size(earlier) + len(_BACKGROUND), budget // 10) if earlier and not case.evidence else 0
     shown = _fitted(own, len(case.messages), budget if _size(own) <= budget else budget - kept_back)
     left = budget - len(shown) - len(_BACKGROUND.format(""))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -139,3 +139,9 @@ def check_quotes(verdict: Verdict, case: Case, inspected: Sequence[str], *, requ
         return verdict
     reason = f"The judge said met, but quoted nothing in favour that is in the transcript. {verdict.reason}"
     return replace(verdict, status="undecided", reason=reason.strip())
+
+
+def true_quotes(quotes: Iterable[str], case: Case) -> list[str]:
+    """Those that would support a judge's pass: they are in the transcript, and long enough to mean something."""
+    sources = _Sources(case, ())
+    return [quote for quote in dict.fromkeys(quotes) if sources.supports(quote)]

@@ -9,9 +9,9 @@ from judgment_graph.ledger import entries, recommendations
 from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, Recommendation, read_recommendation
-from judgment_graph.ledger.values import as_fixed, as_mapping, as_positive, digest, slug
+from judgment_graph.ledger.values import as_fixed, as_mapping, as_positive, as_texts, digest, slug
 from judgment_graph.storage.changes import swap
-from judgment_graph.storage.edits import Editable, text_hash
+from judgment_graph.storage.edits import Editable, has_hash
 from judgment_graph.storage.yaml_files import parse_yaml
 
 
@@ -35,9 +35,9 @@ def _edit_file(files: LedgerFiles, data: Document, fix: Recommendation, editable
     if fix.file is None:
         raise NeedsNewDraft(f"{fix.id} needs a file to edit, and none was chosen. Name one.")
     target, edit = editable.open(fix.file), data["edit"]
-    written = text_hash(target.text) == edit.get("after_sha256")
+    written = has_hash(target.text, edit.get("after_sha256"))
     after = target.text if written else target.with_addition(fix.fix)
-    if text_hash(after) != edit.get("after_sha256"):
+    if not has_hash(after, edit.get("after_sha256")):
         raise NeedsNewDraft(f"{fix.file} or the fix has changed since the diff was drafted, so nothing was written.")
     if not fix.diff:  # The file had this fix already.
         return {"file": fix.file}
@@ -110,3 +110,15 @@ def apply(files: LedgerFiles, data: Document, editable: Editable) -> Recommendat
 
     close_pattern(files, fix.domain, fix.source_pattern, fix.members, fix.fix, resolved_by_recommendation_id=fix.id)
     return recommendations.save(files, data | {"state": "applied"})
+
+
+def rule_out(files: LedgerFiles, pattern_id: str, fix: str) -> None:
+    """Note on a pattern that a fix must not be offered or told again. The caller holds the ledger's lock."""
+    known = as_texts((files.read("patterns", pattern_id) or {}).get("ruled_out"))
+    files.update("patterns", pattern_id, ruled_out=list(dict.fromkeys([*known, fix])))
+
+
+def reopen_pattern(files: LedgerFiles, id: str) -> None:
+    """Undo `close_pattern`'s status, once its fix has been taken back."""
+    if (files.read("patterns", id) or {}).get("status") == "addressed":
+        files.update("patterns", id, status="active", lifecycle=None, before_return=None, updated=files.now)

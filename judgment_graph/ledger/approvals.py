@@ -1,43 +1,104 @@
-"""Keeping a recommendation and its question in step, for a graph that asks about it."""
+"""Keeping a recommendation and its question in step, for a graph that asks about it. Two such graphs may overlap."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from judgment_graph.inbox.answers import Answer
+from judgment_graph.inbox.request import new_request_id
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger import recommendations
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ledger import Ledger
-from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
+from judgment_graph.ledger.recommendations import FOLDER, Recommendation, members_of, read_recommendation
+from judgment_graph.ledger.records import failed_fixes, read_pattern
+from judgment_graph.ledger.values import cause_key
+from judgment_graph.storage.yaml_files import Damaged
+
+_ASKING = "asking about a fix"
 
 
-def next_for(
-    ledger: Ledger, questions: QuestionStore, pattern_id: str, where: Mapping[str, Any]
-) -> Recommendation | None:
-    """Find or draft a pattern's next fix: one to ask about, or one that was approved elsewhere and is not applied.
+def find(files: LedgerFiles, id: str) -> Recommendation | None:
+    data = files.read(FOLDER, id)
+    return None if data is None else read_recommendation(data | {"id": id})
 
-    There is nothing while another thread is asking, or after a "no" to the same evidence.
+
+class Drafter:
+    """Finds or drafts patterns' next fixes. Each reads only its own pattern's files, so a whole run is linear."""
+
+    def __init__(self, files: LedgerFiles, questions: QuestionStore, where: Mapping[str, Any]) -> None:
+        self._files, self._questions, self._where = files, questions, where
+        self._patterns: dict[str, str] = {}
+        """Each recommendation's pattern, as far as they have been read."""
+
+    def _earlier(self, pattern_id: str) -> Iterator[Recommendation]:
+        for id in self._files.ids(FOLDER):
+            if self._patterns.get(id, pattern_id) == pattern_id:
+                with suppress(Damaged):
+                    if fix := find(self._files, id):
+                        self._patterns[id] = fix.source_pattern
+                        yield from [fix] if fix.source_pattern == pattern_id else []
+
+    def next_for(self, pattern_id: str, records: Mapping[str, int]) -> Recommendation | None:
+        """One to ask about, or one that was approved elsewhere and is not applied. `records` counts each domain's.
+
+        There is nothing while another thread is asking, or after a "no" to the same evidence.
+        """
+        with self._questions.store.holding("ledger"):
+            files = self._files
+            if (data := files.read("patterns", pattern_id)) is None:
+                raise ValueError(f"There is no pattern with the id {pattern_id!r}.")
+            pattern = read_pattern(data, pattern_id)
+            pattern, members = files.settings(pattern.domain).as_of(pattern, files.clock()), set(pattern.members)
+            earlier = list(self._earlier(pattern_id))
+            for fix in earlier:
+                asked = self._questions.find(fix.question_id or "")
+                is_replaced = fix.failed_the_gate and fix.fix in (pattern.ruled_out or ()) and pattern.recommended_fix
+                if (asked and not asked.closed) or (
+                    fix.state == "rejected" and set(fix.members) >= members and not is_replaced
+                ):
+                    return None
+                if fix.state == "approved":
+                    return fix
+            if pattern.status != "active":  # Another run has dealt with it meanwhile.
+                return None
+            drafts = [fix for fix in earlier if fix.state == "draft" and set(fix.members) >= members]
+            failed = failed_fixes(members_of(files, pattern), [pattern]) if drafts else set()
+            editable = files.editable(self._where["root"], self._where["files"])
+            if usable := [fix for fix in drafts if cause_key(fix.fix) not in failed]:
+                data = recommendations.with_fix(files, recommendations.load(files, usable[-1].id), editable, None, None)
+            else:
+                data = recommendations.draft(files, pattern, records.get(pattern.domain, 0), editable, None, None)
+            return recommendations.save(files, data)
+
+
+class AskedElsewhere(Exception):
+    """Another run's question stands for this fix, or it has been decided."""
+
+
+def link(files: LedgerFiles, questions: QuestionStore, id: str, thread_id: str, *, gated: bool) -> str:
+    """Note in a recommendation which question will ask about it, so that a direct decision answers that too.
+
+    Returns that question's id. Another thread's open question keeps its place.
     """
-    members = {member for pattern in ledger.patterns() if pattern.id == pattern_id for member in pattern.members}
-    earlier = [fix for fix in ledger.recommendations() if fix.source_pattern == pattern_id]
-    for fix in earlier:
-        asked = questions.find(fix.question_id or "")
-        if (asked and not asked.closed) or (fix.state == "rejected" and set(fix.members) >= members):
-            return None
-        if fix.state == "approved":
-            return fix
-    failed = {entry.failed_fix for entry in ledger.entries() if entry.id in members}
-    if drafts := [f for f in earlier if f.state == "draft" and set(f.members) >= members and f.fix not in failed]:
-        return ledger.redraft(drafts[-1].id, **where)
-    return ledger.recommend(pattern_id, **where)
+    question_id = new_request_id(thread_id)
+    with questions.store.holding(_ASKING), questions.store.holding("ledger"):
+        asked = questions.find((fix.question_id or "") if (fix := find(files, id)) else "")
+        if asked is None or asked.closed or asked.thread_id == thread_id:
+            files.update(FOLDER, id, question_id=question_id, **({"gated": True} if gated else {}))
+    return question_id
 
 
-def link(files: LedgerFiles, questions: QuestionStore, id: str, question_id: str) -> None:
-    """Note in a recommendation which question asks about it, so that a direct decision answers that too."""
-    with questions.store.holding("ledger"):
-        files.update(recommendations.FOLDER, id, question_id=question_id)
+@contextmanager
+def filing(files: LedgerFiles, questions: QuestionStore, id: str, question_id: str) -> Iterator[None]:
+    """File a fix's question in here. Of two runs that have both linked one, only the later may."""
+    with questions.store.holding(_ASKING):
+        fix = None if questions.find(question_id) else find(files, id)
+        if fix and (fix.question_id != question_id or fix.state != "draft"):
+            raise AskedElsewhere
+        yield
 
 
 def record(files: LedgerFiles, questions: QuestionStore, id: str, answer: Answer) -> Recommendation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,14 +14,13 @@ from typing import NamedTuple
 
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ranking import WordRanking
-from judgment_graph.ledger.records import MARKS, Entry, Pattern
-from judgment_graph.ledger.similarity import folded
+from judgment_graph.ledger.records import MARKS, Entry, Pattern, failed_fixes
 from judgment_graph.ledger.values import cause_key, digest
 from judgment_graph.ledger.view import View
 
 _DOMAINS_KEPT, _AGENTS_KEPT = 32, 8
 _CHECKED_FOR_NEWER = 3
-_STOPS, _DIGITS = re.compile(r"[.,;:!?]+(?=\s|$)|[。、]"), re.compile(r"\d+")
+_STOPS, _DIGITS = re.compile(r"(?<=\w)(?:[.!。]+(?=\s|$)|。)"), re.compile(r"\d+")
 Lines = tuple[tuple[str, str], ...]
 """Each as a label and a text."""
 
@@ -63,8 +63,8 @@ def wording(entry: Entry) -> str:
 
 
 def lesson_key(text: str) -> str:
-    """The same for texts that differ only in letter case, spacing and stops. A sign or a number tells them apart."""
-    return " ".join(_STOPS.sub(" ", folded(text)).split())
+    """The same for texts that differ only in letter case, spacing and the stops that end their sentences."""
+    return " ".join(_STOPS.sub(" ", unicodedata.normalize("NFC", text).lower()).split())
 
 
 class Layer:
@@ -137,11 +137,12 @@ class Catalog:
         self.entries, self.patterns, marks = view.by_age(domain), view.patterns(domain), view.marks(domain)
         damaged = [PurePosixPath(path) for path, _, _ in view.damaged()]
         own = {entry.id for entry in self.entries}
-        enforced = {id for id, marked in marks.items() if marked["enforced"] and not marked["retired"]}
-        self.unreadable = [
-            str(path) for path in damaged if path.stem in (own if path.parent.name == MARKS else enforced - own)
-        ]
-        """The damaged files that hold an enforced lesson, or might say that one is."""
+        held = {id for id, marked in marks.items() if marked["enforced"] and not marked["retired"]}
+        held -= {entry.id for entry in self.entries if entry.enforced and entry.is_lesson}
+        self.unreadable = sorted(
+            held | {path.stem for path in damaged if path.parent.name == MARKS and path.stem in own}
+        )
+        """The ids of enforced lessons that are damaged or missing, and of lessons whose marks are damaged."""
         self.revision = digest([marks, self.unreadable])[:12] if marks or self.unreadable else ""
         """Differs once a lesson has been enforced, retired or restored."""
         self._resolved = sorted(filter(None, map(_resolved_at, self.entries)))
@@ -161,7 +162,7 @@ class Catalog:
             if not entry.retired and (agent is None or entry.agent in (None, agent))
             if entry.enforced or (entry.state != "archived" and (_resolved_at(entry) or "~") > since)
         ]
-        failed = {cause_key(fix) for entry in self.entries if (fix := entry.failed_fix)}
+        failed = failed_fixes(self.entries, self.patterns)
         retired = {member for pattern in self.patterns if pattern.status == "retired" for member in pattern.members}
         has_failed = lru_cache(None)(lambda fix: bool(failed) and cause_key(fix) in failed)
 
@@ -182,19 +183,29 @@ class Catalog:
         for entry, age in lessons:
             if entry.enforced:
                 item = Item(entry.id, "correction", (("Enforced: ", text := wording(entry)),), age)
-                enforced.setdefault(lesson_key(text), (item, entry))
-        others = (pair for pair in lessons if not enforced or lesson_key(wording(pair[0])) not in enforced)
+                enforced.setdefault(text, (item, entry))  # Letter case may be the very point of one.
+        others = (pair for pair in lessons if not enforced or wording(pair[0]) not in enforced)
         did_not_hold = (
             Item(entry.id, "ruled_out", (("This fix did not hold: ", fix),), (_resolved_at(entry), age[1]))
             for entry, age in current
             if (fix := entry.failed_fix)
+        )
+        did_harm = (
+            Item(
+                pattern.id,
+                "ruled_out",
+                (("This fix did harm when it was tested: ", fix),),
+                (pattern.last_member_added, -1),
+            )
+            for pattern in self.patterns
+            for fix in (pattern.ruled_out or () if pattern.status == "active" and pattern.is_for(agent) else ())
         )
         active = (pattern for pattern in self.patterns if pattern.status == "active" and pattern.is_for(agent))
         return Scope(
             enforced=list(enforced.values()),
             patterns=Layer(_pattern(pattern, has_failed) for pattern in active),
             corrections=Layer(correction(entry, age) for entry, age in others),
-            ruled_out=Layer([*hypotheses("rejected", "ruled_out"), *did_not_hold]),
+            ruled_out=Layer([*hypotheses("rejected", "ruled_out"), *did_not_hold, *did_harm]),
             what_works=Layer(hypotheses("corroborated", "what_works")),
         )
 

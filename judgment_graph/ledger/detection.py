@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from judgment_graph.ledger.files import Document, LedgerFiles
 from judgment_graph.ledger.merges import Causes
 from judgment_graph.ledger.pairs import corroborate
-from judgment_graph.ledger.records import Entry, Pattern
+from judgment_graph.ledger.records import Entry, Pattern, failed_fixes
 from judgment_graph.ledger.settings import Settings
 from judgment_graph.ledger.values import (
     ENGINE_VERSION,
@@ -155,14 +155,20 @@ def _merged_in(group: _Group) -> Document | None:
 
 
 def _document(
-    files: LedgerFiles, group: _Group, settings: Settings, deltas: Counter[str], addressed: Collection[str]
+    files: LedgerFiles,
+    group: _Group,
+    settings: Settings,
+    deltas: Counter[str],
+    addressed: Collection[str],
+    known_failures: set[str],
 ) -> Document:
     members, known, domain = group.members, group.known, group.members[0].domain
     cause = str(commonest(member.cause for member in members))
     id = known.id if known else _new_id(files, domain, cause)
     old = files.read("patterns", id) or {}
-    failed = {cause_key(fix) for member in members if (fix := member.failed_fix)}
-    failed |= {cause_key(other.recommended_fix or "") for other in group.absorbed if other.status == "retired"}
+    failed = known_failures | {
+        cause_key(other.recommended_fix or "") for other in group.absorbed if other.status == "retired"
+    }
     fixes = field_of(members, "proposed_fix")
     newest = max((member.last_active for member in members), key=stamp_of)
     happened = min(newest, max(member.happened for member in members), key=stamp_of)
@@ -240,6 +246,7 @@ def detect(files: LedgerFiles, domain: str, min_members: int | None = None) -> N
     deltas = Counter(filter(None, (group.blamed_tool for group in groups if len(group.members) >= threshold)))
     deltas.subtract(tool for group in groups if len(group.members) >= threshold for tool in group.fixing_tools)
     addressed = {member for pattern in patterns if pattern.status == "addressed" for member in pattern.members}
+    failed = failed_fixes(entries, patterns)
     _set_membership(files, (entry for entry in entries if entry.retired), None)
     for group in groups:
         known = group.known
@@ -247,7 +254,7 @@ def detect(files: LedgerFiles, domain: str, min_members: int | None = None) -> N
             continue  # With a file unreadable, we cannot tell what this pattern should say.
         keeps_its_place = known and known.status != "dissolved" and len(group.members) >= max(known.member_count, 1)
         if len(group.members) >= threshold or keeps_its_place:
-            data = _document(files, group, settings, deltas, addressed)
+            data = _document(files, group, settings, deltas, addressed, failed)
             files.write("patterns", data["id"], data)
             _set_membership(files, group.members, data["id"])
             for other in group.absorbed:

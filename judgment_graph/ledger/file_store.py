@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -97,7 +97,9 @@ class FolderFileStore(FileStore):
         return self.where(name).exists()
 
     def names(self, folder: str) -> list[str]:
-        return sorted(path.name for path in (self._root / folder).glob("*"))
+        with suppress(OSError):
+            return sorted(os.listdir(self._root / folder))
+        return []
 
     def create(self, name: Name, content: bytes) -> bool:
         return create_file(self.where(name), content)

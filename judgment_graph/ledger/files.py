@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -18,7 +18,8 @@ from judgment_graph.errors import StorageError
 from judgment_graph.ledger.file_store import FileStore, Name
 from judgment_graph.ledger.records import MARKS, Entry, Record, counted_once, read_entry, read_marks
 from judgment_graph.ledger.settings import Settings, new_baseline, new_config, read_settings
-from judgment_graph.ledger.values import STATES, as_list, as_mapping, as_text, digest, slug, stamp, stamp_of
+from judgment_graph.ledger.values import STATES, as_list, as_mapping, as_text, as_texts, digest, slug, stamp, stamp_of
+from judgment_graph.storage.edits import Editable, Root
 from judgment_graph.storage.yaml_files import MAX_BYTES, Damaged, dump_yaml, parse_yaml, rewritten, to_mapping, to_text
 
 Document = dict[str, Any]
@@ -48,6 +49,11 @@ class LedgerFiles:
     @property
     def now(self) -> str:
         return stamp(self.clock())
+
+    def editable(self, root: Root, allowed: Sequence[str] | None) -> Editable:
+        """What a fix may edit: by default, the config's `editable_files` in the project's folder."""
+        names = self.settings().files if allowed is None else as_texts(allowed)
+        return Editable(self.home if root is None else Path(root).absolute(), names, self.file_store.folder)
 
     def clean(self, value: Any) -> Any:
         """Remove secrets. Text from outside passes through here once, before it is written or made into an id."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection
 
 from judgment_graph.inbox.store import QuestionStore
+from judgment_graph.ledger.catalog import lesson_key
 from judgment_graph.ledger.detection import detect
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.merges import merges_in
@@ -12,6 +14,7 @@ from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
 from judgment_graph.ledger.records import MARKS
 from judgment_graph.ledger.values import as_texts, cause_key
 
+_log = logging.getLogger("judgment_graph")
 Erase = Callable[[Collection[str], Collection[str], str | None], None]
 """Erases copies that are kept elsewhere, given the lessons' ids, their texts, and the question that they answered."""
 
@@ -55,6 +58,12 @@ def forget(files: LedgerFiles, questions: QuestionStore, erase: Erase, id: str) 
     doomed = [place for place in (*doomed, *own) if files.has(*place)]
     for place in doomed:
         files.delete(*place)
+    if repeats := [
+        other.id
+        for other in others
+        if entry.raw_correction and lesson_key(other.raw_correction or "") == lesson_key(entry.raw_correction)
+    ]:
+        _log.warning("The same words are in other entries, which stay until they are forgotten: %s", " ".join(repeats))
     detect(files, entry.domain)
     files.file_store.scrub()
     return [f"{folder}/{name}.yaml" for folder, name in doomed]

@@ -205,6 +205,6 @@ def choose(
         LessonBlock(text, omitted, hashed, list(told), estimate_tokens(text)),
         told,
         [entry for _, entry in reversed(enforced)],
-        [*left_out, *(f"the one in the damaged file {path}" for path in catalog.unreadable)],
+        [*left_out, *(f"{id}, whose files `judgment validate` can check" for id in catalog.unreadable)],
         catalog.revision,
     )

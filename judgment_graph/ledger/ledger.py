@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from judgment_graph._util.inside import is_inside
@@ -21,11 +20,11 @@ from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.injection import LessonBlock, choose, too_long
 from judgment_graph.ledger.merges import Causes, merge_id
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
-from judgment_graph.ledger.records import FROM_A_PERSON, Entry, Pattern
+from judgment_graph.ledger.records import FROM_A_PERSON, Entry, Pattern, failed_fixes
 from judgment_graph.ledger.similarity import Embeddings
-from judgment_graph.ledger.values import SOURCES, STATES, as_mapping, as_texts, cause_key, choice, first_line
+from judgment_graph.ledger.values import SOURCES, STATES, as_mapping, cause_key, choice, first_line
 from judgment_graph.prompts import Prompts, PromptSource
-from judgment_graph.storage.edits import Editable, Root
+from judgment_graph.storage.edits import Root
 
 _log = logging.getLogger("judgment_graph")
 
@@ -57,11 +56,6 @@ class Ledger:
     def _domain(self, domain: str) -> str:
         self._files.require_baseline(name := nonblank("domain", domain))
         return name
-
-    def _editable(self, root: Root, allowed: Sequence[str] | None) -> Editable:
-        files = self._files
-        names = files.settings().files if allowed is None else as_texts(allowed)
-        return Editable(files.home if root is None else Path(root).absolute(), names, files.file_store.folder)
 
     def capture(
         self,
@@ -383,15 +377,20 @@ class Ledger:
         files = self._files
         with files.view() as view:
             stored = [pattern for pattern in view.patterns(domain) if pattern.status not in ("dissolved", "merged")]
-            failed = view.failed_fixes(domain)
-        stored = [
+            notes = view.notes(domain)
+
+        @cache
+        def failed(name: str) -> set[str]:
+            return failed_fixes((e for e in notes if e.domain == name), (p for p in stored if p.domain == name))
+
+        shown = (
             replace(p, recommended_fix=None)
-            if p.status == "retired" or (failed and (p.domain, cause_key(p.recommended_fix or "")) in failed)
+            if p.status == "retired" or (failed(p.domain) and cause_key(p.recommended_fix or "") in failed(p.domain))
             else p
             for p in stored
-        ]
+        )
         settings, now = cache(files.settings), files.clock()
-        current = (settings(pattern.domain).as_of(pattern, now) for pattern in stored)
+        current = (settings(pattern.domain).as_of(pattern, now) for pattern in shown)
         return sorted(current, key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
 
     def context(
@@ -543,7 +542,8 @@ class Ledger:
             if (pattern := next((p for p in self.patterns() if p.id == pattern_id), None)) is None:
                 raise ValueError(f"There is no pattern with the id {pattern_id!r}.")
             text = entries.optional("fix", fix, 4000)
-            data = recommendations.draft(stored, pattern, self._editable(root, files), text, file)
+            records = len(self.entries(pattern.domain))
+            data = recommendations.draft(stored, pattern, records, stored.editable(root, files), text, file)
             return recommendations.save(stored, data | {"notes": stored.clean(entries.optional("notes", notes, 4000))})
 
     def redraft(
@@ -576,7 +576,7 @@ class Ledger:
             if read_recommendation(data).state == "rejected" or "applied" in data:
                 recommendations.refuse_second_decision(data)
             text = entries.optional("fix", fix, 4000)
-            data = recommendations.with_fix(stored, data, self._editable(root, files), text, file)
+            data = recommendations.with_fix(stored, data, stored.editable(root, files), text, file)
             approval = as_mapping(data.get("approval")) | {
                 "status": "pending_user",
                 "approved_by": None,
@@ -650,4 +650,4 @@ class Ledger:
                 may not be edited, or has changed since the diff. For a changed file, call `redraft`.
         """
         with self._locked() as stored:
-            return applying.apply(stored, recommendations.load(stored, id), self._editable(root, files))
+            return applying.apply(stored, recommendations.load(stored, id), stored.editable(root, files))

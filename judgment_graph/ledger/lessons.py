@@ -230,25 +230,29 @@ class Lessons:
         """
         files = self._files
         with self._changing(by) as name:
-            old = marks.replaceable(files, id, self._entry(id).domain)
-            about = {"agent": old.agent, "model": old.model, "scope": old.scope, "by": name or old.by}
-            fields = entries.correction(
-                files, text, old.domain, SOURCES[0], old.depth, old.originated_from_tool, "regression", **about
-            )
-            title, is_enforced = fields["raw_correction"], _lesson(marks.copies_of(files, old)).enforced
-            fields |= {"goal": old.goal} if old.goal else {}
-            new = entries.add_entry(files, "raw", title, "correction", fields, "captured (raw)", enforce=is_enforced)
-            recount(self._files, marks.retire(files, old, name, new.id))
+            new = self._reworded(marks.replaceable(files, id, self._entry(id).domain), text, name)
         if warning := too_long(files, new):
             _log.warning("%s", warning)
         return self.get(new.id)
+
+    def _reworded(self, old: Entry, text: str, by: str | None, *, enforce: bool = False) -> Entry:
+        files, about = self._files, {"agent": old.agent, "model": old.model, "scope": old.scope, "by": by or old.by}
+        fields = entries.correction(
+            files, text, old.domain, SOURCES[0], old.depth, old.originated_from_tool, "regression", **about
+        )
+        title, enforce = fields["raw_correction"], enforce or _lesson(marks.copies_of(files, old)).enforced
+        fields |= {"goal": old.goal} if old.goal else {}
+        new = entries.add_entry(files, "raw", title, "correction", fields, "captured (raw)", enforce=enforce)
+        recount(files, marks.retire(files, old, by, new.id))
+        return new
 
     def retire(self, id: str, *, replaced_by: str | None = None, by: str | None = None) -> None:
         """Take a lesson or a pattern back. It is kept, and no longer told or enforced.
 
         Args:
             id: The lesson's or the pattern's id.
-            replaced_by: The id of a live lesson that takes its place, and is enforced from now on if this one was.
+            replaced_by: The id of a live lesson that takes its place: for all the loops that this one was for, and
+                enforced if this one was.
             by: Who decides.
 
         Raises:
@@ -263,6 +267,10 @@ class Lessons:
                 raise ValueError(f"Only another live lesson can replace {id}, and {replaced_by} is not one.")
             if self._entry(id).replaced_by != new.id:
                 old = marks.replaceable(self._files, id, new.domain)
+                if new.agent not in (None, old.agent):  # Or the old one's other loops would be left with neither.
+                    wider = self._reworded(old, wording(new), new.by or name, enforce=new.enforced)
+                    recount(self._files, marks.retire(self._files, new, name, wider.id) if old.agent is None else [])
+                    return
                 if _lesson(marks.copies_of(self._files, old)).enforced and not old.retired:
                     marks.enforce(self._files, new, True, name)
                 recount(self._files, marks.retire(self._files, old, name, new.id))

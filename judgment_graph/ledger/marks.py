@@ -1,7 +1,7 @@
 """A person's word on a lesson: that it is enforced, retired or replaced.
 
-It has a file of its own, which never moves. An entry's file moves from state to state, and is so like its neighbours
-that git can take one for another, and merge a change into the wrong lesson.
+It has a file of its own, which never moves. An entry's file moves from state to state, so a change to it would conflict
+with another branch's codifying.
 """
 
 from __future__ import annotations

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from judgment_graph._util.text import count
 from judgment_graph.errors import AlreadyAnswered
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.ledger.detection import commonest, field_of
+from judgment_graph.ledger.detection import COUNTED_STATES, commonest, field_of
 from judgment_graph.ledger.files import Document, LedgerFiles
-from judgment_graph.ledger.records import Pattern
+from judgment_graph.ledger.records import Entry, Pattern, failed_fixes
 from judgment_graph.ledger.values import ENGINE_VERSION, as_fixed, as_mapping, as_text, as_texts, cause_key
 from judgment_graph.storage.edits import Editable, text_hash
-from judgment_graph.storage.yaml_files import dump_yaml
+from judgment_graph.storage.yaml_files import Damaged, dump_yaml
 
 FOLDER = "recommendations"
 EDITS_A_FILE = ("prompt_patch", "intent_revision")
@@ -48,6 +50,7 @@ class Recommendation:
         diff: The edit as a unified diff. It is empty if the file has the fix already.
         reassessment: For a `domain_reassessment`, `retire` or `rescope` by the id of each other active pattern.
         question_id: The inbox question that last asked about it.
+        gated: Whether the graph that asked about it has a replay gate, which `apply` would skip.
     """
 
     id: str
@@ -67,6 +70,12 @@ class Recommendation:
     diff: str | None
     reassessment: dict[str, Any]
     question_id: str | None
+    gated: bool = False
+
+    @property
+    def failed_the_gate(self) -> bool:
+        """Whether it was the replay gate that rejected it, and no person."""
+        return self.state == "rejected" and self.approval.get("rejected_by") == "gate"
 
 
 def read_recommendation(data: Document) -> Recommendation:
@@ -89,6 +98,7 @@ def read_recommendation(data: Document) -> Recommendation:
         diff=edit.get("diff"),
         reassessment=as_mapping(data.get("reassessment")),
         question_id=as_text(data.get("question_id")),
+        gated=data.get("gated") is True,
     )
 
 
@@ -139,15 +149,20 @@ def _obvious_file(pattern: Pattern, editable: Editable) -> str | None:
     return next(filter(editable.allows, (*pattern.related_files, *only)), None)
 
 
-def draft(files: LedgerFiles, pattern: Pattern, editable: Editable, fix: str | None, file: str | None) -> Document:
-    """Build a new recommendation's document, without saving it."""
+def members_of(files: LedgerFiles, pattern: Pattern) -> Iterator[Entry]:
+    """From their own files, so that it takes no longer in a large ledger."""
+    for id in pattern.members:
+        with suppress(ValueError, Damaged):
+            yield files.find(id, COUNTED_STATES)[0]
+
+
+def draft(
+    files: LedgerFiles, pattern: Pattern, records: int, editable: Editable, fix: str | None, file: str | None
+) -> Document:
+    """Build a new recommendation's document, without saving it. `records` is how many entries the domain has."""
     if pattern.freshness == "expired":
         raise ValueError(f"The pattern {pattern.id} has expired, so its fix is not recommended.")
-    with files.view() as view:
-        entries, others = view.entries(pattern.domain), view.patterns(pattern.domain)
-    wanted = set(pattern.members)
-    members = [entry for entry in entries if entry.id in wanted]
-    failed = {cause_key(text) for member in members if (text := member.failed_fix)}
+    failed = failed_fixes(members := list(members_of(files, pattern)), [pattern])
     if fix is None and (not pattern.recommended_fix or cause_key(pattern.recommended_fix) in failed):
         raise ValueError(f"The pattern {pattern.id} has no fix that is not ruled out. Give one.")
     kind, settings = pattern.fix_action_type or "prompt_patch", files.settings(pattern.domain)
@@ -173,10 +188,12 @@ def draft(files: LedgerFiles, pattern: Pattern, editable: Editable, fix: str | N
         "engine_version": ENGINE_VERSION,
         "members": pattern.members,
         "blast_radius_estimate": f"All later runs of {who} in {pattern.domain}. The cause is behind "
-        f"{len(members)} of its {count(len(entries), 'record')}.",
+        f"{len(members)} of its {count(max(records, len(members)), 'record')}.",
         "rollback_plan": _ROLLBACK.get(kind, "Take the added lines out again. The earlier text is in versions/."),
     }
     if kind == "domain_reassessment":
+        with files.view() as view:
+            others = view.patterns(pattern.domain)
         current = (settings.as_of(p, files.clock()) for p in others if p.id != pattern.id and p.status == "active")
         data["reassessment"] = {p.id: "retire" if p.freshness in ("stale", "expired") else "rescope" for p in current}
     return with_fix(files, data, editable, fix, file or _obvious_file(pattern, editable))

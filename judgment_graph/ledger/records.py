@@ -26,6 +26,7 @@ from judgment_graph.ledger.values import (
 Record = TypeVar("Record")
 MARKS, MARKS_FORMAT = "marks", 1
 """The folder that says which lessons are enforced or retired."""
+_MARKED = ("enforced", "enforced_by", "retired", "retired_by")
 FROM_A_PERSON = (None, "author_intuition", "audience", "peer_review")
 _LATER_EVENTS = ("resolved", "archived", "rejected")
 _OPEN_STATUSES = (None, "active", "open", "recommendation_pending", "re_emerged")
@@ -221,6 +222,10 @@ def read_marks(data: dict[str, Any]) -> dict[str, Any]:
     """The fields of an entry that its file in `MARKS` sets. Raises `ValueError` if that cannot be understood."""
     if (as_positive(data.get("format")) or MARKS_FORMAT) > MARKS_FORMAT:
         raise ValueError("a later release wrote it")
+    if slips := [
+        key for key in data if key not in _MARKED and str(key).strip().lower().startswith(("enforc", "retir"))
+    ]:
+        raise ValueError(f"it has the key {slips[0]!r}, and the keys are enforced and retired")
     flags = {key: as_flag(data.get(key) or False) for key in ("enforced", "retired")}
     if None in flags.values():
         raise ValueError("enforced and retired must each be true or false")
@@ -268,6 +273,7 @@ class Pattern:
         depth_distribution: Its members by depth. Set only for a file from IVD, whose stored confidence is a mean and
             not our sum.
         agents: If it is merged from causes that are each about one agent, those agents. Only they are told it.
+        ruled_out: The fixes that did harm in the replay gate.
     """
 
     id: str
@@ -292,6 +298,18 @@ class Pattern:
     detected: bool
     depth_distribution: dict[str, float] | None
     agents: list[str] | None = None
+    ruled_out: list[str] | None = None
+
+    def is_about(self, agent: str | None) -> bool:
+        """Whether it names this agent, and is not for all.
+
+        Args:
+            agent: A loop's name.
+
+        Returns:
+            Whether that is its `agent_class`, or one of its `agents`.
+        """
+        return agent is not None and agent in (self.agent_class, *(self.agents or ()))
 
     def is_for(self, agent: str | None) -> bool:
         """Whether it concerns an agent.
@@ -346,4 +364,14 @@ def read_pattern(data: dict[str, Any], id: str) -> Pattern:
         detected="detection_hash" in data,
         depth_distribution=depths if depths and "cause_key" not in data else None,
         agents=as_texts(merged_in.get("agents")) or None,
+        ruled_out=as_notes(data.get("ruled_out")) or None,
     )
+
+
+def failed_fixes(entries: Iterable[Entry], patterns: Iterable[Pattern]) -> set[str]:
+    """The `cause_key` of each fix that did not hold, or did harm in the replay gate."""
+    fixes = (
+        *(entry.failed_fix for entry in entries),
+        *(fix for pattern in patterns for fix in pattern.ruled_out or ()),
+    )
+    return {cause_key(fix) for fix in fixes if fix}

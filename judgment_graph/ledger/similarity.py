@@ -32,10 +32,10 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def words_of(text: str) -> list[str]:
+def words_of(text: str, chars: int = _TEXT_CHARS) -> list[str]:
     """The words that it starts with. Of a script with no spaces, each character and each pair."""
     words: list[str] = []
-    for unspaced, word in _TOKEN.findall(folded(text[:_TEXT_CHARS])):
+    for unspaced, word in _TOKEN.findall(folded(text[:chars])):
         words += [word] if word else [*unspaced, *map("".join, pairwise(unspaced))]
     return words
 

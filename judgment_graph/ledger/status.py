@@ -30,7 +30,10 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
     causes, threshold = cache(lambda domain: Causes(files, domain)), files.settings().threshold
     keys = {e.id: (e.domain, causes(e.domain).of(e.cause), e.pattern_id) for e in entries if e.cause and counts(e)}
     sizes = Counter(key[:2] for key in keys.values())
-    handled = {(fix.source_pattern, frozenset(fix.members)) for fix in fixes}
+    # An applied fix whose pattern is active, and has no new member, was rolled back.
+    standing = (fix for fix in fixes if fix.state != "applied" and not fix.failed_the_gate)
+    handled = {(fix.source_pattern, frozenset(fix.members)) for fix in standing}
+    approved = [fix for fix in fixes if fix.state == "approved"]
     live = [pattern for pattern in patterns if pattern.status == "active" and pattern.freshness != "expired"]
     tools = {tool for p in patterns if (p.net_pattern_delta or 0) > 0 for tool in p.originated_from_tools}
     return [
@@ -67,8 +70,12 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
             "judgment recommendations",
             [f.id for f in fixes if f.state == "draft"],
         ),
+        Need("approved", "approved fixes to apply", "judgment apply ID", [f.id for f in approved if not f.gated]),
         Need(
-            "approved", "approved fixes to apply", "judgment apply ID", [f.id for f in fixes if f.state == "approved"]
+            "to_gate",
+            "approved fixes to gate",
+            "your program's resume_answered(), or its learning_graph",
+            [f.id for f in approved if f.gated],
         ),
         Need(
             "follow_ups",

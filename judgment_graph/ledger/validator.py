@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.file_store import Name
 from judgment_graph.ledger.files import Document, LedgerFiles
+from judgment_graph.ledger.marks import could_be_told
 from judgment_graph.ledger.records import MARKS, is_pair, read_entry, read_marks, read_pattern
 from judgment_graph.ledger.values import (
     DEPTHS,
@@ -80,6 +81,8 @@ def _entry(data: Document, path: Name, has_baseline: set[str], files: LedgerFile
     rows = map(as_mapping, as_list(data.get("changelog")))
     if any("date" in row and not stamp_of(row["date"]) for row in rows):
         yield "warning", "changelog", "a date is not in the form 2026-01-05, and is ignored"
+    if entry.kind == "correction" and entry.state == "raw" and not entry.raw_correction:
+        yield "warning", "raw_correction", "raw_correction is empty, so it is told to nobody"
     fields = entry.codified or {}
     if fields or (entry.kind == "correction" and entry.state != "raw"):
         yield from (("warning", "codified", f"{key} is empty") for key in FIVE_FIELDS if key not in fields)
@@ -112,7 +115,8 @@ def _findings(data: Document, path: Name, known: set[str], files: LedgerFiles) -
             yield "warning", "member_count", "it has fewer members than a pattern needs"
         yield from _unknown(data, "freshness", ("fresh", "aging", "stale", "expired"))
     elif folder == MARKS:
-        read_marks(data)
+        if read_marks(data)["enforced"] and not could_be_told(files.find(path.stem)[0]):
+            yield "error", "enforced", "its entry has no text that a judge could be given"
     elif kind in ("entry", "pair"):
         yield from _entry(data, path, known, files)
 

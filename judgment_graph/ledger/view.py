@@ -20,7 +20,7 @@ from judgment_graph.ledger.records import (
     read_pattern,
     restored,
 )
-from judgment_graph.ledger.values import STATES, as_text, cause_key
+from judgment_graph.ledger.values import STATES, as_text
 from judgment_graph.storage.rows import Execute
 from judgment_graph.storage.yaml_files import Damaged
 
@@ -82,9 +82,10 @@ class View:
         return self._sql(f"SELECT data, rank FROM {self._table} WHERE {condition}{only}", values)
 
     def marks(self, domain: str | None) -> dict[str, dict[str, Any]]:
-        """What `read_marks` gives, by the entry's id. One that was written by hand may name no domain."""
-        wanted = f"folder = '{MARKS}' AND data IS NOT NULL AND coalesce(domain = ?, true)"
-        rows = self._sql(f"SELECT data, rank FROM {self._table} WHERE {wanted}", (domain,))
+        """What `read_marks` gives, by the entry's id. One written by hand may name no domain, or a wrong one."""
+        own = f"coalesce(domain = ?, true) OR name IN (SELECT name FROM {self._table} WHERE domain = ?)"
+        wanted = f"folder = '{MARKS}' AND data IS NOT NULL AND ({own})"
+        rows = self._sql(f"SELECT data, rank FROM {self._table} WHERE {wanted}", (domain, domain))
         return dict(zip([row[1] for row in rows], _parsed(rows), strict=True))
 
     def by_age(self, domain: str | None = None) -> list[Entry]:
@@ -101,15 +102,19 @@ class View:
         found = _parsed(self._data("folder = 'patterns' AND role IN ('pattern', 'hidden')", domain))
         return sorted((restored(Pattern, fields) for fields in found), key=lambda pattern: pattern.id)
 
-    def failed_fixes(self, domain: str | None) -> set[tuple[str, str]]:
-        """The domain and the `cause_key` of each fix that did not hold."""
-        notes = (restored(Entry, fields) for fields in _parsed(self._data("note", domain)))
-        return {(entry.domain, cause_key(fix)) for entry in notes if (fix := entry.failed_fix)}
+    def notes(self, domain: str | None) -> list[Entry]:
+        """The entries that rule something out or in."""
+        return [restored(Entry, fields) for fields in _parsed(self._data("note", domain))]
 
     def causes(self, domain: str) -> list[str]:
         """Each codified entry's cause, without the cost of restoring the entry."""
         wanted = "domain = ? AND cause IS NOT NULL"
         return _parsed(self._sql(f"SELECT DISTINCT cause, rank FROM {self._table} WHERE {wanted} ORDER BY 2", [domain]))
+
+    def sizes(self) -> dict[str, int]:
+        """How many entries each domain has."""
+        wanted = "role IN ('lesson', 'entry') GROUP BY domain"
+        return dict(self._sql(f"SELECT domain, count(DISTINCT rank) FROM {self._table} WHERE {wanted}", ()))
 
     def domains(self) -> list[str]:
         rows = self._sql(f"SELECT DISTINCT domain FROM {self._table} WHERE domain IS NOT NULL AND folder <> ?", [MARKS])

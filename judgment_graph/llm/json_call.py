@@ -24,9 +24,9 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 class NoUsableReply(ValueError):
-    def __init__(self, reason: str, *, unreachable: bool) -> None:
+    def __init__(self, reason: str, *, unreachable: bool, too_long: bool = False) -> None:
         super().__init__(reason)
-        self.unreachable = unreachable
+        self.unreachable, self.too_long = unreachable, too_long
 
 
 def _only_object(reply: AIMessage) -> dict[str, Any]:
@@ -39,11 +39,18 @@ def _only_object(reply: AIMessage) -> dict[str, Any]:
 
 
 def ask_for_json(
-    model: Endpoints, prompts: Prompts, prompt: str, read: Callable[[dict[str, Any]], T], name: str
+    model: Endpoints,
+    prompts: Prompts,
+    prompt: str | Callable[[int], str],
+    read: Callable[[dict[str, Any]], T],
+    name: str,
 ) -> Steps[T]:
-    """`read` raises `ValueError` for an object that will not do, and the model is told why."""
+    """`read` raises `ValueError` for an object that will not do, and the model is told why.
+
+    A prompt that can be shortened is a function of how often it has been too long.
+    """
     config: RunnableConfig = {"run_name": name, "tags": [TAG_NOSTREAM]}
-    messages: list[BaseMessage] = [HumanMessage(prompt)]
+    messages: list[BaseMessage] = [HumanMessage(prompt(0) if callable(prompt) else prompt)]
     unusable = NoUsableReply("", unreachable=False)
     for number in range(1, MAX_CALLS + 1):
         endpoint = model.native or model.text
@@ -53,10 +60,14 @@ def ask_for_json(
             if is_control_flow(error):
                 raise
             failure = recovery.failure_from(error, model, endpoint)
-            unusable = NoUsableReply(describe(error), unreachable=failure.recovery != "repair")
+            unusable = NoUsableReply(
+                describe(error), unreachable=failure.recovery != "repair", too_long=failure.recovery == "less_evidence"
+            )
             wait = number if failure.retry_after is None else failure.retry_after
             if simpler := recovery.simpler(model, failure):
                 model = simpler
+            elif failure.recovery == "less_evidence" and callable(prompt):
+                messages = [HumanMessage(prompt(number))]
             elif failure.recovery == "wait" and number < MAX_CALLS and wait <= _LONGEST_WAIT_SECONDS:
                 yield from effects.sleep(wait)
             else:

@@ -50,6 +50,11 @@ class Endpoints:
     """For a model that turns out to refuse the temperature in our options."""
 
 
+def name_of(model: object) -> str:
+    names = (getattr(model, key, None) for key in ("name", "model_name", "model"))
+    return next(name for name in (model, *names, type(model).__name__) if isinstance(name, str) and name)
+
+
 def object_schema(**properties: object) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 

@@ -14,7 +14,12 @@ _HTTP_ERRORS = [status for status in HTTPStatus if status >= 400]
 HTTP_STATUS = "|".join(str(status.value) for status in _HTTP_ERRORS)
 HTTP_PHRASE = "|".join(["Client Error", "Server Error", *(re.escape(status.phrase) for status in _HTTP_ERRORS)])
 
+_ERROR_WORDS = (
+    "erreur|erro|errore|eroare|fehler|fout|fel|feil|fejl|virhe|hiba|hata|błąd|chyba|lỗi|kesalahan|ошибка|помилка|σφάλμα"
+    "|خطأ|خطا|שגיאה|त्रुटि|ข้อผิดพลาด|错误|錯誤|エラー|오류"
+)
 _OPENS_AS_ERROR = re.compile(
+    rf"(?i:{_ERROR_WORDS}) ?[:：]|"
     r"Error(?![^\s:(])|(?i:error|fatal|exception):|Traceback \(most recent call last\)"
     r"|[\w.]{1,80}(?:Error|Exception)[:(]"
     rf"|HTTP(?:/\d(?:\.\d)?| Error)? [45]\d\d\b|[45]\d\d:? (?:{HTTP_PHRASE})"

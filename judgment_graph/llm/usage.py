@@ -163,6 +163,8 @@ class Meter(BaseCallbackHandler):
         """The models whose calls have no known price."""
         self.cached = 0
         """Input tokens that a provider read from its cache. The totals hold them too."""
+        self.opened_from_cache = False
+        """Whether the first reply came from LangChain's own cache."""
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
@@ -191,6 +193,7 @@ class Meter(BaseCallbackHandler):
         with self._lock:
             if run_id in self._counted:  # An outer meter hears of a call from LangChain, and from the inner one.
                 return
+            self.opened_from_cache |= not self._counted and from_cache(reply)
             self._counted.add(run_id)
             if usage["cost"] is None:  # First, so that whoever reads an unknown cost finds the name.
                 self.unpriced |= {name}

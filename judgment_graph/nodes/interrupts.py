@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
@@ -141,13 +143,21 @@ def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer
 
 
 def ask_human(
-    request: Request, position: current_run.ThreadPosition, workspace: Workspace | None
+    request: Request,
+    position: current_run.ThreadPosition,
+    workspace: Workspace | None,
+    guard: Callable[[Any], Any] = lambda file: file,
 ) -> Steps[ReceivedAnswer]:
-    """File the question if there is a workspace, interrupt, and return the first answer that anyone gave."""
+    """File the question if there is a workspace, interrupt, and return the first answer that anyone gave.
+
+    `guard` wraps the filing, as a `contextmanager` can.
+    """
     questions, settled = None, None
     if workspace:
         is_async = yield from _is_async()
-        questions, request, settled = yield from effects.offload(_file, workspace, request, position.claim, is_async)
+        questions, request, settled = yield from effects.offload(
+            guard(_file), workspace, request, position.claim, is_async
+        )
     try:
         answer = offered = yield from _ask(request, position)
     except GraphInterrupt:

@@ -14,10 +14,10 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import fence, one_line
 from judgment_graph._util.validation import nonblank
-from judgment_graph.errors import refuse_newer
+from judgment_graph.errors import StorageError, refuse_newer
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.notes import NO_MODEL, with_note
-from judgment_graph.inbox.request import Request, new_request_id
+from judgment_graph.inbox.request import Request
 from judgment_graph.ledger import approvals
 from judgment_graph.ledger.applying import NeedsNewDraft
 from judgment_graph.ledger.entries import checked_fields
@@ -106,35 +106,51 @@ class Learner:
             )
         known = (yield from effects.offload(self._ledger.entries, learning["domain"], "raw")) if self._models else []
         for entry in [entry for entry in known if not entry.retired][-self._max_entries :]:
+            if (lock := (yield from effects.acquire(questions.store.try_lock, f"codify {entry.id}"))) is None:
+                continue  # Another run is at it.
             try:
-                prompt = yield from effects.offload(self._ledger.codify_prompt, entry.id, prompts=self._prompt_source)
-                fields = yield from ask_for_json(
-                    self._models["codify"], self._prompts, prompt, _drafted_fields, "codify"
-                )
-                yield from effects.offload(self._ledger.codify, entry.id, by="model", **fields)
-                learning["codified"].append(entry.id)
+                if (yield from effects.releasing(lock, self._codify(entry.id))):
+                    learning["codified"].append(entry.id)
             except (ValueError, Damaged) as error:
                 learning["problems"][entry.id] = one_line(str(error), 500)
                 if isinstance(error, NoUsableReply) and error.unreachable:
                     break
+
+    def _codify(self, id: str) -> Steps[bool]:
+        """Say whether it was still raw."""
+        if (yield from effects.offload(lambda: ledger_files(self._workspace)[0].find(id, ["raw"])))[0].state != "raw":
+            return False
+        prompt = yield from effects.offload(self._ledger.codify_prompt, id, prompts=self._prompt_source)
+        fields = yield from ask_for_json(self._models["codify"], self._prompts, prompt, _drafted_fields, "codify")
+        yield from effects.offload(self._ledger.codify, id, by="model", **fields)
+        return True
+
+    def _records(self) -> dict[str, int]:
+        with ledger_files(self._workspace)[0].view() as view:
+            return view.sizes()
 
     def detect(self, learning: Learning) -> Steps[None]:
         if learning["status"] != "dormant":
             patterns = yield from effects.offload(self._ledger.detect, learning["domain"])
             learning["patterns"] = [pattern.id for pattern in patterns]
             learning["queue"] = [p.id for p in patterns if p.status == "active" and p.freshness != "expired"]
+            sizes = yield from effects.offload(self._records)
+            learning["records"] = {p.domain: sizes.get(p.domain, 0) for p in patterns if p.status == "active"}
 
     def _carry_out(self, fix: Recommendation) -> Steps[Recommendation]:
         """Apply an approved fix, through the replay gate if there is one and the fix changes a file."""
         if self._gate is not None and fix.diff and fix.state == "approved":
-            run = (yield from effects.invoke(self._gate, {"recommendation": fix.id}))["refinement"]
+            run = (
+                yield from effects.invoke(self._gate, {"recommendation": fix.id}, current_run.without_checkpoints())
+            )["refinement"]
             if run["status"] != "applied":
                 raise ValueError(f"The gate did not pass it (run {run['id']}). {run['decision'].get('note')}")
         return (yield from effects.offload(self._ledger.apply, fix.id, **self._where))
 
-    def _next_fix(self, pattern_id: str) -> Steps[Recommendation | None]:
-        _, questions = yield from effects.offload(ledger_files, self._workspace)
-        fix = yield from effects.offload(approvals.next_for, self._ledger, questions, pattern_id, self._where)
+    def _next_fix(
+        self, drafter: approvals.Drafter, pattern_id: str, learning: Learning
+    ) -> Steps[Recommendation | None]:
+        fix = yield from effects.offload(drafter.next_for, pattern_id, learning.get("records", {}))
         if fix is None or fix.state != "approved":
             return fix
         try:
@@ -143,17 +159,19 @@ class Learner:
             return (yield from effects.offload(self._ledger.redraft, fix.id, **self._where))
 
     def _link(self, learning: Learning, thread_id: str) -> None:
-        learning["question"], learning["shown"] = new_request_id(thread_id), _content_hash(self._current(learning))
-        approvals.link(*ledger_files(self._workspace), learning["recommendation"], learning["question"])
+        stores, gated = ledger_files(self._workspace), self._gate is not None
+        learning["question"] = approvals.link(*stores, learning["recommendation"], thread_id, gated=gated)
+        learning["shown"] = _content_hash(self._current(learning))
 
     def recommend(self, learning: Learning) -> Steps[None]:
         if learning["status"] == "dormant":
             return
         position = current_run.position()
+        drafter = approvals.Drafter(*(yield from effects.offload(ledger_files, self._workspace)), self._where)
         while learning["queue"] and not learning["recommendation"]:
             pattern_id = learning["queue"].pop(0)
             try:
-                fix = yield from self._next_fix(pattern_id)
+                fix = yield from self._next_fix(drafter, pattern_id, learning)
             except (ValueError, Damaged) as error:
                 learning["problems"][pattern_id] = one_line(str(error), 500)
                 continue
@@ -167,7 +185,14 @@ class Learner:
         learning["status"] = "awaiting_human" if learning["recommendation"] else "done"
 
     def _current(self, learning: Learning) -> Recommendation | None:
-        return next((fix for fix in self._ledger.recommendations() if fix.id == learning["recommendation"]), None)
+        """`None` if it has been forgotten, which erases its question too."""
+        (files, questions), id = ledger_files(self._workspace), learning["recommendation"]
+        if (fix := approvals.find(files, id)) is None and questions.find(learning["question"] or ""):
+            raise StorageError(
+                f"The recommendation {id} is not in {files.file_store.location}. Is another git branch checked out? "
+                "Its question and any answer are kept, and the next resume tries again."
+            )
+        return fix
 
     def ask(self, learning: Learning) -> Steps[None]:
         fix, position = (yield from effects.offload(self._current, learning)), current_run.position()
@@ -191,7 +216,11 @@ class Learner:
             served_by=position.served_by,
         )
         request = request if self._models else with_note(request, NO_MODEL, True)
-        learning["answer"] = (yield from ask_human(request, position, self._workspace)).answer.to_json()
+        guard = approvals.filing(*(yield from effects.offload(ledger_files, self._workspace)), fix.id, request.id)
+        try:
+            learning["answer"] = (yield from ask_human(request, position, self._workspace, guard)).answer.to_json()
+        except approvals.AskedElsewhere:
+            learning["drafted"] = [id for id in learning["drafted"] if id != fix.id]
 
     def _redraft(self, fix: Recommendation, answer: Answer) -> Steps[str | None]:
         """Returns what the person must be told of the new draft, if anything."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from judgment_graph._util.redaction import Redactor, redact, restored
@@ -17,6 +18,7 @@ from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import digest
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
+from judgment_graph.storage.strings import NoSuchString
 
 MAX_TOTAL_CHARS = 400_000
 CHANGES = "changes"
@@ -25,6 +27,20 @@ _MAX_LISTED_EDITS = 100
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 Objection = Callable[[list[Json]], str | None]
 """Why these edits may not be proposed, if they may not."""
+
+
+_PLACEHOLDER = re.compile(
+    r"\{\{[^{}\n]{1,200}\}\}|\{%.{1,200}?%\}|\$?\{[\w.\[\]-]*(?:[!:][^{}\s\"']{0,30})?\}|\$[^\W\d]\w*|%\(\w+\)[a-z]|%s\b"
+)
+
+
+def _placeholders(text: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(text))
+
+
+def _composed(text: str) -> str:
+    """A model writes an accented letter as one character, and a file or its name may have it as two."""
+    return unicodedata.normalize("NFC", text)
 
 
 @dataclass(frozen=True)
@@ -42,12 +58,21 @@ class FileSet:
     files: Mapping[str, TextFile]
 
     @staticmethod
-    def of(editable: Editable) -> FileSet:
-        files, size = {}, 0
+    def of(editable: Editable, *, lenient: bool = False) -> FileSet:
+        """A string that its file lacks is left out if a glob found that file, or if `lenient`."""
+        files, size = dict[str, TextFile](), 0
         for name in editable.names():
-            files[name] = editable.open(name)
+            try:
+                files[name] = editable.open(name)
+            except NoSuchString:
+                if name in editable.files and not lenient:
+                    raise
+                continue
             if (size := size + len(files[name].text)) > MAX_TOTAL_CHARS:
                 raise ValueError(f"The files {list(editable.files)} are over {MAX_TOTAL_CHARS:,} characters in all.")
+        places = {file.place for file in files.values()}
+        if both := [name for name, file in files.items() if file.key and (file.path, None) in places]:
+            raise ValueError(f"files has {both[0]}, and also its whole file, in which anything could change. List one.")
         return FileSet(files)
 
     @cached_property
@@ -63,13 +88,18 @@ class FileSet:
     def version(self) -> str:
         return digest(self.texts)
 
-    def with_text(self, path: Path, text: str) -> FileSet:
+    def with_text(self, file: TextFile, text: str) -> FileSet:
         """Links to one file change together."""
-        return FileSet({name: replace(f, text=text) if f.path == path else f for name, f in self.files.items()})
+        return FileSet({name: replace(f, text=text) if f.place == file.place else f for name, f in self.files.items()})
 
     def changes(self, edited: FileSet) -> dict[str, list[str]]:
-        names = {file.path: name for name, file in self.files.items() if edited.files[name].text != file.text}
+        names = {file.place: name for name, file in self.files.items() if edited.files[name].text != file.text}
         return {name: [self.files[name].text, edited.files[name].text] for name in names.values()}
+
+    def placeholders_changed(self, edited: FileSet) -> list[str]:
+        """Those that an edit removes from a file or adds to it. No case need cover what the program fills in."""
+        pairs = self.changes(edited).values()
+        return sorted({each for old, new in pairs for each in _placeholders(old) ^ _placeholders(new)})
 
     def diff(self, edited: FileSet) -> str:
         return "\n".join(self.files[name].diff(after) for name, (_, after) in self.changes(edited).items())
@@ -129,6 +159,8 @@ def _size(text: str) -> int:
 def _replaced(file: TextFile, before: object, after: str) -> str:
     if not isinstance(before, str) or not before:
         raise ValueError("before is empty")
+    forms = (before, _composed(before), unicodedata.normalize("NFD", before))
+    before = next((form for form in forms if LINE_END.sub("\n", form) in LINE_END.sub("\n", file.text)), before)
     if len(before) > len(file.text):
         raise ValueError("before is not in the file")
     pattern = re.compile(_ANY_LINE_END.join(map(re.escape, LINE_END.split(before))))
@@ -140,6 +172,7 @@ def _replaced(file: TextFile, before: object, after: str) -> str:
 
 
 def _appended(file: TextFile, after: str) -> str:
+    file.require_renders_its_end()
     body, newline = file.text.rstrip("\r\n"), file.newline
     missing = max(2 - len(LINE_END.findall(file.text[len(body) :])), 0) if body else 0
     return file.text + newline * missing + after.strip("\r\n") + newline
@@ -168,6 +201,7 @@ def _file_of(edit: object, files: FileSet, allowed: Collection[str]) -> TextFile
     if not isinstance(edit, Mapping):
         raise ValueError("an edit is a mapping")
     name = PurePath(str(edit.get("file"))).as_posix()
+    name = name if name in files.files else next((n for n in files.files if _composed(n) == _composed(name)), name)
     if name not in files.files and name not in allowed:
         raise ValueError("the file is not on the allow-list")
     if edit.get("op") not in ("replace", "append"):
@@ -214,7 +248,7 @@ def try_edits(
             if reason := objection([checked]):
                 raise ValueError(reason)
             kept.append(checked)
-            current = current.with_text(file.path, text)
+            current = current.with_text(file, text)
         except ValueError as error:
             drop(edit, error)
     if kept and (reason := "the edits undo each other" if current.version == files.version else objection(kept)):

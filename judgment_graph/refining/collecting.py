@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from judgment_graph._util.redaction import Redactor, redact
@@ -16,6 +16,7 @@ from judgment_graph.refining.findings import (
     SEVERITIES,
     TITLE_CHARS,
     Finding,
+    cut,
     excerpt,
     ranked,
 )
@@ -42,7 +43,8 @@ def _within(session: Session, window: Window) -> Session | None:
     return replace(session, messages=session.messages[:end], times=session.times[:end], old=old, faults=faults)
 
 
-def _chosen(sessions: Sequence[Session], window: Window) -> tuple[list[Session], int]:
+def within(sessions: Sequence[Session], window: Window) -> tuple[list[Session], int]:
+    """The window's sessions, newest first, and how many turns its prefixes left out."""
     chosen: list[Session] = []
     excluded = 0
     for session in filter(None, (_within(each, window) for each in newest_first(sessions))):
@@ -69,6 +71,12 @@ def _of_sessions(sessions: Sequence[Session], safe_replies: Sequence[str], redac
         for symptom in symptoms(session, canned, redactor):
             finding = findings.setdefault(symptom.key, _finding(symptom, 0, []))
             finding["count"] += 1
+            if (
+                session.notes
+                and symptom.kind == "task_failed"
+                and (symptom.detail or "") not in (finding["detail"] or "")
+            ):
+                finding["detail"] = cut(" | ".join(filter(None, [finding["detail"], symptom.detail])), DETAIL_CHARS)
             if len(finding["sessions"]) < MAX_SESSIONS and id not in finding["sessions"]:
                 finding["sessions"].append(id)
     return list(findings.values())
@@ -103,6 +111,8 @@ def collect(
     *,
     patterns: Sequence[Pattern] = (),
     broken: Sequence[tuple[Lesson, Sequence[str]]] = (),
+    causes: Sequence[Finding] = (),
+    explained: Collection[str] = (),
     tools: Sequence[str] | None = None,
     safe_replies: Sequence[str] = (),
     max_findings: int = 20,
@@ -113,11 +123,14 @@ def collect(
     Args:
         patterns: From the ledger. Those that are active and unexpired are findings, whatever the window.
         broken: The lessons that keep being broken, each with the goals that broke it. These too, whatever the window.
+        causes: An analyst's findings.
+        explained: The ids of the sessions that those cover. That these failed is then no finding of its own.
         tools: The names of the tools that the agent may call. Each that it never called is a finding.
         safe_replies: Canned replies, which are recognised by their exact text.
     """
-    chosen, excluded = _chosen(sessions, window)
-    findings = [*_of_sessions(chosen, safe_replies, redactor), *_of_patterns(patterns, redactor)]
+    chosen, excluded = within(sessions, window)
+    chosen = [replace(s, faults=[f for f in s.faults if not f.is_label]) if s.id in explained else s for s in chosen]
+    findings = [*causes, *_of_sessions(chosen, safe_replies, redactor), *_of_patterns(patterns, redactor)]
     findings += _of_lessons(broken, redactor)
     if chosen and tools:
         findings += _of_unused(chosen, tools, redactor)

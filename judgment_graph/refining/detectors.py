@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, FunctionMessage, HumanMessage, ToolMessage
 
 from judgment_graph._util.redaction import Redactor
+from judgment_graph.ledger.similarity import words_of
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.llm.tool_results import error_in, error_line, error_message
-from judgment_graph.refining.findings import excerpt
+from judgment_graph.refining.findings import DETAIL_CHARS, excerpt
 from judgment_graph.refining.sessions import Session
 from judgment_graph.refining.tool_errors import SIGNATURE_CHARS, signature
 
 _EXAMPLE_CHARS = 160
 _LEAST_WORDS, _LEAST_OVERLAP = 3, 0.6
-_WORD = re.compile(r"[^\W_]+")
 _TAG = re.compile(r"<[A-Za-z][\w:.-]{0,100}(?:\s[^<>]{0,500})?/?>")
 
 
@@ -91,7 +91,9 @@ def _failures(session: Session, redactor: Redactor) -> Iterator[Symptom]:
         signed = excerpt(cause, SIGNATURE_CHARS, redactor) if fault.named else signature(error_message(cause), redactor)
         example = excerpt(error_line(fault.example) or fault.example, _EXAMPLE_CHARS, redactor)
         title = f"Not completed: {signed}" + (f" ({example})" if example else "")
-        yield Symptom("task_failed", f"task_failed:{signed}", title)
+        yield Symptom(
+            "task_failed", f"task_failed:{signed}", title, excerpt(session.notes, DETAIL_CHARS, redactor) or None
+        )
 
 
 def _is_users_own(message: BaseMessage, text: str) -> bool:
@@ -118,7 +120,7 @@ def _dialogue(session: Session, safe_replies: Collection[str], redactor: Redacto
                 example = excerpt(text, _EXAMPLE_CHARS, redactor) or None
                 yield Symptom("safe_reply", "safe_reply", "A canned reply took the place of an answer", example)
         elif isinstance(message, HumanMessage) and text.strip() and _is_users_own(message, text):
-            words = set(_WORD.findall(text.lower()))
+            words = set(words_of(text, len(text)))
             earlier, replies_then = previous.get(message.name, (set(), replies))
             if is_new and replies > replies_then and _resembles(words, earlier):
                 example = excerpt(text, _EXAMPLE_CHARS, redactor)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-_UNVERIFIED = ("exhausted", "blocked", "judge_error", "aborted", "accepted", "skipped", "awaiting_human")
+UNVERIFIED = ("exhausted", "blocked", "judge_error", "aborted", "accepted", "skipped", "awaiting_human")
 _CHECK_OUTCOMES = {"failed": "failed", "blocked": "blocked", "waiting": "still waiting", "error": "could not run"}
 
 
@@ -20,13 +20,15 @@ class Fault:
     """The cause names a task, a check or a criterion, so its digits tell it from others."""
     example: str = ""
     """What a check or a judge said this time."""
+    is_label: bool = field(default=False, repr=False)
+    """It says only that the task failed, and not why."""
 
 
 def goal_faults(judgment: Mapping[str, Any], at: datetime | None = None) -> list[Fault]:
     """Empty unless the goal stopped unverified. A verified result that waits to be confirmed is no fault."""
     status, verdict = judgment.get("status"), judgment.get("verdict") or {}
     met = verdict.get("status") == "met"
-    if status not in _UNVERIFIED or (met and status == "awaiting_human"):
+    if status not in UNVERIFIED or (met and status == "awaiting_human"):
         return []
     if met:
         return [Fault("a person turned down a verified result", at, example=str(judgment.get("reason", "")))]

@@ -6,16 +6,17 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from judgment_graph._util.redaction import Redactor
+from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph._util.text import printable
-from judgment_graph._util.validation import nonblank, whole_number
+from judgment_graph._util.validation import json_value, nonblank, whole_number
 
 Finding = dict[str, Any]
-"""With the keys `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`."""
+"""With the keys `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`. A `cause` also has `examples`."""
 
 SEVERITIES = {
     "tool_error": 3,
     "task_failed": 3,
+    "cause": 3,
     "pattern": 3,
     "lesson_broken": 3,
     "repetition": 2,
@@ -25,7 +26,7 @@ SEVERITIES = {
 MAX_SESSIONS = 5
 MAX_FINDINGS = 1000
 KEY_CHARS, TITLE_CHARS, DETAIL_CHARS = 500, 300, 1000
-_FIELDS = ("kind", "key", "title", "count", "severity", "sessions", "detail")
+_FIELDS = ("kind", "key", "title", "count", "severity", "sessions", "detail", "examples")
 _MAX_NUMBER = 10**9
 
 
@@ -54,6 +55,13 @@ def _number(name: str, value: object) -> int:
     return number
 
 
+def _examples(value: object, redactor: Redactor) -> list[dict[str, Any]]:
+    examples = json_value("examples", value)
+    if not isinstance(examples, list) or not all(isinstance(example, dict) for example in examples):
+        raise ValueError(f"examples must be a list of mappings, got {reprlib.repr(value)}.")
+    return list(redacted(examples[:MAX_SESSIONS], redactor))
+
+
 def _checked(value: object, redactor: Redactor) -> Finding:
     if not isinstance(value, Mapping):
         raise ValueError(f"It must be a mapping with a key, got {reprlib.repr(value)}.")
@@ -78,7 +86,7 @@ def _checked(value: object, redactor: Redactor) -> Finding:
         "severity": _number("severity", given.get("severity", SEVERITIES.get(kind, 1))),
         "sessions": [excerpt(str(id), KEY_CHARS, redactor) for id in sessions[:MAX_SESSIONS]],
         "detail": _text("detail", given.get("detail", ""), DETAIL_CHARS, redactor) or None,
-    }
+    } | ({"examples": _examples(given["examples"], redactor)} if "examples" in given else {})
 
 
 def checked_findings(value: object, redactor: Redactor) -> list[Finding]:

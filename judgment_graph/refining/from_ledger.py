@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger import recommendations
-from judgment_graph.ledger.applying import NeedsNewDraft
+from judgment_graph.ledger.applying import NeedsNewDraft, rule_out
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.recommendations import EDITS_A_FILE, read_recommendation
 from judgment_graph.ledger.records import Pattern
@@ -14,7 +14,7 @@ from judgment_graph.refining import run as transitions
 from judgment_graph.refining.candidates import CheckedCandidate, FileSet, read_candidate
 from judgment_graph.refining.findings import checked_findings
 from judgment_graph.refining.run import GATE, Json, RefinementRun
-from judgment_graph.storage.edits import text_hash
+from judgment_graph.storage.edits import has_hash
 
 
 def sources(patterns: Iterable[Pattern], keys: Collection[str]) -> Json:
@@ -35,7 +35,7 @@ def candidate_of(ledger: LedgerFiles, id: str, files: FileSet) -> CheckedCandida
         raise ValueError(f"{id} edits {fix.file or 'no file'}, and the gate's files are {list(files.files)}.")
     file = files.files[fix.file]
     after = file.with_addition(fix.fix)
-    if after == file.text or text_hash(after) != data["edit"].get("after_sha256"):
+    if after == file.text or not has_hash(after, data["edit"].get("after_sha256")):
         raise NeedsNewDraft(f"{fix.file} or the fix has changed since the diff was drafted, so nothing was written.")
     edit = {"file": fix.file, "op": "append", "anchor": None, "before": None, "after": fix.fix}
     given = {
@@ -43,7 +43,7 @@ def candidate_of(ledger: LedgerFiles, id: str, files: FileSet) -> CheckedCandida
         "rationale": fix.diagnosed_cause,
         "edits": [edit | {"addresses": [f"pattern:{fix.source_pattern}"]}],
     }
-    return CheckedCandidate(read_candidate(given, "ledger"), files.with_text(file.path, after), ["ledger"])
+    return CheckedCandidate(read_candidate(given, "ledger"), files.with_text(file, after), ["ledger"])
 
 
 def run_for(run: RefinementRun, ledger: LedgerFiles, id: str, files: FileSet) -> RefinementRun:
@@ -60,8 +60,10 @@ def approval(ledger: LedgerFiles, id: str) -> Answer:
     return Answer("approve", said.get("message"), by=said.get("approved_by"))
 
 
-def refuse(ledger: LedgerFiles, id: str, reason: str) -> None:
-    """The caller holds the ledger's lock."""
+def refuse(ledger: LedgerFiles, id: str, report: Json) -> None:
+    """Reject it for the gate, and rule its fix out if that did harm. The caller holds the ledger's lock."""
     data = recommendations.load(ledger, id)
-    if read_recommendation(data).state == "approved":
-        recommendations.decide(ledger, data, Answer("reject", reason, by=GATE))
+    if (fix := read_recommendation(data)).state == "approved":
+        if report["regressions"] or report.get("worse_overall"):
+            rule_out(ledger, fix.source_pattern, fix.fix)
+        recommendations.decide(ledger, data, Answer("reject", report["reason"], by=GATE))

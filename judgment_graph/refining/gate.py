@@ -11,7 +11,7 @@ from judgment_graph.refining.candidates import CheckedCandidate, FileSet
 from judgment_graph.refining.memory import NO_COST
 from judgment_graph.refining.replays import Replays, ReplayTask
 from judgment_graph.refining.run import Json
-from judgment_graph.refining.significance import GateRule, Trial
+from judgment_graph.refining.significance import GateRule, Outcome, Trial
 
 NOTHING_PASSES = "No case passes with the files as they are, so a regression could not be seen. Add one that does."
 Counts = dict[str, int]
@@ -24,13 +24,13 @@ class Gate:
         self._baseline, self._cases, self._rule, self._replays = baseline, list(cases), rule, replays
 
     def _why_incomplete(self, files: FileSet, counts: Counts) -> str | None:
-        """Why these replays are not all there."""
-        if all(len(self._replays.outcomes(files, case, count)) == count for case, count in counts.items()):
-            return None
-        if error := self._replays.errors.get(files.version):
-            side = "without the edit" if files is self._baseline else "with the edit"
-            return f"The replay of {error[0]!r} {side} raised {error[1]}"
-        return "Not gated: the budget of max_tokens is spent."
+        return self._replays.why_incomplete(
+            files, counts, "without the edit" if files is self._baseline else "with the edit"
+        )
+
+    def screened(self) -> dict[str, list[Outcome]]:
+        """Each case's outcomes with the files as they are, once `measure_baseline` has run."""
+        return {case: self._replays.outcomes(self._baseline, case, self._rule.screen) for case in self._cases}
 
     def measure_baseline(self) -> Steps[str | None]:
         """Screen the files as they are. Returns why no edit could be gated against them, if none could."""
@@ -38,7 +38,7 @@ class Gate:
         yield from self._replays.run(ReplayTask(self._baseline, case, n) for n in range(screen) for case in self._cases)
         if gap := self._why_incomplete(self._baseline, dict.fromkeys(self._cases, screen)):
             return gap
-        outcomes = {case: self._replays.outcomes(self._baseline, case, screen) for case in self._cases}
+        outcomes = self.screened()
         self._cases = [case for case in self._cases if any(o.passed is not None for o in outcomes[case])]
         return None if any(o.passed for each in outcomes.values() for o in each) else NOTHING_PASSES
 
@@ -58,7 +58,7 @@ class Gate:
         if unscored := [case for case, trial in trials.items() if trial.lost_its_score]:
             return reports.undecided(f"The baseline has scores for {unscored[0]!r}, and this replay gave none.")
         assessment = self._rule.assess(trials, candidates)
-        return assessment.replay_next or reports.report(assessment, trials)
+        return assessment.replay_next or reports.report(assessment, trials, self._rule)
 
     def _with_id_and_cost(self, one: CheckedCandidate, report: Json) -> Json:
         version = one.edited.version

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.run_store import Extras, RunStore, key_of
@@ -11,6 +11,7 @@ from judgment_graph.refining.significance import Outcome
 from judgment_graph.storage.store import Lock
 
 REPLAYS, COSTS, REJECTIONS, READ_UNTIL = "replays", "run-costs", "rejections", "read-until"
+REASONS = "replay-reasons"
 NO_COST = {"spent": 0, "cached": 0, "unmetered": 0}
 Cost = Mapping[str, int]
 
@@ -54,6 +55,32 @@ def _is_new(finding: Json, evidence: Mapping[str, Any]) -> bool:
     return bool(finding["count"] > count or set(finding["sessions"]) - set(sessions))
 
 
+class Replayed(NamedTuple):
+    version: str
+    """The hash of the files."""
+    case: str
+    """The hash of the case."""
+    number: int
+    outcome: Outcome
+    reason: str = ""
+
+
+class Tally:
+    """What replays have cost, for work that saves nothing."""
+
+    def __init__(self) -> None:
+        self._costs: list[Cost] = []
+
+    def replays(self, version: str) -> dict[tuple[str, int], Outcome]:
+        return {}
+
+    def cost(self) -> dict[str, int]:
+        return {key: sum(cost[key] for cost in self._costs) for key in NO_COST}
+
+    def charge(self, cost: Cost, replay: Replayed | None = None) -> None:
+        self._costs.append(cost)
+
+
 class Memory:
     """For one run of one agent. Once `lock` is lost, nothing more is charged or saved."""
 
@@ -86,16 +113,26 @@ class Memory:
             saved = rows.scan(REPLAYS, key_of(self._run.agent_id, version)).values()
         return {(case, number): Outcome(passed, score) for case, number, passed, score in saved}
 
+    def reasons(self, version: str) -> dict[str, list[str]]:
+        """Why replays failed, where they said so, by the case's hash."""
+        with self._store.rows() as rows:
+            saved = rows.scan(REASONS, key_of(self._run.agent_id, version)).values()
+        found: dict[str, list[str]] = {}
+        for case, reason in reversed(saved):
+            found.setdefault(case, []).append(reason)
+        return found
+
     def forget_replays(self, versions: Iterable[str] | None = None) -> None:
         """Those of these versions of the files, or else all of the agent's."""
         with self._store.rows(f"replays {self._run.id}") as rows:
             for suffix in [""] if versions is None else map(key_of, versions):
-                rows.drop(REPLAYS, key_of(self._run.agent_id) + suffix)
+                for collection in (REPLAYS, REASONS):
+                    rows.drop(collection, key_of(self._run.agent_id) + suffix)
 
     def cost(self) -> dict[str, int]:
         return dict(self._run_store.row(COSTS, key_of(self._run.id)) or NO_COST)
 
-    def charge(self, cost: Cost, replay: tuple[str, str, int, Outcome] | None = None) -> None:
+    def charge(self, cost: Cost, replay: Replayed | None = None) -> None:
         """A replay is saved together with what it cost."""
         if self._lock and self._lock.check:
             self._lock.check()
@@ -103,5 +140,9 @@ class Memory:
             key = key_of(self._run.id)
             rows.put(COSTS, key, plus(rows.get(COSTS, key) or NO_COST, cost))
             if replay:
-                version, case, number, outcome = replay
-                rows.put(REPLAYS, f"{key_of(self._run.agent_id, version, case)}{number}", [case, number, *outcome])
+                version, case, number, outcome, reason = replay
+                rows.put(
+                    REPLAYS, key := f"{key_of(self._run.agent_id, version, case)}{number}", [case, number, *outcome]
+                )
+                if reason:
+                    rows.put(REASONS, key, [case, reason])

@@ -8,9 +8,9 @@ from typing import Any
 
 from judgment_graph._util import tasks
 from judgment_graph._util.effects import Steps
-from judgment_graph._util.text import clip
+from judgment_graph._util.text import clip, tagged_json
 from judgment_graph.llm.json_call import NoUsableReply, ask_for_json
-from judgment_graph.llm.models import Endpoints, endpoints, object_schema
+from judgment_graph.llm.models import Endpoints, endpoints, name_of, object_schema
 from judgment_graph.llm.usage import metering
 from judgment_graph.prompts import Prompts
 from judgment_graph.refining.candidates import FileSet, read_candidate
@@ -20,7 +20,8 @@ from judgment_graph.refining.run import Json
 from judgment_graph.refining.settings import Settings
 
 MAX_PROPOSERS = 8
-_SHOWN = 10
+SHOWN, EXAMPLES = 10, 3
+"""How many findings a proposer sees, and how many examples of each."""
 _TEXT = {"type": "string"}
 _EDIT = object_schema(
     file=_TEXT,
@@ -34,26 +35,31 @@ _SCHEMA = {"title": "Proposal", "description": "Edits to the files."} | object_s
 )
 
 
-def _name(model: object) -> str:
-    names = (getattr(model, key, None) for key in ("name", "model_name", "model"))
-    return next(name for name in (model, *names, type(model).__name__) if isinstance(name, str) and name)
-
-
-def _tagged(tag: str, fields: Json) -> str:
-    """As JSON with no `<` in it, so that a key can be copied exactly and nothing in it can close the tag."""
-    return f"<{tag}>" + json.dumps(fields, ensure_ascii=False).replace("<", "\\u003c") + f"</{tag}>"
-
-
-def prompt_for(prompts: Prompts, settings: Settings, files: FileSet, findings: list[Json], old: list[Json]) -> str:
+def prompt_for(
+    prompts: Prompts,
+    settings: Settings,
+    files: FileSet,
+    findings: list[Json],
+    old: list[Json],
+    cases: Sequence[Json] = (),
+) -> str:
+    """`cases` are the failing ones that it may see. They follow the findings, so a replaced prompt has them too."""
     # The files go unescaped, since `before` is quoted from them. No text can hold its own hash, so none ends its tag.
     tag = f"file-{files.version[:12]}"
-    shown = ({key: f[key] for key in ("key", "kind", "count", "title", "detail")} for f in findings[:_SHOWN])
-    rejected = [_tagged("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in old[:_SHOWN]]
+    keys = ("key", "kind", "count", "title", "detail")
+    shown = [
+        {key: f[key] for key in keys} | ({"examples": f["examples"][:EXAMPLES]} if f.get("examples") else {})
+        for f in findings[:SHOWN]
+    ]
+    failing = [prompts.render("failing", cases="\n".join(tagged_json("case", case) for case in cases))] if cases else []
+    rejected = [tagged_json("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in old[:SHOWN]]
     return prompts.render(
         "propose",
-        findings="\n".join(_tagged("finding", finding) for finding in shown),
+        findings="\n".join([*(tagged_json("finding", finding) for finding in shown), *failing]),
         rejected="\n".join(["Do not repeat these edits, which were rejected:", *rejected]) if rejected else "",
-        files="\n\n".join(f"<{tag} name={json.dumps(name)}>\n{text}</{tag}>" for name, text in files.texts.items()),
+        files="\n\n".join(
+            f"<{tag} name={json.dumps(name, ensure_ascii=False)}>\n{text}</{tag}>" for name, text in files.texts.items()
+        ),
         max_edits=settings.max_edits,
         max_bytes=settings.max_bytes,
         max_growth=f"{settings.max_total_growth:.0%}",
@@ -66,7 +72,7 @@ class Proposers:
         distinct: Sequence[Any] = list({m if isinstance(m, str) else id(m): m for m in listed}.values())
         if len(distinct) > MAX_PROPOSERS:
             raise ValueError(f"There are {len(distinct)} proposers; the limit is {MAX_PROPOSERS}.")
-        names = [_name(model) for model in distinct]
+        names = [name_of(model) for model in distinct]
         self._prompts = prompts
         self.models = {
             f"{name} {n + 1}" if names.count(name) > 1 else name: endpoints(

@@ -14,16 +14,28 @@ from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph._util import effects, tasks
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.redaction import Redactor
+from judgment_graph._util.text import clip
 from judgment_graph.judging.verdict import Verdict
+from judgment_graph.judging.verifier import for_prompts
 from judgment_graph.llm.errors import classify
 from judgment_graph.llm.usage import Meter, metering
 from judgment_graph.refining.candidates import FileSet
-from judgment_graph.refining.memory import NO_COST, Cost, Memory, plus
+from judgment_graph.refining.findings import excerpt
+from judgment_graph.refining.memory import NO_COST, Cost, Memory, Replayed, Tally, plus
 from judgment_graph.refining.settings import ReplayCase, Settings
 from judgment_graph.refining.significance import Outcome
 
 TRIES = 3
-_LONGEST_WAIT_SECONDS = 60
+_LONGEST_WAIT_SECONDS, _REASON_CHARS = 60, 600
+_CACHED = (
+    "the model's reply came from LangChain's LLM cache, so one sample would count as many. "
+    "Build the replay's model with cache=False"
+)
+
+
+class CachedReplay(ValueError):
+    """A replay did not reach its model."""
 
 
 class StepwiseReplay(ABC):
@@ -38,6 +50,13 @@ class StepwiseReplay(ABC):
 
     def __call__(self, files: dict[str, str], case: ReplayCase) -> Any:
         return effects.run(self.steps(files, case))
+
+
+def check_cases(settings: Settings) -> None:
+    """Raise `ValueError` for a case that the replay is known to be unable to take."""
+    if isinstance(settings.replay, StepwiseReplay):
+        for case in settings.cases_by_id.values():
+            settings.replay.check(case)
 
 
 class ReplayTask(NamedTuple):
@@ -62,6 +81,15 @@ def as_outcome(result: Any, min_score: float) -> Outcome:
     return Outcome(float(result) >= min_score, float(result))
 
 
+def why_failed(result: object) -> str:
+    """What a verdict says against a replay, as far as a model may know it."""
+    if not isinstance(result, Verdict) or result:
+        return ""
+    checks = (f"{c.name}: {c.detail}" for c in for_prompts(result.checks) if c.detail and not c.passed)
+    criteria = (f"Not met: {c.criterion} {c.reason}" for c in result.criteria if c.met is False)
+    return "\n".join(dict.fromkeys(filter(None, [result.reason, *checks, *criteria, *result.deny_evidence])))
+
+
 def cost_of(meter: Meter, result: object = None) -> Cost:
     """A verdict's own count is used where the meter saw less, as it does of a client that is not LangChain's."""
     counts = (meter.usage, result.usage) if isinstance(result, Verdict) else (meter.usage,)
@@ -79,8 +107,10 @@ def _copy(value: Any) -> Any:
 class Replays:
     """Outcomes by the hash of the files. `errors` names, for the same hash, the case that could not be replayed."""
 
-    def __init__(self, settings: Settings, memory: Memory, on_progress: Callable[[int, int], None]) -> None:
-        self._settings, self._memory, self._on_progress = settings, memory, on_progress
+    def __init__(
+        self, settings: Settings, memory: Memory | Tally, redactor: Redactor, on_progress: Callable[[int, int], None]
+    ) -> None:
+        self._settings, self._memory, self._redactor, self._on_progress = settings, memory, redactor, on_progress
         self._saved: dict[str, dict[tuple[str, int], Outcome]] = {}
         self._highest_cost: int | None = None
         self._spent = self._done = 0
@@ -92,6 +122,14 @@ class Replays:
         """The first `count`, or as many of them as there are."""
         saved, hash = self._saved[files.version], self._settings.case_hashes[case]
         return [saved[hash, number] for number in range(count) if (hash, number) in saved]
+
+    def why_incomplete(self, files: FileSet, counts: Mapping[str, int], side: str) -> str | None:
+        """Why these replays are not all there, if they are not. `side` says which files these are."""
+        if all(len(self.outcomes(files, case, count)) == count for case, count in counts.items()):
+            return None
+        if error := self.errors.get(files.version):
+            return f"The replay of {error[0]!r} {side} raised {error[1]}"
+        return "Not gated: the budget of max_tokens is spent."
 
     def _replay(self, replay_task: ReplayTask) -> Steps[tuple[Outcome | Exception, Cost]]:
         # This task has a context of its own. With the graph's config, a replayed graph would write to our thread.
@@ -107,18 +145,22 @@ class Replays:
         with metering() as meter:
             try:
                 result = yield from effects.within(settings.replay_timeout, steps)
+                if meter.opened_from_cache and not settings.deterministic:
+                    raise CachedReplay(_CACHED)
                 outcome = as_outcome(result, case.get("min_score", settings.min_score))
             except effects.DeadlinePassed:
                 outcome = TimeoutError(f"it ran past replay_timeout ({settings.replay_timeout:g} seconds)")
             except Exception as error:
                 outcome = error
-        cost, where = (
-            cost_of(meter, result),
-            (replay_task.files.version, settings.case_hashes[replay_task.case], replay_task.number),
-        )
-        yield from effects.offload(
-            self._memory.charge, cost, (*where, outcome) if isinstance(outcome, Outcome) else None
-        )
+        cost, where = cost_of(meter, result), (replay_task.files.version, settings.case_hashes[replay_task.case])
+
+        def save() -> None:
+            reason = excerpt(clip(why_failed(result), 4 * _REASON_CHARS), _REASON_CHARS, self._redactor)
+            self._memory.charge(
+                cost, Replayed(*where, replay_task.number, outcome, reason) if isinstance(outcome, Outcome) else None
+            )
+
+        yield from effects.offload(save)
         return outcome, cost
 
     def _affordable(self, running: int) -> bool:
@@ -140,7 +182,7 @@ class Replays:
             self._done += 1
             return
         failure = classify(outcome)
-        if replay_task.tries + 1 < TRIES and failure["kind"] != "permanent":
+        if replay_task.tries + 1 < TRIES and failure["kind"] != "permanent" and not isinstance(outcome, CachedReplay):
             usual = 5.0 * (replay_task.tries + 1) * (failure["kind"] == "rate_limited")
             wait = usual if failure["retry_after"] is None else min(failure["retry_after"], _LONGEST_WAIT_SECONDS)
             queue.appendleft(replay_task._replace(tries=replay_task.tries + 1, wait=wait))

@@ -32,7 +32,10 @@ class RefinementRun(BaseModel):
         status: `collecting`, `completed`, `no_findings`, `failed`, `gating`, `awaiting_approval`, `applied` or
             `rejected`.
         window: Which conversations were read: `since` a time, or the `last_sessions`.
-        findings: What went wrong. Each has `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`.
+        findings: What went wrong. Each has `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`. An
+            analyst's also has `examples`, each with its `session`, `turn`, `why`, `quotes` and `excerpt`.
+        analysis: With an analyst: how many failed conversations were `read` now, were `known` from before, or are
+            `unread`, and the `problems`.
         excluded: How many turns `exclude_sessions` left out.
         sessions: How many conversations were read.
         started_at: When it started.
@@ -43,13 +46,16 @@ class RefinementRun(BaseModel):
         candidates: A row for each candidate that went to the gate: the `candidate`, its `proposers`, and its report
             under `gate`.
         unusable: Why each proposal that was not gated was of no use.
+        shown: The ids of the failing cases that the proposers were shown.
+        held_out: Those that were kept from them, on which a gain must then be shown.
         gate: The report on `candidate`, with `passed`, `reason`, `regressions`, and a row for each case under `report`.
         cost: The budget in `tokens`, the tokens `spent` and `cached`, and how many replays and proposals were
             `unmetered`.
         decision: Who applied or rejected it (`by`), when (`at`), and any `note`.
         rollback: The same for its rollback.
         expires_at: When it is rejected if nobody has decided.
-        plan: What was gated: `root`, the allow-list `files`, their `hashes`, the hash of the `cases`, and the `diff`.
+        plan: What was gated: `root`, the allow-list `files`, their `hashes`, the hash of the `cases`, the `diff`, the
+            `placeholders` that it changes, the `domain`, and when it was `written` and `undone`.
         question_id: Names the present gating, and the question that follows it.
         read_until: Where the next run's window starts, once this one's findings have been put to use.
         recommendation_id: The ledger's recommendation that it gates, if it came from one.
@@ -65,6 +71,7 @@ class RefinementRun(BaseModel):
     status: Status = "collecting"
     window: Json = {}
     findings: list[Json] = []
+    analysis: Json | None = None
     excluded: int = 0
     sessions: int = 0
     started_at: str
@@ -74,6 +81,8 @@ class RefinementRun(BaseModel):
     candidate: Json | None = None
     candidates: list[Json] = []
     unusable: list[str] = []
+    shown: list[str] = []
+    held_out: list[str] = []
     gate: Json | None = None
     cost: Json | None = None
     decision: Json | None = None

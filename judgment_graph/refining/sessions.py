@@ -60,6 +60,24 @@ class Session:
     faults: Sequence[Fault] = ()
     times: Sequence[datetime] = ()
     """One for each message, or none."""
+    goal: str = ""
+    """What had to be achieved, if that is known apart from the messages."""
+    criteria: Sequence[str] = ()
+    background: int = 0
+    """How many leading messages are from earlier goals."""
+    task: str = ""
+    """The same for several tries at one task."""
+    notes: str = ""
+    """What the judge and people said of it."""
+    succeeded: bool = False
+    """It is known to have gone well."""
+    is_goal: bool = False
+    """It is one goal of a loop, whose agent was told the goal and all of whose attempts it holds."""
+
+    @property
+    def request(self) -> str:
+        """The goal, or else what the user first said."""
+        return self.goal or next((m.text for m in self.messages if m.type == "human" and m.text.strip()), "")
 
 
 def newest_first(sessions: Sequence[Session]) -> list[Session]:
@@ -120,7 +138,9 @@ def _faults(fields: Mapping[str, Any]) -> list[Fault]:
         said = error.get("message") or error if isinstance(error, Mapping) else error
         return [Fault(f"{type(said).__name__}: {said}" if isinstance(said, BaseException) else str(said))]
     task = _first(fields, ["task"])
-    return [Fault("marked unsuccessful" if task is None else f"task {task}", named=True)] if failed else []
+    return (
+        [Fault("marked unsuccessful" if task is None else f"task {task}", named=True, is_label=True)] if failed else []
+    )
 
 
 def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
@@ -153,7 +173,22 @@ def _read_transcript(value: object) -> Session:
     messages, times = _read_messages(fields["messages"])
     at = max(filter(None, (_time(fields), *times[-1:])), default=None)
     faults, id = _faults(fields), _first(fields, _ID_KEYS)
-    return Session(_id_from_content(messages, at, faults) if id is None else str(id), messages, at, 0, faults, times)
+    judgment = fields.get("judgment") or {}
+    goal, criteria = (
+        _first(fields, ["goal"]) or judgment.get("goal"),
+        fields.get("criteria") or judgment.get("criteria"),
+    )
+    return Session(
+        _id_from_content(messages, at, faults) if id is None else str(id),
+        messages,
+        at,
+        faults=faults,
+        times=times,
+        goal=goal if isinstance(goal, str) else "",
+        criteria=[text for text in criteria if isinstance(text, str)] if isinstance(criteria, list) else (),
+        task=str(fields.get("task") or ""),
+        succeeded=not faults and (fields.get("success") is True or judgment.get("status") == "satisfied"),
+    )
 
 
 def read_transcripts(value: object) -> list[Session]:

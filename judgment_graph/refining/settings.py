@@ -16,16 +16,24 @@ from judgment_graph.ledger.values import digest
 from judgment_graph.refining.candidates import Limits
 from judgment_graph.refining.fingerprint import fingerprint
 from judgment_graph.refining.run import agent_name
+from judgment_graph.storage.json_files import read_json_items
 
 MODES = ("report", "propose", "auto_apply")
 MAX_CASES = 5000
 Replay = Callable[[dict[str, str], Any], Any]
 ReplayCase = Mapping[str, Any]
+Cases = Sequence[ReplayCase] | str | os.PathLike[str]
 
 
 def _cases(cases: object) -> dict[str, ReplayCase]:
+    if isinstance(cases, str | os.PathLike):
+        listed = read_json_items(os.path.expanduser(cases))
+        try:
+            return _cases(listed)
+        except ValueError as error:
+            raise ValueError(f"{os.fspath(cases)}: {error}") from error
     if not isinstance(cases, list | tuple):
-        raise ValueError(f"cases must be a list, got {reprlib.repr(cases)}.")
+        raise ValueError(f"cases must be a list or a file's path, got {reprlib.repr(cases)}.")
     if len(cases) > MAX_CASES:
         raise ValueError(f"There are {len(cases):,} cases; the limit is {MAX_CASES:,}.")
     by_id: dict[str, ReplayCase] = {}
@@ -48,7 +56,7 @@ class Settings:
     mode: str = "report"
     root: str | os.PathLike[str] = "."
     files: Sequence[str] = ()
-    cases: Sequence[ReplayCase] = ()
+    cases: Cases = ()
     replay: Replay | None = None
 
     last_sessions: int = 200
@@ -57,7 +65,9 @@ class Settings:
     tools: Sequence[Any] | None = None
     safe_replies: Sequence[str] = ()
     domain: str | None = None
+    goals: bool = False
 
+    show_cases: bool = False
     model_options: Mapping[str, Any] = field(default_factory=lambda: {"temperature": 0})
     max_edits: int = 3
     max_bytes: int = 1200
@@ -85,8 +95,8 @@ class Settings:
         for name in ("max_total_shrink", "min_score", "tolerance"):
             fraction(name, getattr(self, name), ends=True)
         fraction("false_pass_rate", self.false_pass_rate)
-        flag("deterministic", self.deterministic)
-        flag("ask_human", self.ask_human)
+        for name in ("deterministic", "ask_human", "goals", "show_cases"):
+            flag(name, getattr(self, name))
         optional: dict[str, Callable[[str, Any], object]]
         optional = {"max_tokens": whole_number, "replay_timeout": duration, "expires_after": duration}
         for name, check in (optional | {"domain": nonblank}).items():
@@ -97,7 +107,7 @@ class Settings:
         for name, value in self._normalised().items():
             object.__setattr__(self, name, value)
         if self.mode != "report":
-            self._require_a_gate()
+            self.require_a_gate(f"The mode {self.mode}")
 
     def _normalised(self) -> dict[str, Any]:
         def names(items: Any, read: Callable[[Any], Any]) -> Any:
@@ -117,13 +127,13 @@ class Settings:
             "safe_replies": texts("safe_replies", self.safe_replies, 20_000),
         }
 
-    def _require_a_gate(self) -> None:
+    def require_a_gate(self, who: str) -> None:
         if not self.files:
-            raise ValueError(f"The mode {self.mode} needs files: with an empty allow-list nothing may be edited.")
+            raise ValueError(f"{who} needs files: with an empty allow-list nothing may be edited.")
         if not self.case_hashes:
-            raise ValueError(f"The mode {self.mode} needs cases: with none, no edit could prove itself.")
+            raise ValueError(f"{who} needs cases: with none, no edit could prove itself.")
         if not callable(self.replay):
-            raise ValueError(f"The mode {self.mode} needs replay, a function of the files and a case.")
+            raise ValueError(f"{who} needs replay, a function of the files and a case.")
 
     @cached_property
     def cases_by_id(self) -> dict[str, ReplayCase]:

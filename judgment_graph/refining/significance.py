@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -49,7 +49,7 @@ def rank_sum_p_value(before: Sequence[Any], after: Sequence[Any]) -> float:
 
 
 SCREEN_PAIRS, MAX_PAIRS = 3, 24
-_FALSE_REGRESSION = 0.02
+FALSE_REGRESSION = 0.02
 """The level of the regression test, shared between the cases."""
 _ROUNDING = 1e-9
 
@@ -134,6 +134,9 @@ class GateRule:
     false_pass_rate: float
     tolerance: float
     deterministic: bool
+    shown: Collection[str] = ()
+    held_out: Collection[str] = ()
+    """If failing cases were kept from the proposer, those that it was `shown` count against an edit, and not for it."""
 
     @property
     def screen(self) -> int:
@@ -141,14 +144,17 @@ class GateRule:
 
     def assess(self, trials: Mapping[str, Trial], candidates: int) -> Assessment:
         ahead, behind = ([id for id, trial in trials.items() if trial.lean == lean] for lean in (1, -1))
+        proving = {id: trial for id, trial in trials.items() if not (self.held_out and id in self.shown)}
         if self.deterministic:
-            return Assessment(float(bool(ahead)), 1.0, ahead, behind, False, [], [])
+            return Assessment(float(any(id in proving for id in ahead)), 1.0, ahead, behind, False, [], [])
         # Each candidate is another try at being lucky, so each needs that much more evidence.
         needed = candidates / self.false_pass_rate
-        gain = math.exp(min(sum(log_e_value(trial.signs) for trial in trials.values()), 50))
-        regressions = [id for id in behind if trials[id].drop_p_value <= _FALSE_REGRESSION / len(trials)]
+        gain = math.exp(min(sum(log_e_value(trial.signs) for trial in proving.values()), 50))
+        regressions = [id for id in behind if trials[id].drop_p_value <= FALSE_REGRESSION / len(trials)]
         worse = sum(trial.screened_change for trial in trials.values()) < -_ROUNDING
         doubts = [id for id in behind if id not in regressions]
-        unclear = [] if regressions else [*doubts, *(ahead if gain < needed and not worse else ())]
+        unclear = (
+            [] if regressions else [*doubts, *(id for id in ahead if id in proving and gain < needed and not worse)]
+        )
         again = [id for id in unclear if len(trials[id].signs) < MAX_PAIRS]
         return Assessment(gain, needed, ahead, regressions, worse, doubts, again)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from judgment_graph._util.text import clip
 from judgment_graph.errors import StorageError
+from judgment_graph.journal.index import order_at
 from judgment_graph.ledger import applying, entries, recommendations
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.refining import run as transitions
@@ -16,9 +18,9 @@ from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.run_store import RunStore, key_of
 from judgment_graph.storage import changes
 from judgment_graph.storage.changes import Changes, FileChanged
-from judgment_graph.storage.edits import Editable, Root
+from judgment_graph.storage.edits import Editable, Root, has_hash
 
-TEXTS, VERSIONS = "run-texts", "file-versions"
+TEXTS, LITERALS, VERSIONS = "run-texts", "run-literals", "file-versions"
 KEPT_VERSIONS = 20
 
 
@@ -44,8 +46,10 @@ class Writer:
 
     def require_as_gated(self, run: RefinementRun, editable: Editable, advice: str = "") -> None:
         """The replays read every allow-listed file, so a change to any of them voids the gate's report."""
-        then, now = (run.plan or {})["hashes"], FileSet.of(editable).hashes
-        if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
+        then, now = (run.plan or {})["hashes"], FileSet.of(editable).files
+        if changed := sorted(
+            name for name in {*then, *now} if name not in now or not has_hash(now[name].text, then.get(name))
+        ):
             said = f"{', '.join(changed)} under {editable.root} changed after the edit was gated"
             raise FileChanged(f"{said}, so nothing was written. {advice}".strip())
 
@@ -75,7 +79,7 @@ class Writer:
             changes.check(editable, texts)
             if run.recommendation_id and not backwards:
                 applying.apply(self._ledger, recommendations.load(self._ledger, run.recommendation_id), editable)
-            changes.swap(editable, texts)
+            changes.swap(editable, texts, self._run_store.row(LITERALS, key_of(run.id)) if backwards else None)
         except ValueError:
             changes.undo(editable, texts)
             self._run_store.change(run.id, lambda run: run.changed(writing=None))
@@ -84,9 +88,17 @@ class Writer:
         if backwards:
             self._rule_out(run)
             refused = rejection(run, ([edit] for edit in (run.candidate or {})["edits"]), signature["by"])
-            return self._run_store.change(run.id, lambda run: run.changed(rollback=signature, writing=None), refused)
+            return self._run_store.change(
+                run.id, lambda run: self._timed(run, "undone").changed(rollback=signature, writing=None), refused
+            )
         self._close_patterns(run)
-        return self._run_store.change(run.id, lambda run: transitions.resolved(run, "applied", signature))
+        return self._run_store.change(
+            run.id, lambda run: transitions.resolved(self._timed(run, "written"), "applied", signature)
+        )
+
+    def _timed(self, run: RefinementRun, event: str) -> RefinementRun:
+        """Note the moment as the journal orders its goals. A decision's time has only seconds, and may be earlier."""
+        return run.changed(plan=(run.plan or {}) | {event: order_at(self._run_store.clock(), time.time_ns())})
 
     def _keep_versions(self, run: RefinementRun, texts: Changes, backwards: bool) -> None:
         about = {"run": run.id, "rollback": backwards}
@@ -118,3 +130,5 @@ class Writer:
             with suppress(ValueError):
                 if self._ledger.find(member)[0].state == "resolved":
                     entries.resolve(self._ledger, member, "The fix was rolled back.", False)
+        for pattern in self._patterns(run).values():
+            applying.reopen_pattern(self._ledger, pattern["id"])

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from judgment_graph.errors import JudgmentError, StorageError
-from judgment_graph.storage.edits import Editable, TextFile
+from judgment_graph.storage.edits import LINE_END, Editable, TextFile
 from judgment_graph.storage.files import reporting, sync_folder
 
 Changes = Mapping[str, Sequence[str]]
@@ -37,8 +37,18 @@ def _stage(file: TextFile, text: str) -> None:
     staged.chmod(stat.S_IMODE(info.st_mode))
 
 
-def _write(texts: Mapping[TextFile, str]) -> None:
+def _whole(texts: Mapping[TextFile, str], literals: Mapping[str, str]) -> dict[TextFile, str]:
+    """Each file's new text, with all the changes to strings in it."""
+    wholes: dict[TextFile, str] = {}
+    for file, text in texts.items():
+        whole = next((other for other in wholes if other.path == file.path), file.whole or file)
+        wholes[whole] = file.within(wholes.get(whole), text, literals.get(file.name, ""))
+    return wholes
+
+
+def _write(changed: Mapping[TextFile, str], literals: Mapping[str, str]) -> None:
     """Nothing is replaced until all is on disk, so a full disk changes no file."""
+    texts = _whole(changed, literals)
     try:
         for file, text in texts.items():
             with reporting("write", file.path):
@@ -61,25 +71,34 @@ def _opened(editable: Editable, changes: Changes) -> dict[str, TextFile]:
     return opened
 
 
+def _as_in(file: TextFile, texts: Sequence[str]) -> Sequence[str]:
+    """With the file's line ends, if those have changed, as in another clone under `core.autocrlf`."""
+    return texts if file.text in texts else [LINE_END.sub(file.newline, text) for text in texts]
+
+
 def undo(editable: Editable, changes: Changes) -> None:
     """Put back each file that has its new text, and leave the others."""
-    files = _opened(editable, changes)
-    _write({file: changes[name][0] for name, file in files.items() if file.text == changes[name][1]})
+    texts = {file: _as_in(file, changes[name]) for name, file in _opened(editable, changes).items()}
+    _write({file: before for file, (before, after) in texts.items() if file.text == after}, {})
 
 
-def check(editable: Editable, changes: Changes) -> dict[str, TextFile]:
-    """The files, each of which has its old text or its new one."""
+def check(editable: Editable, changes: Changes) -> dict[TextFile, Sequence[str]]:
+    """The files with their two texts. Each has its old text or its new one."""
     files = _opened(editable, changes)
-    if odd := [name for name, texts in changes.items() if name not in files or files[name].text not in texts]:
+    texts = {file: _as_in(file, changes[name]) for name, file in files.items()}
+    if odd := [name for name in changes if name not in files or files[name].text not in texts[files[name]]]:
         raise FileChanged(f"{', '.join(odd)} has changed, or may no longer be edited, so nothing was written.")
-    return files
+    return texts
 
 
-def swap(editable: Editable, changes: Changes) -> None:
-    """Give every file its new text, or none. After a kill, a second call finishes the work."""
-    files = check(editable, changes)
+def swap(editable: Editable, changes: Changes, literals: Mapping[str, str] | None = None) -> None:
+    """Give every file its new text, or none. After a kill, a second call finishes the work.
+
+    `literals` are how strings were once written, so that going back to one restores its bytes.
+    """
+    texts = check(editable, changes)
     try:
-        _write({file: changes[name][1] for name, file in files.items() if file.text != changes[name][1]})
+        _write({file: after for file, (_, after) in texts.items() if file.text != after}, literals or {})
     except StorageError:
         undo(editable, changes)
         raise

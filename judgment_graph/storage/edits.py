@@ -1,23 +1,34 @@
-"""Editing a user's text file: only one that is allowed, keeping its encoding, line ends and mode."""
+"""Editing a user's text file, or one string in it: only what is allowed, keeping its encoding, line ends and mode."""
 
 from __future__ import annotations
 
+import ast
 import difflib
 import hashlib
 import json
 import os
 import re
+import tomllib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from judgment_graph.storage import strings
 from judgment_graph.storage.files import decode_text
+from judgment_graph.storage.strings import NoSuchString
 from judgment_graph.storage.yaml_files import Damaged, dump_yaml, parse_yaml
 
 MAX_FILE_BYTES = 200_000
 _YAML = (".yaml", ".yml")
+_PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".py": ast.parse, ".toml": tomllib.loads}
+_CODE = {
+    *_PARSERS,
+    *(".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".cs", ".rb", ".php", ".sh"),
+    *(".c", ".cpp", ".swift", ".ini", ".cfg", ".jsonl", ".ipynb", ".csv"),
+}
+_STRING_NAME = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, strings.SUFFIXES))}))#(.+)", re.I)
 LINE_END = re.compile(r"\r\n?|\n")
 Root = str | os.PathLike[str] | None
 """The folder that an allow-list is under, or `None` for the default."""
@@ -32,12 +43,16 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _decoded(data: bytes) -> tuple[str, str]:
-    """What is not Unicode is taken for Windows-1252, or else Latin-1. Either gives the same bytes back."""
+    """What is not Unicode must read as Windows-1252. Other encodings cannot be told apart well enough to write in."""
     try:
         text, encoding = decode_text(data)
     except UnicodeDecodeError:
-        encoding = "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", data) else "cp1252"
-        text = data.decode(encoding)
+        from charset_normalizer import from_bytes
+
+        telling = b"\n".join(line for line in data.splitlines() if not line.isascii())
+        if not from_bytes(telling, cp_isolation=["cp1252"], enable_fallback=False):
+            raise ValueError("it is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8") from None
+        text, encoding = data.decode("cp1252"), "cp1252"
     if "\0" in text:
         raise ValueError("it is binary")
     return text, encoding
@@ -45,30 +60,44 @@ def _decoded(data: bytes) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Editable:
-    """The files under `root` that match a name or glob in `files`, and are not in the workspace."""
+    """The files under `root` that match a name or glob in `files`, and are not in the workspace.
+
+    `FILE#KEY` allows one string in a file, and nothing else there.
+    """
 
     root: Path
     files: Sequence[str]
     workspace: Path | None
 
-    def _listed(self, name: Path) -> bool:
-        return any(name == Path(pattern) or _matches(name.parts, Path(pattern).parts) for pattern in self.files)
+    def split(self, name: str) -> tuple[str, str | None]:
+        """A name's file, and its key if it has one. A file may have a `#` in its own name."""
+        found = _STRING_NAME.fullmatch(name)
+        return (found[1], found[2]) if found and not os.path.lexists(self.root / name) else (name, None)
+
+    def lists(self, file: Path, key: str | None = None) -> bool:
+        """Whether the allow-list has this file whole, or this string in it."""
+        patterns = (Path(pattern) for pattern, only in map(self.split, self.files) if only in (None, key))
+        return any(file == pattern or _matches(file.parts, pattern.parts) for pattern in patterns)
 
     def allows(self, name: str) -> bool:
         """Where a link leads must be allowed too."""
-        root = Path(os.path.realpath(self.root))
-        if "\0" in name or not self._listed(Path(name)):
+        if "\0" in name:
             return False
-        target = Path(os.path.realpath(root / name))
+        root, (file, key) = Path(os.path.realpath(self.root)), self.split(name)
+        if not self.lists(Path(file), key):
+            return False
+        target = Path(os.path.realpath(root / file))
         ours = self.workspace is not None and target.is_relative_to(self.workspace.resolve())
         inside = target.is_relative_to(root) and not ours
-        return inside and self._listed(target.relative_to(root)) and os.path.isfile(target)
+        return inside and self.lists(target.relative_to(root), key) and os.path.isfile(target)
 
     def names(self) -> list[str]:
-        """Every file that may be edited."""
-        globs = (f"{pattern}/*" if pattern.endswith("**") else pattern for pattern in self.files)
-        found = (path.relative_to(self.root) for pattern in globs for path in self.root.glob(pattern))
-        names = {path.as_posix() for path in (*map(Path, self.files), *found)}
+        """Every file that may be edited, and every string that may be if its file has it."""
+        names = set()
+        for pattern, key in map(self.split, self.files):
+            found = self.root.glob(f"{pattern}/*" if pattern.endswith("**") else pattern)
+            paths = (Path(pattern), *(path.relative_to(self.root) for path in found))
+            names |= {path.as_posix() + (f"#{key}" if key else "") for path in paths}
         return sorted(name for name in names if not name.endswith(".judgment.tmp") and self.allows(name))
 
     def open(self, name: str) -> TextFile:
@@ -76,26 +105,85 @@ class Editable:
             raise ValueError(
                 f"{name!r} is not an existing file under {self.root} on the allow-list {list(self.files)}."
             )
-        path = (self.root / name).resolve()
+        file, key = self.split(name)
+        path = (self.root / file).resolve()
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes.")
+            raise ValueError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes.")
         try:
-            text, encoding = _decoded(path.read_bytes())
+            whole = TextFile(file, path, *_decoded(path.read_bytes()))
         except (OSError, ValueError) as error:
-            raise ValueError(f"Cannot read {name} as text: {error}.") from error
-        return TextFile(name, path, text, encoding)
+            raise ValueError(f"Cannot read {file} as text: {error}.") from error
+        try:
+            return (
+                replace(whole, name=name, text=strings.find(whole.text, path.suffix, key).value, key=key, whole=whole)
+                if key
+                else whole
+            )
+        except ValueError as error:
+            kind = NoSuchString if isinstance(error, NoSuchString) else ValueError
+            raise kind(f"Cannot use {name}: {error}.") from error
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def text_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    """The same whatever the line ends, which git may change from one clone to the next."""
+    return _hash(LINE_END.sub("\n", text))
+
+
+def has_hash(text: str, known: str | None) -> bool:
+    """0.1.0 hashed a text with its line ends."""
+    return known in (text_hash(text), _hash(text), _hash(LINE_END.sub("\r\n", text)))
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's text or, with a `key`, that of one string in the file `whole`."""
+
     name: str
     path: Path
     text: str
     encoding: str
+    key: str | None = None
+    whole: TextFile | None = None
+
+    @property
+    def place(self) -> tuple[Path, str | None]:
+        """The same for two names of one text."""
+        return self.path, self.key
+
+    @property
+    def kind(self) -> str:
+        """The suffix that says how the text must parse. A string in a file is plain text."""
+        return "" if self.key else self.path.suffix.lower()
+
+    @property
+    def literal(self) -> str:
+        """A string as it is written in its file."""
+        if not (self.whole and self.key):
+            return ""
+        found = strings.find(self.whole.text, self.path.suffix, self.key)
+        return self.whole.text[found.start : found.end]
+
+    def within(self, whole: str | None, text: str, literal: str = "") -> str:
+        """The whole file with this text. For a string, `whole` is the file with other strings' changes, if any."""
+        if not (self.whole and self.key):
+            return text
+        how = {"newline": self.whole.newline, "encoding": self.encoding, "literal": literal}
+        return strings.replaced(whole or self.whole.text, self.path.suffix, self.key, text, **how)
+
+    def require_prose_at_end(self) -> None:
+        """Raise `ValueError` if a paragraph at the end would break the file, or would never reach the agent."""
+        if self.kind in _CODE:
+            hint = f" Name one string in it, as {self.name}#NAME." if self.kind in strings.SUFFIXES else ""
+            raise ValueError(f"{self.name} is not prose, so no text can be added at its end.{hint}")
+        self.require_renders_its_end()
+
+    def require_renders_its_end(self) -> None:
+        if re.search(r"\{%[-+]?\s*extends\b", self.text):
+            raise ValueError(f"{self.name} extends another template, so text at its end would never be rendered.")
 
     @property
     def newline(self) -> str:
@@ -108,7 +196,8 @@ class TextFile:
             return self.text
         newline = self.newline
         text = self.text + (newline if self.text and not self.text.endswith(("\n", "\r")) else "")
-        if self.path.suffix.lower() not in _YAML:
+        if self.kind not in _YAML:
+            self.require_prose_at_end()
             return self.checked(text + (("\n" if text else "") + addition + "\n").replace("\n", newline))
         text = re.sub(r"(?m)^lessons: *\[ *\]", "lessons:", text)
         if not re.search(r"^lessons:", text, re.M):
@@ -126,7 +215,7 @@ class TextFile:
     def checked(self, text: str) -> str:
         """The text, if it could be written in place of this file's."""
         try:
-            if len(self.encoded(text)) > MAX_FILE_BYTES:
+            if len(self.encoded(self.within(None, text))) > MAX_FILE_BYTES:
                 raise ValueError(f"{self.name} would be over the limit of {MAX_FILE_BYTES:,} bytes.")
         except UnicodeEncodeError as error:
             raise ValueError(
@@ -141,11 +230,11 @@ class TextFile:
 
     def _parse_error(self, text: str) -> str | None:
         try:
-            if self.path.suffix.lower() in _YAML:
+            if self.kind in _YAML:
                 parse_yaml(text, self.name)
-            elif self.path.suffix.lower() == ".json":
-                json.loads(text)
-        except (Damaged, ValueError, RecursionError) as error:
+            elif self.kind in _PARSERS:
+                _PARSERS[self.kind](text)
+        except (Damaged, ValueError, SyntaxError, RecursionError) as error:
             return str(error)
         return None
 

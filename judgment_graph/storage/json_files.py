@@ -79,6 +79,12 @@ def read_json_values(path: str) -> list[Any]:
     return json_values(read_bytes(path), path)
 
 
+def read_json_items(path: str) -> list[Any]:
+    """Read a file that holds one JSON list, or one item after another."""
+    values = read_json_values(path)
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
 def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, data: bytes) -> bytes:
     if entry.compress_type != _ZSTD_IN_ZIP:  # `zipfile` reads that method only from Python 3.14 on.
         with archive.open(entry) as file:

@@ -106,12 +106,14 @@ class Rows:
         found = self._sql(f"SELECT key, body {self._range}{holds} ORDER BY key DESC LIMIT ?", values)
         return {key: _parsed(body, collection, key) for key, body in found}
 
-    def count_each(self, collection: str, prefixes: Sequence[str]) -> dict[str, int]:
-        """How many keys start with each prefix, of those that have any."""
+    def count_each(
+        self, collection: str, prefixes: Sequence[str], start: str = "", stop: str = _AFTER_ALL
+    ) -> dict[str, int]:
+        """How many keys start with each prefix, of those that have any. `start` and `stop` are as for `scan`."""
         counts: dict[str, int] = {}
         for some in _batches(prefixes):
             selects = " UNION ALL ".join(f"SELECT {at}, count(*) {self._range}" for at in range(len(some)))
-            values = [value for prefix in some for value in (collection, prefix, prefix + _AFTER_ALL)]
+            values = [value for prefix in some for value in (collection, prefix + start, prefix + stop)]
             counts |= {some[at]: size for at, size in self._sql(selects, values) if size}
         return counts
 

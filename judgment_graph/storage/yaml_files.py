@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import stat
 from collections.abc import Callable
 from difflib import SequenceMatcher
@@ -175,6 +176,8 @@ def rewritten(text: str, old: Any, new: Any) -> str:
     from ruamel.yaml import YAML
 
     (editor := YAML()).preserve_quotes = True
-    kept = editor.load(text.replace("\r\n", "\n"))
+    header = re.match(r"(?:(?:[ \t]*(?:#.*)?\n)*---[ \t]*(?:#.*)?\n)?", text := text.replace("\r\n", "\n"))
+    above = header[0] if header else ""  # The library drops what stands above a document's start.
+    kept = editor.load(text[len(above) :])
     editor.dump(_with_changes(kept, old, new, lambda value: editor.load(dump_yaml(value))), output := io.StringIO())
-    return output.getvalue()
+    return above + output.getvalue()

@@ -11,12 +11,16 @@ from fastapi import Response
 
 from judgment_graph._util.text import count
 from judgment_graph.journal import index, wording
+from judgment_graph.refining.candidates import files_edited
+from judgment_graph.refining.effect import effect_as_text, effect_of
+from judgment_graph.refining.run import RefinementRun
 from judgment_graph.web.goals import address
 from judgment_graph.web.plots import Plot, Series
 from judgment_graph.web.rendering import page
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import journal_of, now_in
+from judgment_graph.workspace import journal_of, now_in, resolver_of
 
+_EDITS = 10
 PERIODS = {
     "this-week": "This week",
     "last-week": "Last week",
@@ -119,6 +123,18 @@ def _plots(figures: Figures, totals: Counter[str]) -> list[Plot]:
     ]
 
 
+def _edits(site: Site, loop: str | None) -> list[tuple[RefinementRun, list[str], list[str]]]:
+    """The latest applied edits, each with its files and how its loop's goals have ended since."""
+    store, journal = site.workspace.refinements, journal_of(site.workspace)
+    applied = [
+        run
+        for run in resolver_of(site.workspace).run_store.newest(_EDITS, status="applied")
+        if loop in (None, run.agent_id)
+    ]
+    effects = ((run, effect_of(journal, store, run)) for run in applied)
+    return [(run, files_edited(run.candidate or {}), effect_as_text(effect)) for run, effect in effects if effect]
+
+
 def overview(site: Site, query: Form) -> Response:
     journal, period = journal_of(site.workspace), query.text("days") if query.text("days") in PERIODS else "30"
     first, last = _bounds(period, now_in(site.workspace).date())
@@ -137,4 +153,5 @@ def overview(site: Site, query: Form) -> Response:
         totals=totals,
         statuses=[status for status in _COLOURS if totals[f"status-{status}"]],
         plots=totals["goals"] and _plots(figures, totals),
+        edits=_edits(site, loop),
     )

@@ -17,6 +17,7 @@ from judgment_graph.inbox.notes import NO_MODEL, noted
 from judgment_graph.inbox.request import EXPIRY, URGENCIES, Request, thread_prefix
 from judgment_graph.journal.journal import Query
 from judgment_graph.refining.candidates import CHANGES
+from judgment_graph.refining.effect import effect_as_text, effect_of
 from judgment_graph.web.lessons import offer_after
 from judgment_graph.web.question_view import QuestionView, views_of
 from judgment_graph.web.rendering import page, redirect
@@ -93,6 +94,9 @@ def question(site: Site, id: str, typed: Form | None = None, error: str | None =
         "diffs": [name for name, text in request.evidence.items() if is_diff(text)],
     }
     more["lesson"] = offer_after(site, request)
+    if request.refinement and (run := site.workspace.refinements.find(request.refinement["id"])):
+        effect = effect_of(journal_of(site.workspace), site.workspace.refinements, run)
+        more["effect"] = effect and effect_as_text(effect)
     more["boxes"] = _boxes(request.tool_call) if request.tool_call else {}
     return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values, **more)
 
@@ -160,7 +164,7 @@ def _store_answer(site: Site, request: Request, form: Form) -> None:
         raise ValueError("An edit needs a change, and nothing was changed.")
     if chosen.edits and not changes and noted(request, NO_MODEL):
         raise ValueError("There is no model to redraft the fix from a note. Write the new wording under “Fix”.")
-    enforce = "enforce" in form and chosen.teaches
+    enforce = "enforce" in form
     changes |= {"remember": "remember" in form or enforce, "enforce": enforce}
     site.workspace.inbox.answer(request.id, chosen.name, message, by=site.by, **changes)
 

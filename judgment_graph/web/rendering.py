@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Resp
 from jinja2 import ChainableUndefined, Environment, PackageLoader
 
 from judgment_graph._util.text import count, one_line, printable
-from judgment_graph.inbox.display import as_dollars, side_as_text
+from judgment_graph.inbox.display import as_dollars, kind_of, kinds_as_text, side_as_text
 from judgment_graph.inbox.edit_notes import edit_note, visible
 from judgment_graph.journal import wording as goals
 from judgment_graph.ledger.values import moment_of
@@ -47,7 +47,7 @@ _TEMPLATES.filters |= {
     "side": side_as_text,
     "cause": lambda name: wording.CAUSES.get(name, name),
     **{f.__name__: f for f in (wording.state, wording.tone, wording.span, wording.ago, wording.exact)},
-    **{f.__name__: f for f in (wording.short, wording.diff_lines, edit_note, visible)},
+    **{f.__name__: f for f in (wording.short, wording.diff_lines, edit_note, visible, kind_of, kinds_as_text)},
     **{f.__name__: f for f in (goals.outcome, goals.duration, goals.spending, goals.goal_cost, goals.total_cost)},
     **{f.__name__: f for f in (goals.is_answered, goals.next_step)},
     "outcome_tone": goals.tone,

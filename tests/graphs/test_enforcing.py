@@ -142,14 +142,30 @@ def test_those_that_do_not_fit_beside_the_criteria_or_in_the_limit_are_caveats(w
     assert ("Rule 3 " in caveats[0], "Rule 0 " in caveats[1], model.calls[0][-1].text.count("Rule")) == (True, True, 98)
 
 
-@pytest.mark.parametrize("folder", ["marks", "ledger/raw"])
-def test_an_enforced_lesson_in_a_damaged_file_is_a_caveat(workspace, ledger, folder):
+@pytest.mark.parametrize(
+    ("folder", "old", "new"),
+    [
+        ("marks", "enforced:", "<<<<<<< HEAD\nenforced:"),
+        ("marks", "enforced:", "Enforced:"),
+        ("marks", "enforced: true", "enforced: sure"),
+        ("ledger/raw", "state:", "<<<<<<< HEAD\nstate:"),
+        ("ledger/raw", "raw_correction:", "raw_corection:"),
+    ],
+)
+def test_an_enforced_lesson_in_a_damaged_file_is_a_caveat(workspace, ledger, folder, old, new):
     entry = ledger.capture(RULE, enforce=True)
-    (workspace.path / folder / f"{entry.id}.yaml").write_text("<<<<<<< HEAD\na: [")
-    judgment = goal_loop(says("On Monday."), judge=LLMJudge(ruling()), workspace=workspace).invoke({"goal": "Go."})[
-        "judgment"
-    ]
-    assert f"damaged file {folder}/" in judgment["caveats"][0]
+    (path := workspace.path / folder / f"{entry.id}.yaml").write_text(path.read_text().replace(old, new))
+    loop = goal_loop(says("On Monday."), judge=LLMJudge(ruling()), workspace=workspace)
+    assert entry.id in loop.invoke({"goal": "Go."})["judgment"]["caveats"][0]
+    assert "error" in [problem.severity for problem in ledger.validate()]
+
+
+def test_lessons_that_differ_in_a_mark_or_a_capital_are_each_enforced(workspace, ledger):
+    texts = ["Put a space before ?", "Put a space before !", "Say Sie.", "Say sie."]
+    ids = [ledger.capture(text, enforce=True).id for text in texts]
+    (path := workspace.path / f"marks/{ids[0]}.yaml").write_text(path.read_text().replace("default", "Default"))
+    goal_loop(says("Hi."), judge=(judge := ScriptedJudge([True])), workspace=workspace).invoke({"goal": "Go."})
+    assert [text in criterion for text, criterion in zip(texts, judge.calls[0].criteria, strict=True)] == [True] * 4
 
 
 def test_a_ledger_that_cannot_be_read_is_a_caveat(workspace):

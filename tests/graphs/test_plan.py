@@ -23,6 +23,9 @@ LINES = "".join(f"{n}\n" for n in range(20))
 both = pytest.mark.both_back_ends
 
 
+GOAL = re.compile(r"(?<!In answer to the goal: )Do (\w+)")
+
+
 class Crew:
     """An agent that makes the edits listed under its goal, one at each attempt."""
 
@@ -32,14 +35,14 @@ class Crew:
     def __call__(self, state):
         self.told.append(text := "\n".join(message.text for message in state["messages"]))
         assert "plan" not in state
-        left = self.edits.get(re.search(r"Do (\w+)", text)[1], [])
+        left = self.edits.get(GOAL.search(text)[1], [])
         edit = left.pop(0) if left else {}
         write(self.folder, edit() or {} if callable(edit) else edit)
         return {"messages": [AIMessage("Done.")]}
 
     @property
     def order(self):
-        return "".join(re.search(r"Do (\w+)", text)[1] for text in self.told)
+        return "".join(GOAL.search(text)[1] for text in self.told)
 
 
 @pytest.fixture

@@ -77,7 +77,16 @@ def test_all_are_told_if_there_is_room(ledger):
 
 
 def test_one_that_was_said_many_times_takes_one_place_with_its_latest_date(ledger, clock):
-    for text in ("Be brief.", "be  brief", "BE BRIEF!", "Keep x < 5", "Keep x > 5", "Use 1.5", "Use 15", "Be brief"):
+    for text in (
+        "Be brief.",
+        "be  brief",
+        "BE BRIEF!",
+        "Keep x < 5",
+        "Keep x > 5",
+        "Use , here",
+        "Use . here",
+        "Be brief",
+    ):
         ledger.capture(text)
         clock.skip(1)
     block = ledger.context("default")

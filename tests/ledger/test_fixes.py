@@ -112,7 +112,7 @@ def test_a_file_that_is_not_allowed_or_would_break_is_refused(tmp_path, ledger, 
     ):
         path.write_text(text)
     (root / "link.md").symlink_to(tmp_path / "secret.md")
-    with pytest.raises(ValueError, match=r"allow-list|no longer parse"):
+    with pytest.raises(ValueError, match=r"allow-list|no longer parse|is not prose"):
         ledger.recommend(pattern_of(ledger).id, file=name, root=root, files=["*.md", "*/*.md", "*.yaml", "*.json"])
 
 

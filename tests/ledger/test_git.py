@@ -110,7 +110,7 @@ def test_an_entry_that_both_codified_and_one_resolved_counts_once(team, ledger):
     for name in "ab":
         with team.branch(name):
             for id in ids:
-                ledger.codify(id, **FIELDS | {"expected_result": "So long that git sees no rename. " * 40})
+                ledger.codify(id, **FIELDS | {"expected_result": "So long that git sees no rename. " * 90})
             if name == "a":
                 team.fix(ledger.detect()[0])
     assert (team.merge(), len(list(team.workspace.path.glob("ledger/*/*.yaml")))) == ([], 6)
@@ -190,7 +190,7 @@ def test_comments_and_typed_values_outlast_every_rewrite(team, ledger):
             .replace("codified: null", "codified: null  # Ask Ana")
             .replace("changelog:", "changelog:  # Log")
         )
-        path.write_text(f"# Top\n{text}zip: 01234  # As typed\nanswer: NO\n")
+        path.write_text(f"# Top\n---\n{text}zip: 01234  # As typed\nanswer: NO\n")
     for entry in entries:
         ledger.codify(entry.id, **FIELDS | {"expected_result": "on", "detected_via": "1_000", "note": "a\nb: c"})
     [pattern] = ledger.detect()
@@ -219,3 +219,20 @@ def test_a_fix_keeps_the_comments_of_a_yaml_prompt_and_of_a_baseline(team, ledge
     team.fix(pattern_of(ledger, "B", fields={"fix_action_type": "domain_reassessment"}))
     assert (prompt.read_text().count("#"), baseline.read_text().count("# Agreed in May")) == (3, 1)
     assert "reassessed" in baseline.read_text()
+
+
+@pytest.mark.parametrize("change", ["edit", "codify", "forget"])
+def test_git_does_not_take_a_new_entry_for_one_that_has_moved(team, ledger, change):
+    old = ledger.capture("Keep the glossary.")
+    with team.branch("a"):
+        ledger.codify(old.id, **FIELDS), (new := ledger.capture("Keep the brand."))
+    with team.branch("b"):
+        path, _ = file_of(team.workspace, old.id), ledger.capture("Keep the units.")
+        if change == "edit":
+            path.write_text(path.read_text().replace("agent: null", "agent: german"))
+        else:
+            team.clock.skip(-1.3)
+            ledger.codify(old.id, **FIELDS) if change == "codify" else ledger.forget(old.id)
+    conflicts = team.merge()
+    assert (ledger.get(new.id), [old.id in path for path in conflicts]) == (new, [True] * (change == "forget"))
+    assert (len(ledger.entries()), ledger.get(old.id).agent) == (3, "german" if change == "edit" else None)

@@ -187,3 +187,17 @@ def test_marks_of_a_later_release_are_not_misread(workspace, ledger):
     with pytest.raises(StorageError, match="a later release"):
         workspace.lessons.retire(entry.id)
     assert [p.path for p in ledger.validate() if p.severity == "error"] == [f"marks/{entry.id}.yaml"]
+
+
+def test_a_lesson_for_one_loop_replaces_one_for_all_in_every_loop(ledger, lessons):
+    old, new = ledger.capture("Say Sie.", enforce=True), ledger.capture("Say du.", agent="translator", by="ana")
+    lessons.retire(old.id, replaced_by=new.id)
+    assert [(each.text, each.agent, each.enforced, each.by) for each in lessons.list()] == [
+        ("Say du.", None, True, "ana")
+    ]
+
+
+def test_forgetting_one_of_several_repeats_names_the_others(ledger, caplog):
+    first, second = (ledger.capture("Call Frau Meier.") for _ in range(2))
+    ledger.forget(second.id)
+    assert first.id in caplog.text

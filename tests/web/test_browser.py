@@ -211,7 +211,7 @@ def test_a_correction_goes_to_the_domain_shown_and_outlasts_every_button_and_a_r
                 page.get_by_role("button", name=name).click()
             expect(box).to_have_value(text)
         page.get_by_label("Domain").select_option("support")
-        page.get_by_role("button", name="Capture").dblclick()
+        page.get_by_label("Only for this loop").press("Enter")
         expect(page.get_by_text("Captured in support.")).to_be_visible()
         page.reload()
         expect(page.get_by_text("Captured")).to_have_count(0)

@@ -8,6 +8,8 @@ from judgment_graph.testing import ScriptedJudge
 from tests.graphs.test_files import RUNNER, suite
 from tests.projects import Editor, repository, write
 from tests.refinery import APPLIED, BOTH, PROMPT, Shop, edit
+from tests.refining.test_analyst import WORDS, proposing
+from tests.refining.test_effect import goals
 from tests.review import serving
 from tests.ways import done, thread
 from tests.web.test_endings import learner
@@ -109,3 +111,15 @@ def test_changed_tests_are_a_diff_that_can_be_allowed_and_changed_files_have_the
         client.wait_for("asked again The files changed", request)
         for said in (client.read(), client.read(f"/questions/{workspace.inbox.pending()[0].id}")):
             assert ("Changed since verified" in said, "Blocked" in said) == (True, False)
+
+
+def test_the_page_tells_held_out_cases_apart_and_shows_an_applied_edits_effect(workspace, tmp_path):
+    goals(workspace, 3, 1)
+    run, _ = proposing(workspace, tmp_path, WORDS, lambda seen: " ".join(WORDS), graph_mode="propose")
+    with serving(workspace) as client:
+        [request] = workspace.inbox.pending()
+        assert "2 failing cases kept from it" in client.read(f"/questions/{request.id}")
+        workspace.refinements.resolve(run["id"], "applied")
+        goals(workspace, 1, 4)
+        for page in (client.read(f"/questions/{request.id}"), client.read("/overview")):
+            assert ("Before: 3 of 4 goals" in page, "After: 1 of 5 goals" in page) == (True, True)

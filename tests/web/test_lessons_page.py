@@ -46,6 +46,7 @@ def test_a_close_lesson_is_offered_after_a_capture_and_after_an_answer(workspace
         ("The refund window is 30 days.", True)
     ]
     _, request = ask(workspace)
+    assert "can be enforced" in client.answer(request, "accept", 400, message="It is 60 days.", enforce="on")
     said = client.answer(request, "retry", message="The refund window is 60 days.", enforce="on")
     assert ("It is close to an older lesson" in said, workspace.lessons.list()[0].enforced) == (True, True)
 

@@ -51,11 +51,16 @@ def rate_of(outcomes: Iterable[tuple[Hashable, bool]]) -> Rate | None:
     if not pairs:
         return None
     hits = Counter(group for group, hit in pairs if hit)
-    size, share = _effective_size(hits, Counter(group for group, _ in pairs)), hits.total() / len(pairs)
+    return wilson(hits.total(), len(pairs), _effective_size(hits, Counter(group for group, _ in pairs)))
+
+
+def wilson(hits: int, total: int, size: float | None = None) -> Rate:
+    """The share with Wilson's interval. `size` is what the cases are worth, if they are not independent."""
+    size, share = size or total, hits / total
     centre, scale = share + _Z**2 / (2 * size), 1 + _Z**2 / size
     half = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2))
     low, high = (centre - half) / scale, (centre + half) / scale
-    return Rate(hits.total(), len(pairs), max(0.0, min(low, share)), min(1.0, max(high, share)))
+    return Rate(hits, total, max(0.0, min(low, share)), min(1.0, max(high, share)))
 
 
 def p_value(differences: Iterable[tuple[Hashable, int]]) -> float:

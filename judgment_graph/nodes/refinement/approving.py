@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.redaction import MARK
-from judgment_graph._util.text import count
+from judgment_graph._util.text import count, some
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.edit_notes import hidden_lines
 from judgment_graph.inbox.request import Request
@@ -31,6 +31,8 @@ class ApprovalSteps:
     def _request(self, run: RefinementRun, flow: Flow, position: current_run.ThreadPosition, evidence: Json) -> Request:
         candidate = run.candidate or {"edits": [], "rationale": ""}
         names = ", ".join(files_edited(candidate))
+        changed = (run.plan or {}).get("placeholders")
+        warning = f" It adds or removes placeholders, which no case may cover: {some(changed)}." if changed else ""
         return Request(
             id=flow.question or "",
             kind="approval",
@@ -40,7 +42,7 @@ class ApprovalSteps:
             domain=self._context.settings.domain or "default",
             cause="refinement",
             urgency="low",
-            reason=flow.note or "An edit has passed the replay gate.",
+            reason=(flow.note or "An edit has passed the replay gate.") + warning,
             goal=f"Apply {count(len(candidate['edits']), 'edit')} to {names}, for the agent {run.agent_id}",
             actions=list(ACTIONS["refinement"]),
             refinement={"id": run.id, "agent_id": run.agent_id, "edits": candidate["edits"], **evidence},

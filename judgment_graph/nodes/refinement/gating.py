@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import one_line
 from judgment_graph.inbox.answers import Answer
+from judgment_graph.ledger.injection import estimate_tokens
 from judgment_graph.ledger.values import stamp
 from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit
 from judgment_graph.prompts import Prompts
@@ -16,16 +18,17 @@ from judgment_graph.refining import from_ledger, reports
 from judgment_graph.refining import run as transitions
 from judgment_graph.refining.candidates import CheckedCandidate, FileSet, files_edited, merged, try_edits, why_dropped
 from judgment_graph.refining.gate import NOTHING_PASSES, Gate
+from judgment_graph.refining.holding_out import Split, as_shown, split_cases, without_held_out
 from judgment_graph.refining.memory import Memory, read_up_to, rejection
 from judgment_graph.refining.proposing import Proposers, prompt_for
 from judgment_graph.refining.replays import Replays
 from judgment_graph.refining.run import AUTO_APPLY, GATE, Json, RefinementRun
 from judgment_graph.refining.run_store import key_of
-from judgment_graph.refining.significance import GateRule
-from judgment_graph.refining.writing import TEXTS
+from judgment_graph.refining.significance import GateRule, Outcome
+from judgment_graph.refining.writing import LITERALS, TEXTS
 from judgment_graph.storage.store import Lock
+from judgment_graph.workspace import redactor_of
 
-_CHARS_PER_TOKEN = 4
 _STILL_ON_OFFER = "The edit is on offer as it was."
 
 
@@ -44,10 +47,9 @@ class GateSteps:
             emit("progress", run, done=done, total=total)
 
         settings = self._settings
-        rule = GateRule(settings.false_pass_rate, flow.tolerance, settings.deterministic)
-        return Gate(
-            files, list(settings.case_hashes), rule, Replays(settings, Memory(self._run_store, run, lock), progress)
-        )
+        rule = GateRule(settings.false_pass_rate, flow.tolerance, settings.deterministic, run.shown, run.held_out)
+        replays = Replays(settings, Memory(self._run_store, run, lock), redactor_of(self._context.workspace), progress)
+        return Gate(files, list(settings.case_hashes), rule, replays)
 
     def _cost(self, run: RefinementRun) -> Json:
         return {"tokens": self._settings.max_tokens, **Memory(self._run_store, run).cost()}
@@ -72,36 +74,49 @@ class GateSteps:
             yield from effects.offload(memory.charge, cost)
         return [r for r, _ in replies if not isinstance(r, str)], [r for r, _ in replies if isinstance(r, str)]
 
-    def _why_not_propose(self, run: RefinementRun, flow: Flow, files: FileSet, prompt: str) -> Steps[str | None]:
-        """Why no proposal could be gated, found out before one is paid for."""
-        problem = yield from self._gate(run, flow, files).measure_baseline()
+    def _prompt(self, run: RefinementRun, files: FileSet, outcomes: Mapping[str, list[Outcome]]) -> tuple[str, Split]:
+        memory, settings = Memory(self._run_store, run), self._settings
+        split = split_cases(settings.cases_by_id, outcomes if settings.show_cases else {})
+        reasons = memory.reasons(files.version) if split.shown else {}
+        cases = [
+            as_shown(id, settings.cases_by_id[id], outcomes[id], reasons.get(settings.case_hashes[id], []))
+            for id in split.shown
+        ]
+        findings, cases = without_held_out(run.findings, split), self._context.resolver.ledger.clean(cases)
+        return prompt_for(self._prompts, settings, files, findings, memory.rejected_edits(), cases), split
+
+    def _prepare(self, run: RefinementRun, flow: Flow, files: FileSet) -> Steps[tuple[str, Split] | str]:
+        """The proposers' prompt and its cases, or why no proposal could be gated, found out before one is paid for."""
+        problem = yield from (gate := self._gate(run, flow, files)).measure_baseline()
         if problem == NOTHING_PASSES:  # Likely a broken replay, whose results should not outlive its mending.
             yield from effects.offload(Memory(self._run_store, run).forget_replays, [files.version])
+        if problem:
+            return problem
+        prompt, split = yield from effects.offload(self._prompt, run, files, gate.screened())
         cost = yield from effects.offload(self._cost, run)
-        needed = cost["spent"] + len(self._proposers.models) * len(prompt) // _CHARS_PER_TOKEN
-        if problem is None and cost["tokens"] is not None and needed >= cost["tokens"]:
+        needed = cost["spent"] + len(self._proposers.models) * estimate_tokens(prompt)
+        if cost["tokens"] is not None and needed >= cost["tokens"]:
             return f"The baseline and the proposers need over {needed:,} tokens: more than the budget, max_tokens."
-        return problem
+        return prompt, split
 
     def propose(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
         files, failures = (yield from effects.offload(self._context.snapshot)), list[str]()
-        candidates, own = flow.proposed, bool(flow.proposed)
+        candidates, own, split = flow.proposed, bool(flow.proposed), Split([], [])
         if not own:
             if not self._proposers.models:
                 raise ValueError(f"Run {run.id} has no candidate, and there is no proposer to write one.")
-            old = yield from effects.offload(Memory(self._run_store, run).rejected_edits)
-            prompt = prompt_for(self._prompts, self._settings, files, run.findings, old)
-            if problem := (yield from self._why_not_propose(run, flow, files, prompt)):
-                problem = self._context.resolver.ledger.clean(problem)
+            if isinstance(prepared := (yield from self._prepare(run, flow, files)), str):
+                problem = self._context.resolver.ledger.clean(prepared)
                 return (
                     yield from effects.offload(self._save_progress, run, error=problem, gate=reports.undecided(problem))
                 )
+            prompt, split = prepared
             candidates, failures = yield from self._ask_proposers(run, prompt)
         tried = yield from effects.offload(self._try, run, candidates, files, remembering=not (own and flow.fresh))
         failures += [f"{t.proposers[0]}: {why_dropped(t.candidate)}" for t in tried if not t.candidate["edits"]]
         failures, contenders = self._context.resolver.ledger.clean(failures), merged(tried)
         error = None if contenders else f"Run {run.id} has no edit to gate. {' '.join(f'{f}.' for f in failures)}"
-        run = yield from effects.offload(self._save_progress, run, unusable=failures, error=error)
+        run = yield from effects.offload(self._save_progress, run, unusable=failures, error=error, **split._asdict())
         if error:
             raise ValueError(error)
         dropped, names = (
@@ -168,10 +183,13 @@ class GateSteps:
         lost = [row for row in rows if row["gate"]["decided"] and not row["gate"]["passed"]]
         plan: Json = {"root": resolver.writer.portable(self._context.editable.root), "files": list(settings.files)}
         plan |= {"hashes": files.hashes, "cases": settings.suite_hash, "diff": files.diff(winner.edited)}
+        plan |= {"placeholders": files.placeholders_changed(winner.edited), "domain": settings.domain}
         expires = self._expiry()
         extras = {**rejection(run, (row["candidate"]["edits"] for row in lost), GATE)}
         extras |= read_up_to(self._run_store, run) if best["gate"]["decided"] else {}
-        extras |= {(TEXTS, key_of(run.id)): files.changes(winner.edited)} if best["gate"]["passed"] else {}
+        if best["gate"]["passed"]:
+            extras[TEXTS, key_of(run.id)] = (changes := files.changes(winner.edited))
+            extras[LITERALS, key_of(run.id)] = {name: files.files[name].literal for name in changes}
 
         def change(run: RefinementRun) -> RefinementRun:
             run = transitions.gated(run, best["gate"], rows, cost, self._run_store.now)
@@ -214,6 +232,10 @@ class GateSteps:
     def _why_not_auto_apply(self, run: RefinementRun, flow: Flow) -> str | None:
         if len((run.candidate or {})["edits"]) > self._settings.auto_apply_max_edits:
             return "too_many_edits"
+        if (run.plan or {}).get("placeholders"):
+            return "placeholders"
+        if run.shown and not run.held_out:
+            return "none_held_out"
         return "doubts" if (run.gate or {})["doubts"] else "was_waiting" if flow.asked or flow.waited else None
 
     def _automatic_approval(self, run: RefinementRun, flow: Flow) -> Answer | None:
@@ -230,7 +252,7 @@ class GateSteps:
     def _tell_ledger(self, run: RefinementRun) -> None:
         if run.recommendation_id and run.status == "rejected" and (run.gate or {}).get("decided"):
             with self._context.resolver.locked():
-                from_ledger.refuse(self._context.resolver.ledger, run.recommendation_id, (run.gate or {})["reason"])
+                from_ledger.refuse(self._context.resolver.ledger, run.recommendation_id, run.gate or {})
 
     def gate(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
         if (lock := (yield from effects.acquire(self._run_store.store.try_lock, f"gating {run.id}"))) is None:

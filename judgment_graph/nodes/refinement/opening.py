@@ -20,12 +20,14 @@ from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.refinement.flow import Flow, RefinementContext, emit, stored
 from judgment_graph.refining import from_ledger
 from judgment_graph.refining import run as transitions
+from judgment_graph.refining.analyst import Analysis, Analyst
 from judgment_graph.refining.candidates import as_edited, read_candidate
-from judgment_graph.refining.collecting import collect
+from judgment_graph.refining.collecting import collect, within
 from judgment_graph.refining.findings import checked_findings
-from judgment_graph.refining.memory import Memory, read_up_to, window_key, window_start
+from judgment_graph.refining.from_journal import unverified_goals, verified_goals
+from judgment_graph.refining.memory import Memory, Tally, read_up_to, window_key, window_start
 from judgment_graph.refining.run import Json, RefinementRun
-from judgment_graph.refining.sessions import Window, read_transcripts, read_window
+from judgment_graph.refining.sessions import Session, Window, read_transcripts, read_window
 from judgment_graph.workspace import journal_of, redactor_of
 
 _CONFLICTING_INPUTS = {
@@ -35,10 +37,18 @@ _CONFLICTING_INPUTS = {
 
 
 class CollectNode(Node):
-    def __init__(self, context: RefinementContext, inputs: tuple[str, ...], threads: object, can_propose: bool) -> None:
+    def __init__(
+        self,
+        context: RefinementContext,
+        inputs: tuple[str, ...],
+        threads: object,
+        analyst: Analyst | None,
+        can_propose: bool,
+    ) -> None:
         super().__init__("collect")
         self._context, self._settings, self._run_store = context, context.settings, context.run_store
-        self._inputs, self._threads, self._can_propose = inputs, threads, can_propose
+        self._inputs, self._threads, self._analyst, self._can_propose = inputs, threads, analyst, can_propose
+        self.context = context
 
     def _refuse_bad_input(self, given: Mapping[str, Any]) -> None:
         for key, others in _CONFLICTING_INPUTS.items():
@@ -87,12 +97,23 @@ class CollectNode(Node):
     def _patterns(self) -> list[Pattern]:
         domain, agent = self._settings.domain, self._settings.agent_id
         known = self._context.workspace.ledger.patterns(domain)
-        return [pattern for pattern in known if domain or agent in (pattern.agent_class, *(pattern.agents or ()))]
+        return [pattern for pattern in known if domain or pattern.is_about(agent)]
 
     def _broken(self) -> list[Broken]:
         workspace, domain = self._context.workspace, self._settings.domain
         return often_broken(
             journal_of(workspace), workspace.lessons, domain, None if domain else self._settings.agent_id
+        )
+
+    def _analyse(self, analyst: Analyst, run: RefinementRun, sessions: list[Session], active: bool) -> Steps[Analysis]:
+        """A run that goes on to propose keeps half of its budget for that."""
+        budget = self._settings.max_tokens
+        return analyst.analyse(
+            sessions,
+            self._run_store.store if active else None,
+            Memory(self._run_store, run) if active else Tally(),
+            budget if budget is None or self._settings.mode == "report" else budget // 2,
+            lambda done, total: emit("analyzing", run, done=done, total=total),
         )
 
     def _collect(
@@ -106,7 +127,16 @@ class CollectNode(Node):
             # Checkpoints are dated by the real clock, whatever the workspace's says.
             so_far = replace(window, until=max(self._run_store.clock(), datetime.now(UTC)))
             sessions += yield from read_threads(self._threads, so_far, current_run.thread_id())
+        verified: list[Session] = []
+        if settings.goals and active and "findings" not in given:
+            about = journal_of(self._context.workspace), settings.agent_id, settings.domain
+            sessions += yield from effects.offload(unverified_goals, *about, window)
+            verified = (yield from effects.offload(verified_goals, *about)) if self._analyst else []
         options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
+        if self._analyst and sessions:
+            analysis = yield from self._analyse(self._analyst, run, [*within(sessions, window)[0], *verified], active)
+            options |= {"causes": analysis.causes, "explained": analysis.readings}
+            run = run.changed(analysis=analysis.summary, cost=analysis.cost | {"tokens": settings.max_tokens})
         wanted = () if "findings" in given else patterns
         if active and "findings" not in given:
             options["broken"] = yield from effects.offload(self._broken)
@@ -140,8 +170,9 @@ class CollectNode(Node):
             raise
         if "candidate" in given and not run.findings:
             raise ValueError("There is a candidate, but no finding for its edits to address. Give findings too.")
-        read_threads_too = self._threads is not None and not given.keys() & {"findings", "recommendation"}
-        if "transcripts" in given or read_threads_too:
+        has_source = self._threads is not None or self._settings.goals
+        has_read = "transcripts" in given or (has_source and not given.keys() & {"findings", "recommendation"})
+        if has_read and not (run.analysis or {}).get("unread"):  # Or the next run would never see those.
             run = run.changed(read_until=began.isoformat("T", "microseconds"))
         report = self._settings.mode == "report"
         used_up = active and (report or not run.findings)  # Otherwise the window moves once the gate has decided.

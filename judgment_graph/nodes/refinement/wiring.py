@@ -18,10 +18,11 @@ from judgment_graph.nodes.refinement.gating import GateSteps
 from judgment_graph.nodes.refinement.opening import CollectNode
 from judgment_graph.nodes.state import OneStep
 from judgment_graph.prompts import Prompts, PromptSource
+from judgment_graph.refining.analyst import Analyst
 from judgment_graph.refining.proposing import Proposers
-from judgment_graph.refining.replays import StepwiseReplay
-from judgment_graph.refining.settings import Replay, Settings
-from judgment_graph.workspace import Workspace, checked_workspace
+from judgment_graph.refining.replays import check_cases
+from judgment_graph.refining.settings import Cases, Replay, Settings
+from judgment_graph.workspace import Workspace, checked_workspace, redactor_of
 
 
 def _about(text: str, **schema: Any) -> Any:
@@ -84,21 +85,24 @@ def wire(
     proposers: object = None,
     threads: object = None,
     prompts: PromptSource = None,
+    analyst: object = None,
 ) -> tuple[StateGraph[Any, Any, Any, Any], str]:
     """Check the options, and return the uncompiled graph with its name. `schemas` is the state and the input."""
     if unknown := options.keys() - {field.name for field in fields(Settings)}:
         raise TypeError(f"There is no option named {min(unknown)!r}. docs/refining.md lists them.")
-    settings, texts = Settings(**options), Prompts(prompts)
-    if isinstance(settings.replay, StepwiseReplay):
-        for case in settings.cases_by_id.values():
-            settings.replay.check(case)
+    # A program of 0.1.0 has none of these, and its proposers go on seeing no case.
+    is_new = analyst is not None or options.get("goals") is True or isinstance(options.get("cases"), str | os.PathLike)
+    settings, texts = Settings(**{"show_cases": is_new, **options}), Prompts(prompts)
+    check_cases(settings)
     loop = loop_name(f"refine-{settings.agent_id.replace('|', '-')}"[:200] if name is None else name)
     context = RefinementContext(settings, checked_workspace(workspace), loop)
     proposing = Proposers(proposers, settings, texts)
     gating, approving = GateSteps(context, proposing, texts), ApprovalSteps(context)
     source = None if threads is None else checked_threads(threads)
     graph: StateGraph[Any, Any, Any, Any] = StateGraph(schemas[0], input_schema=schemas[1])
-    graph.add_node("collect", CollectNode(context, tuple(schemas[1].__annotations__), source, bool(proposing.models)))
+    reader = None if analyst is None else Analyst(analyst, settings, texts, redactor_of(workspace))
+    inputs = tuple(schemas[1].__annotations__)
+    graph.add_node("collect", CollectNode(context, inputs, source, reader, bool(proposing.models)))
     for step in (gating.propose, gating.gate, approving.ask, approving.settle):
         graph.add_node(step.__name__, RefinementNode(context, step))
     graph.add_edge(START, "collect")
@@ -112,7 +116,7 @@ def refinement_gate_node(
     agent_id: str,
     workspace: Workspace,
     files: Sequence[str],
-    cases: Sequence[Mapping[str, Any]],
+    cases: Cases,
     replay: Replay,
     root: str | os.PathLike[str] = ".",
     mode: str = "propose",
@@ -127,8 +131,8 @@ def refinement_gate_node(
     Args:
         agent_id: The agent's name, without `:`. Its runs, saved replays and rejected edits are kept under it.
         workspace: Records the runs. It must not be dormant when the node runs.
-        files: The names or globs that may be read and edited.
-        cases: What the gate replays: mappings, each with an `id`.
+        files: The names or globs that may be read and edited. `FILE#NAME` is one string in a file.
+        cases: What the gate replays: mappings, each with an `id`, or the path of a JSON Lines file of them.
         replay: A function of `{name: text}` and a case, as for `refinement_graph`. It runs the agent for real.
         root: The folder that `files` are in.
         mode: `propose` asks about every pass. `auto_apply` applies a small one unasked.

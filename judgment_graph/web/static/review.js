@@ -82,6 +82,15 @@ for (const box of all("textarea[form=desk], textarea[form=reword]")) {
   box.addEventListener("input", () => sessionStorage.setItem(name, box.value));
 }
 
+// That one form has several buttons, and Enter in a box means the one beside it.
+for (const box of all("input[type=text][form=desk]")) {
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault();
+    box.closest(".filters").querySelector("button").click();
+  });
+}
+
 function move(step) {
   const rows = all("a.row, a.open"), at = rows.indexOf(document.activeElement);
   rows[Math.min(Math.max(at + step, 0), rows.length - 1)]?.focus();

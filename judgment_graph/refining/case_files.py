@@ -1,0 +1,88 @@
+"""Turning conversations into replay cases, which a person can edit and commit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
+
+from judgment_graph._util.redaction import Redactor, redacted
+from judgment_graph._util.text import clip, one_line
+from judgment_graph._util.validation import MAX_GOAL_CHARS, MAX_NAME_CHARS
+from judgment_graph.ledger.values import digest
+from judgment_graph.llm.messages import origin_of
+from judgment_graph.llm.tool_results import error_in
+from judgment_graph.refining.readings import notes_on
+from judgment_graph.refining.run import Json
+from judgment_graph.refining.sessions import Session
+
+_NOTE_CHARS = 300
+
+
+def _likely_turn(messages: Sequence[BaseMessage]) -> int:
+    """With no analyst: the first tool error, or else the last tool call, or else the last reply."""
+    turns = list(enumerate(messages, 1))
+    errors = (
+        n for n, m in turns if m.type == "tool" and error_in(m.text, vars(m).get("status") == "error") is not None
+    )
+    calls = (n for n, m in reversed(turns) if isinstance(m, AIMessage) and m.tool_calls)
+    replies = (n for n, m in reversed(turns) if m.type == "ai")
+    return next(errors, None) or next(calls, None) or next(replies, len(messages))
+
+
+def _opening(session: Session, turn: int | None) -> Sequence[BaseMessage]:
+    """What the agent had before it when it was set to the work that went wrong. A replay is one turn of the agent's."""
+    messages = session.messages
+    if session.is_goal:
+        return messages[: next((n for n in range(session.background, len(messages)) if messages[n].type == "ai"), None)]
+    users = (
+        n
+        for n in range(turn or _likely_turn(messages), 0, -1)
+        if messages[n - 1].type == "human" and origin_of(messages[n - 1]) in (None, "goal")
+    )
+    return messages[: next(users, 0)]
+
+
+def _plain(message: BaseMessage) -> BaseMessage:
+    """Reasoning blocks are signed for one request, and no provider takes them back in another."""
+    return AIMessage(message.text, tool_calls=message.tool_calls) if isinstance(message, AIMessage) else message
+
+
+def case_from(session: Session, reading: Json | None) -> Json | None:
+    """`None` if nobody asked for anything. The old system prompt, and what the loop said, are left out."""
+    if not session.request.strip():
+        return None
+    opening = _opening(session, reading["turn"] if reading else None)
+    is_sent = [
+        m
+        for at, m in enumerate(opening)
+        if m.type != "system" and (origin_of(m) is None or (origin_of(m) == "goal" and at < session.background))
+    ]
+    note = reading["why"] if reading else "" if session.succeeded else notes_on(session)
+    fields = {
+        "id": clip(session.id, MAX_NAME_CHARS),
+        "task": session.task,
+        "note": one_line(note, _NOTE_CHARS),
+        "goal": clip(session.request, MAX_GOAL_CHARS),
+        "criteria": list(session.criteria),
+        "tell_goal": session.is_goal,
+        "messages": convert_to_openai_messages(list(map(_plain, is_sent))),
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _content(case: Mapping[str, object]) -> str:
+    return digest([case.get(key) for key in ("goal", "criteria", "messages")])
+
+
+def new_cases(
+    sessions: Iterable[Session], readings: Mapping[str, Json], known: Sequence[Json], redactor: Redactor
+) -> Iterator[Json]:
+    """A case for each session, unless one that is `known` has its id or asks the same."""
+    seen = {mark for case in known for mark in (str(case.get("id")), _content(case))}
+    for session in sessions:
+        if (case := case_from(session, readings.get(session.id))) and seen.isdisjoint(
+            marks := {(case := redacted(case, redactor))["id"], _content(case)}
+        ):
+            seen |= marks
+            yield case

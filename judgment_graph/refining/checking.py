@@ -1,0 +1,135 @@
+"""Replaying the cases with the prompts as they are at a git commit and as they are now. It writes nothing."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from judgment_graph._util import effects
+from judgment_graph._util.effects import Steps
+from judgment_graph._util.redaction import Redactor
+from judgment_graph.errors import StorageError
+from judgment_graph.refining.candidates import FileSet
+from judgment_graph.refining.memory import Tally
+from judgment_graph.refining.not_worse import NotWorse, Standing
+from judgment_graph.refining.replays import Replays, ReplayTask
+from judgment_graph.refining.reports import side_of
+from judgment_graph.refining.run import Json
+from judgment_graph.refining.settings import Settings
+from judgment_graph.refining.significance import Trial
+from judgment_graph.repo import git
+from judgment_graph.storage.edits import Editable
+
+_LINK, _SUBMODULE = "120000", "160000"
+_NOTHING_PASSES = "No case passes, before or after, so a drop could not be seen. Add one that does."
+
+
+def commit_of(root: Path, ref: str) -> str:
+    """Raises `ValueError` unless the folder is in a repository that has it."""
+    try:
+        git.top_of(root)
+    except StorageError as error:
+        raise ValueError(f"The graph's files are under {root}, which is in no git repository. {error}") from error
+    try:
+        return git.run(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
+    except StorageError as error:
+        raise ValueError(f"Git knows no commit {ref!r}. A shallow clone, as in CI, must fetch it first.") from error
+
+
+def files_at(commit: str, editable: Editable) -> FileSet:
+    """The listed files as a checkout of that commit would have them, through a copy in a temporary folder."""
+    listed = Editable(editable.root, [*editable.files, *(editable.split(name)[0] for name in editable.files)], None)
+    with tempfile.TemporaryDirectory() as folder:
+        for line in git.names_in(git.run(editable.root, "ls-tree", "-r", "-z", commit)):
+            about, _, name = line.partition("\t")
+            if about.startswith(_SUBMODULE) or not listed.lists(Path(name)) or ".." in Path(name).parts:
+                continue
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            if about.startswith(_LINK):
+                path.symlink_to(git.run(editable.root, "cat-file", "blob", f"{commit}:./{name}"))
+            else:
+                path.write_bytes(os.fsencode(git.run(editable.root, "cat-file", "--filters", f"{commit}:./{name}")))
+        ours = (
+            editable.workspace
+            and editable.workspace.is_relative_to(editable.root)
+            and editable.workspace.relative_to(editable.root)
+        )
+        try:
+            return FileSet.of(
+                replace(editable, root=Path(folder), workspace=Path(folder, ours) if ours else None), lenient=True
+            )
+        except ValueError as error:
+            raise ValueError(f"At {commit[:12]}: {error}") from error
+
+
+def _standing(
+    replays: Replays, rule: NotWorse, settings: Settings, base: FileSet, now: FileSet
+) -> Steps[tuple[Standing, dict[str, Trial]]]:
+    counts = dict.fromkeys(settings.case_hashes, rule.screen)
+    while True:
+        yield from replays.run(
+            ReplayTask(side, case, n) for case, count in counts.items() for n in range(count) for side in (base, now)
+        )
+        if gap := replays.why_incomplete(base, counts, "at the base") or replays.why_incomplete(
+            now, counts, "with the change"
+        ):
+            return Standing("undecided", gap), {}
+        sides = {case: [replays.outcomes(side, case, count) for side in (base, now)] for case, count in counts.items()}
+        if not any(outcome.passed for both in sides.values() for side in both for outcome in side):
+            return Standing("undecided", _NOTHING_PASSES), {}
+        trials = {
+            case: Trial(old, new, settings.tolerance)
+            for case, (old, new) in sides.items()
+            if any(o.passed is not None for o in old)
+        }
+        if not trials:
+            return Standing("undecided", "Every case was skipped at the base."), {}
+        if (standing := rule.assess(trials)).result:
+            return standing, trials
+        counts = {case: counts[case] + (case in standing.replay_next) for case in trials}
+
+
+def check(
+    settings: Settings,
+    rule: NotWorse,
+    base: FileSet,
+    now: FileSet,
+    redactor: Redactor,
+    on_progress: Callable[[int, int], None],
+) -> Json:
+    """The `result`, its `reason`, and each case before and after. No saved replay is used: the code may differ."""
+    changed = sorted(name for name in base.texts | now.texts if base.texts.get(name) != now.texts.get(name))
+    standing, trials, tally = (
+        Standing("not worse", "No prompt has changed, so nothing was replayed."),
+        dict[str, Trial](),
+        Tally(),
+    )
+    if changed and not base.files:
+        standing = Standing("undecided", "None of the prompts is there at the base, so there is nothing to compare.")
+    elif changed:
+        standing, trials = effects.run(
+            _standing(Replays(settings, tally, redactor, on_progress), rule, settings, base, now)
+        )
+    labels = dict.fromkeys(standing.doubts, "behind") | dict.fromkeys(standing.broken, "broken")
+    rounds = min((len(trial.before) for trial in trials.values()), default=0)
+    rows: list[Json] = [
+        {"id": id, "before": side_of(trial.before), "after": side_of(trial.after), "outcome": labels.get(id)}
+        for id, trial in trials.items()
+    ]
+    return {
+        "result": standing.result,
+        "reason": redactor(standing.reason),
+        "changed": changed,
+        "margin": rule.margin,
+        # Over the whole rounds alone: later replays go to chosen cases.
+        "before": side_of([outcome for trial in trials.values() for outcome in trial.before[:rounds]]),
+        "after": side_of([outcome for trial in trials.values() for outcome in trial.after[:rounds]]),
+        "cases": sorted(
+            rows, key=lambda row: (row["outcome"] != "broken", row["after"]["passed"] - row["before"]["passed"])
+        ),
+        "replays": 2 * sum(len(trial.before) for trial in trials.values()),
+        "tokens": tally.cost()["spent"],
+    }

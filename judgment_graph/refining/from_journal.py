@@ -1,0 +1,80 @@
+"""The journal's goals as conversations to collect from, with the judge's reasons and people's answers."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import timedelta
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from judgment_graph._util.text import one_line
+from judgment_graph.journal.journal import Journal, Query
+from judgment_graph.journal.records import GoalHead, GoalRecord
+from judgment_graph.judging.kept_case import restored
+from judgment_graph.refining.faults import UNVERIFIED, goal_faults
+from judgment_graph.refining.sessions import Session, Window
+
+MOST_GOALS, VERIFIED_GOALS = 1000, 20
+_LONGEST_GOAL = timedelta(days=30)
+"""The journal lists goals by when they began, and a window goes by when they ended."""
+_NOTE_CHARS, _ATTEMPTS_NOTED = 300, 3
+
+
+def _conversation(goal: GoalRecord) -> tuple[list[BaseMessage], int]:
+    """What the last judge was given, and how much of it is from earlier goals. An agent's error leaves only replies."""
+    for attempt in reversed(goal.attempts):
+        with suppress(ValueError):
+            if attempt.case and (case := restored(attempt.case)).messages:
+                return case.messages, case.background
+    return [HumanMessage(goal.message or goal.goal), *(AIMessage(a.reply) for a in goal.attempts if a.reply)], 0
+
+
+def _notes(goal: GoalRecord) -> str:
+    """People's words come first, since they are the rarer and a note is cut from its end."""
+    answers = (asked.answer for asked in goal.questions if asked.answer)
+    said = [f"{a.by or 'A person'} answered {a.action}: {a.message}" for a in answers if a.message]
+    for attempt in goal.attempts[-_ATTEMPTS_NOTED:]:
+        failed = (
+            f"{c['name']}: {c['detail']}" for c in attempt.checks if c["status"] != "passed" and not c.get("hidden")
+        )
+        said += [f"{attempt.status.capitalize()}: {attempt.reason}", *failed]
+    return "\n".join(dict.fromkeys(one_line(text, _NOTE_CHARS) for text in said))
+
+
+def _session(goal: GoalRecord) -> Session:
+    (messages, background), last = _conversation(goal), next(reversed(goal.attempts), None)
+    verdict = last and last.verdict
+    checks = [check | {"detail": ""} if check.get("hidden") else check for check in (verdict or {}).get("checks", [])]
+    judgment = {"status": goal.status, "reason": last.reason if last and not verdict else goal.reason}
+    return Session(
+        goal.id,
+        messages,
+        goal.updated,
+        old=background,
+        faults=goal_faults(judgment | {"verdict": verdict and verdict | {"checks": checks}}),
+        goal=goal.goal,
+        criteria=goal.criteria,
+        background=background,
+        notes=_notes(goal),
+        succeeded=goal.status == "satisfied",
+        is_goal=True,
+    )
+
+
+def _sessions(journal: Journal, heads: list[GoalHead]) -> list[Session]:
+    """A goal that 0.1.0 finished has no text."""
+    return list(map(_session, journal.whole([head for head in heads if head.goal])))
+
+
+def unverified_goals(journal: Journal, loop: str, domain: str | None, window: Window) -> list[Session]:
+    """Those that have ended unverified in the window, or that wait for a person after a failure."""
+    limit, since = window.limit or MOST_GOALS, window.since and window.since - _LONGEST_GOAL
+    heads = (head for status in UNVERIFIED for head in journal.find(Query(status, loop, domain, since), limit))
+    newest = sorted((head for head in heads if window.holds(head.updated)), key=lambda head: head.updated, reverse=True)
+    return [session for session in _sessions(journal, newest[:limit]) if session.faults]
+
+
+def verified_goals(journal: Journal, loop: str, domain: str | None, limit: int = VERIFIED_GOALS) -> list[Session]:
+    """The latest that were verified at their first attempt."""
+    heads = journal.find(Query("satisfied", loop, domain), max(5 * limit, VERIFIED_GOALS))
+    return _sessions(journal, [head for head in heads if head.attempt_count == 1][:limit])

@@ -1,0 +1,111 @@
+"""`judgment refine check`, with real git. The agent is a rule, or a seeded coin."""
+
+import random
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from benchmarks.check import checked
+from judgment_graph.cli import app
+from judgment_graph.refining.not_worse import NotWorse
+from tests.commands import judgment
+from tests.projects import git, repository, write
+
+GRAPH = """\
+from pathlib import Path
+from judgment_graph import Workspace, refinement_graph
+
+def replay(files, case):
+    with open(Path(__file__).parents[1] / "replays", "a") as log:
+        log.write(".")
+    text = "".join(files.values())
+    if "RAISE" in text:
+        raise PermissionError("no | key <b>")
+    return case.get("needs", "") in text
+
+CASES = [{"id": "re|fund <b>", "needs": "30 días"}, *({"id": n} for n in range(9))]
+FILES = ["agent.yaml#prompt", "提示/*.md"]
+graph = refinement_graph("shop", workspace=Workspace(".judgment"), files=FILES, cases=CASES, replay=replay)
+"""
+AGENT = "prompt: Refunds within 30 días.\nlimit: 100\n"
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    files = {"gate.py": GRAPH, "agent.yaml": AGENT, "提示/tone.md": "Be kind.\n", ".gitignore": "__pycache__\n"}
+    monkeypatch.chdir(folder := repository(tmp_path / "repo", files))
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield folder
+    sys.modules.pop("gate", None)
+
+
+def check(*words, code=0, base="HEAD"):
+    return judgment("refine", "check", "--graph", "gate:graph", "--base", base, *words, code=code)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"agent.yaml": AGENT.replace("100", "9000")}, {"提示/tone.md": "Be kind.\r\n"}, {"other.md": "New."}],
+    ids=["nothing", "outside the string", "line ends", "another file"],
+)
+def test_nothing_is_replayed_when_no_prompt_changed(repo, change):
+    write(repo, change)
+    assert ("nothing was replayed" in check(), Path("../replays").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "change", [{"提示/tone.md": "Be brief. " * 5000}, {"提示/tone.md": None}, {"提示/new.md": "Hi."}]
+)
+def test_a_harmless_change_of_any_size_is_not_worse_and_nothing_is_written(repo, change):
+    git(write(repo, change), "add", "-A"), git(repo, "commit", "-qm", "Change")
+    found = check("--json", base="HEAD~")
+    assert (found["result"], found["changed"], git(repo, "status", "--porcelain")) == ("not worse", [*change], "")
+    assert found["replays"] == len(Path("../replays").read_text())
+
+
+def test_one_broken_case_is_worse_and_the_comment_shows_it_as_text(repo):
+    write(repo, {"agent.yaml": AGENT.replace("30", "3")})
+    comment = check("--markdown", code=1)
+    assert comment.startswith("### Prompt check: worse")
+    [row] = (line for line in comment.splitlines() if "broken" in line and line.startswith("|"))
+    assert ("`re\\|fund <b>`" in row, "| 0/" in row) == (True, True)
+
+
+def test_an_error_or_too_few_pairs_is_undecided(repo):
+    write(repo, {"提示/tone.md": "Be brief."})
+    assert "neither shown nor ruled out" in check("--max-pairs", 1, code=3)
+    write(repo, {"提示/tone.md": "RAISE"})
+    assert "PermissionError" in check(code=3)
+
+
+def test_a_project_in_a_folder_of_the_repository(repo, monkeypatch):
+    write(repo, {"app/gate.py": GRAPH, "app/agent.yaml": AGENT, "app/提示/a.md": "A."})
+    git(repo, "add", "."), git(repo, "commit", "-qm", "Move")
+    monkeypatch.chdir(write(repo / "app", {"agent.yaml": "prompt: No refunds."}))
+    assert check("--json", code=1)["changed"] == ["agent.yaml#prompt"]
+
+
+@pytest.mark.parametrize(
+    ("words", "base", "said"),
+    [
+        ([], "origin/main", "shallow clone"),
+        ([], "--output=x", "knows no commit"),
+        (["--margin", "10"], "HEAD", "--margin"),
+        (["--margin", "0"], "HEAD", "--margin"),
+        (["--margin", "1"], "HEAD", "--margin"),
+        (["--markdown", "--json"], "HEAD", "not both"),
+    ],
+)
+def test_bad_input_is_never_taken_for_a_result(repo, words, base, said):
+    result = CliRunner().invoke(app, ["refine", "check", "--graph", "gate:graph", f"--base={base}", *words])
+    assert (result.exit_code, said in result.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("after", "never"), [([0.85] * 25, "worse"), ([0.65] * 25, "not worse"), ([0, *[0.85] * 24], "not worse")]
+)
+def test_the_rule_with_a_flaky_agent(after, never):
+    results = [checked(NotWorse(), [0.85] * 25, after, random.Random(seed))[0] for seed in range(12)]
+    assert results.count(never) + results.count("undecided") <= 1
