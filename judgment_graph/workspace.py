@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from judgment_graph.storage.postgres import PostgresStore
 
 FOLDER_NAME = ".judgment"
+_CONNECTION_SETTING = re.compile(r"(^|[\s;])(host|hostaddr|dbname|service|server|database|password|pwd)\s*=", re.I)
 
 
 def _store_at(location: str) -> Store:
@@ -48,7 +49,8 @@ def _store_at(location: str) -> Store:
         from judgment_graph.storage.postgres import PostgresStore
 
         return PostgresStore(f"postgresql://{location[url.end() :]}")
-    if re.search(r"\w://|\bpassword\s*=", location):  # Not quoted, since it may hold a password.
+    is_settings = _CONNECTION_SETTING.search(location) and not os.path.isdir(location)
+    if is_settings or re.search(r"\w://|\bpassword\s*=", location):  # Not quoted, since it may hold a password.
         raise ValueError("A workspace is a folder, or a URL that starts with postgresql://, and this is neither.")
     return FolderStore(Path(location).expanduser().absolute())
 

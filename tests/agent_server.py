@@ -68,7 +68,7 @@ class Served:
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, auth=None):
     shutil.copytree(ROOT / "examples/server", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
     shutil.copy(ROOT / "tests/served_graphs.py", folder)
     with ExitStack() as stack:
@@ -78,6 +78,9 @@ def serving(folder):
         names = [f"{where}_{kind}" for where in ("folder", "postgres")[: 1 + bool(url)] for kind in KINDS]
         config = json.loads((folder / "langgraph.json").read_text())
         config["graphs"] |= {name: f"served_graphs:{name}" for name in (*names, "nested", "canary")}
+        if auth:
+            (folder / "auth.py").write_text(auth)
+            config = config | {"auth": {"path": "./auth.py:auth"}, "graphs": {"whoami": "served_graphs:whoami"}}
         (folder / "langgraph.json").write_text(json.dumps(config))
         # No key, proxy or tracing setting of the developer's reaches the server.
         env = {key: os.environ[key] for key in ("PATH", "PYTHONPATH", "SYSTEMROOT") if key in os.environ} | OFFLINE

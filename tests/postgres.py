@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 VARIABLE, PASSWORD = "JUDGMENT_TEST_POSTGRES", "scratch-password"
+NEWER = "JUDGMENT_TEST_POSTGRES_17"
+"""Names the folder of the programs of PostgreSQL 17 or later, for what only those have."""
 AS_USER = {"user": "nobody"} if hasattr(os, "geteuid") and os.geteuid() == 0 else {}  # The server refuses root.
 
 
@@ -32,16 +34,19 @@ def free_port():
 
 
 class Server:
-    def __init__(self, folder):
-        self.folder, self.port = Path(folder), free_port()
+    def __init__(self, folder, programs=None, primary=None):
+        self.folder, self.port, self._programs = Path(folder), free_port(), programs
         self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         if AS_USER:
             shutil.chown(folder, **AS_USER)
+        if primary:
+            self._run("pg_basebackup", "-d", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+            return
         (self.folder / "password").write_text(PASSWORD)
         self._run("initdb", "-U", "tester", "--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "--no-sync")
 
     def _run(self, name, *arguments):
-        command = [program(name), "-D", "data", *arguments]
+        command = [Path(self._programs, name) if self._programs else program(name), "-D", "data", *arguments]
         subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **AS_USER)
 
     def start(self):
@@ -54,11 +59,12 @@ class Server:
 
 
 @contextmanager
-def scratch_server():
-    if not program("initdb"):
+def scratch_server(programs=None, primary=None):
+    """With a `primary`, it is that server's standby."""
+    if not programs and not program("initdb"):
         raise SystemExit("PostgreSQL's initdb is not installed.")
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(folder)
+        server = Server(folder, programs, primary)
         try:
             server.start()
             yield server

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from langchain.agents import create_agent
+from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import get_runtime
 
@@ -16,6 +17,7 @@ from judgment_graph.testing import ScriptedModel, tool_call
 from judgment_graph.tools import ledger_tools
 
 HERE = Path(__file__).parent
+ONCE = Policy(max_attempts=1)
 FIELDS = {
     "expected_result": "Today's policy",
     "detected_via": "user_review",
@@ -78,8 +80,16 @@ def in_context(case):
 
 
 agent = create_agent(ScriptedModel([think]))
-inner = goal_loop(agent, [Check("opened", in_context)], policy=Policy(max_attempts=1), workspace=folder)
+inner = goal_loop(agent, [Check("opened", in_context)], policy=ONCE, workspace=folder)
 nested = StateGraph(JudgmentState).add_node("inner", inner).add_edge(START, "inner").compile()
+
+
+def as_caller(state):
+    user = get_config()["configurable"]["langgraph_auth_user_id"]
+    return {"messages": [("ai", f"{think(state['messages'])} I am {user}.")]}
+
+
+whoami = goal_loop(as_caller, judge=lambda case: "Opened." in case.messages[-1].text, workspace=folder, policy=ONCE)
 
 
 async def block(state):

@@ -16,6 +16,10 @@ from judgment_graph._util.validation import thread_name
 
 CLAIM = "judgment_claim"
 """The metadata key under which a continuation names its question. Checkpoints keep it."""
+USER, ANY_USER = "judgment_user", "judgment_any_user"
+"""Those under which it names the user who began the work, and says that it may run as another."""
+OTHER_USER = "was begun by another user of the server, and would go on with this caller's rights."
+"""Part of the error, by which a worker knows that nothing has run."""
 LANGCHAIN_AGENT, DEEP_AGENT = "langchain_create_agent", "deepagents"
 """What `create_agent` and `create_deep_agent` call their graphs, in the metadata `ls_integration`."""
 
@@ -82,20 +86,24 @@ class ThreadPosition:
     """The root graph's checkpoint, which does not move while a subgraph runs."""
     claim: str | None
     served_by: dict[str, str] | None
-    """What an Agent Server calls the graph and the assistant."""
+    """What an Agent Server calls the graph and the assistant and, if it has authentication, the `user`."""
 
 
 def position() -> ThreadPosition | None:
+    """Every step of ours begins here, so this also refuses a worker that would lend a thread its own rights."""
     if checkpointer() is None:
         return None
     config = step_config()
-    configurable = config["configurable"]
+    configurable, metadata = config["configurable"], config.get("metadata", {})
+    thread, caller = thread_name(configurable.get("thread_id")), configurable.get("langgraph_auth_user_id")
+    if (user := metadata.get(USER) or caller) != caller and not metadata.get(ANY_USER):
+        raise RuntimeError(f"Thread {thread!r} {OTHER_USER}")  # The server hides the words of other classes.
     served_by = {key: str(configurable[key]) for key in ("graph_id", "assistant_id") if configurable.get(key)}
     return ThreadPosition(
-        thread_id=thread_name(configurable.get("thread_id")),
+        thread_id=thread,
         checkpoint_id=next(iter(configurable["checkpoint_map"].values())),
-        claim=config.get("metadata", {}).get(CLAIM),
-        served_by=served_by if len(served_by) == 2 else None,
+        claim=metadata.get(CLAIM),
+        served_by=served_by | ({"user": str(user)} if user else {}) if len(served_by) == 2 else None,
     )
 
 

@@ -85,7 +85,7 @@ class Request(BaseModel):
     checkpoint_id: str
     """The root graph's checkpoint while the question is open."""
     served_by: dict[str, str] | None = None
-    """On an Agent Server: the `graph_id` and `assistant_id` of the run that asked."""
+    """On an Agent Server: the `graph_id` and `assistant_id` of the run that asked and, with auth, its `user`."""
 
     @model_validator(mode="after")
     def _answer_fits_status(self) -> Self:

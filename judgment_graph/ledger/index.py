@@ -16,7 +16,7 @@ from typing import Any
 from judgment_graph._util.text import encodable
 from judgment_graph.errors import StorageError
 from judgment_graph.ledger.view import COLUMNS, FOLDERS, NO_COLUMNS, View, columns_of
-from judgment_graph.storage.files import create_file, reporting
+from judgment_graph.storage.files import create_file, reporting, sqlite_file
 from judgment_graph.storage.yaml_files import read_bytes, to_mapping
 
 ProgressBar = Callable[[Sequence[str]], Iterable[str]]
@@ -126,7 +126,7 @@ class Index:
                 create_file(self._path.parent / ".gitignore", "*\n")
                 if self._path.is_symlink() or self._path.parent.is_symlink():
                     break
-                return self._open(self._path, progress)
+                return self._open(sqlite_file(self._path), progress)
             except (sqlite3.DatabaseError, StorageError) as error:
                 if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
                     break

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
-from judgment_graph.errors import StorageError
+from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer, read_answer
 from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, following_id, with_note
 from judgment_graph.inbox.request import Request
@@ -81,9 +81,16 @@ def _is_spent(known: Request, request: Request) -> bool:
     return request.kind != "approval" and (known.thread_id != request.thread_id or elsewhere)
 
 
-def _unspent(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
+class _IsCopy(NoSuchQuestion, ValueError):
+    """There is one fix to decide, so a copy gets no question. An Agent Server shows the words of a `ValueError`."""
+
+
+def unspent(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
     """The question under an id of its own, and its answer if that has been acted on before."""
     first = request.id
+    own = questions.find(first) if request.kind == "approval" else None
+    if own and own.thread_id != request.thread_id and own.status != "done":
+        raise _IsCopy(f"Thread {request.thread_id!r} is a copy. Question {first} belongs to {own.thread_id!r}.")
     while (known := questions.find(request.id)) and _is_spent(known, request):
         request = with_note(request, FIRST_ID, first).model_copy(update={"id": following_id(request, "again")})
     return request, known.answer if known and known.status == "done" else None
@@ -107,7 +114,7 @@ def _file(
                 "again, and `invoke(None, config)` will ask."
             )
         return None, request, None
-    request, settled = _unspent(questions, request)
+    request, settled = unspent(questions, request)
     if questions.add(with_note(request, ASKED_ASYNC, True) if is_async else request):
         # A new question ends the continuation that led to it, and takes over the care of the thread.
         _close_overtaken(questions, request)

@@ -47,7 +47,7 @@ from judgment_graph.runner.job import LOOP, Job, Jobs
 from judgment_graph.runner.neighbours import Neighbours
 from judgment_graph.runner.progress import Progress
 from judgment_graph.runner.protection import CHECK_NAME, Protection
-from judgment_graph.storage.files import Notes
+from judgment_graph.storage.files import Notes, sqlite_file
 from judgment_graph.storage.store import Lock
 from judgment_graph.workspace import Workspace, journal_of, questions_if_active, questions_of, store_of, with_callback
 
@@ -209,7 +209,7 @@ class Runner:
             raise StorageError(f"{path} is a link, and could lead out of the workspace.")
         store_of(self.workspace).require_writable("runs")
         try:
-            with closing(sqlite3.connect(path, timeout=60, check_same_thread=False)) as connection:
+            with closing(sqlite3.connect(sqlite_file(path), timeout=60, check_same_thread=False)) as connection:
                 saver = SqliteSaver(connection, serde=JsonPlusSerializer(allowed_msgpack_modules=None))
                 with store_of(self.workspace).holding("the checkpointer's set-up"):
                     saver.setup()

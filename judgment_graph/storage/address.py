@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -19,6 +20,32 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "60000",
 }
+_SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)", re.I)
+
+
+def _parsed(url: str) -> dict[str, Any] | None:
+    """libpq quotes what it cannot parse, and takes the rest of a password with `@` or `/` in it for a host."""
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        return None
+    host, port, name = (str(given.get(key) or "") for key in ("host", "port", "dbname"))
+    return given if "@" not in host + name and re.fullmatch(r"[\d,]*", port) else None
+
+
+def _why_unreadable(url: str) -> str:
+    """A query with `@` in it may be the end of a password, and none of it is quoted."""
+    start, _, query = url.partition("?")
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    unknown = [name for name, _ in parse_qsl(query) if name not in known and name.isidentifier()]
+    if not unknown or "@" in query or _parsed(start) is None:
+        return (
+            "The PostgreSQL URL cannot be read. Its form is postgresql://user:password@host:port/database, "
+            "with any of @ / % ? or a space in the password percent-encoded."
+        )
+    about_schema = any("schema" in name.lower() or name == "search_path" for name in unknown)
+    advice = " To choose a schema, use ?options=-csearch_path%3DNAME." if about_schema else ""
+    return f"The PostgreSQL URL has a parameter that libpq does not know. Remove {', '.join(unknown)}.{advice}"
 
 
 @dataclass(frozen=True)
@@ -28,20 +55,22 @@ class Address:
 
     @staticmethod
     def of(url: str) -> Address:
-        """libpq quotes what it cannot parse, and takes the rest of a password with `@` or `/` in it for a host."""
-        try:
-            given = conninfo_to_dict(re.sub(r"^\w+(\+\w+)?://", "postgresql://", url.strip()))
-        except (psycopg.Error, UnicodeError):
-            given = None
-        user, host, port, name = (str((given or {}).get(key) or "") for key in ("user", "host", "port", "dbname"))
-        if given is None or "@" in host + name or not re.fullmatch(r"[\d,]*", port):
-            raise ValueError(
-                "The PostgreSQL URL cannot be read. Its form is postgresql://user:password@host:port/database, "
-                "with any of @ / % ? or a space in the password percent-encoded."
-            )
+        if (given := _parsed(url := re.sub(r"^\w+(\+\w+)?://", "postgresql://", url.strip()))) is None:
+            raise ValueError(_why_unreadable(url))
+        user, host, port, name = (str(given.get(key) or "") for key in ("user", "host", "port", "dbname"))
         options = f"?options={quote(str(given['options']))}" if given.get("options") else ""  # They may name a schema.
         shown = f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{name}{options}"
-        return Address(shown, _DEFAULTS | given)
+        # Of several hosts, a standby would do while the primary restarts, and its connections would then stay.
+        has_choice = "," in (host or given.get("hostaddr") or os.environ.get("PGHOST", ""))
+        primary = {"target_session_attrs": os.environ.get("PGTARGETSESSIONATTRS", "read-write")} if has_choice else {}
+        # A database in SQL_ASCII would otherwise give bytes for text.
+        return Address(shown, _DEFAULTS | primary | given | {"client_encoding": "UTF8"})
+
+    @property
+    def search_path(self) -> str | None:
+        """The one that the connection's options ask for."""
+        asked = _SEARCH_PATH.findall(self.settings.get("options", os.environ.get("PGOPTIONS", "")))
+        return re.sub(r"\\(.)", r"\1", asked[-1]) if asked else None
 
     def scrubbed(self, text: str) -> str:
         password = self.settings.get("password")

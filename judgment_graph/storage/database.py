@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -31,14 +32,25 @@ _WAIT_SECONDS, _TRIES = 3, 4
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _KEEP_HOLDING = (
     "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0; "
-    "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3"
+    "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3; "
+    # From PostgreSQL 17 on.
+    "SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) IS NOT NULL"
 )
+OUR_SCHEMA = (
+    "(SELECT nspname FROM pg_namespace n JOIN pg_class c ON n.oid = relnamespace "
+    "WHERE c.oid = to_regclass('judgment_format'))"
+)
+"""As SQL: the first along the search path that has our tables."""
+_PATH_IN_FORCE = """
+SELECT path, current_schema(), (parse_ident(first))[1]
+FROM current_setting('search_path') path, nullif(nullif(btrim(split_part(path, ',', 1)), '"$user"'), '$user') first
+"""
 
 
 def _lock_key(name: str) -> str:
     """As SQL. Advisory locks belong to the whole database, and a workspace to one schema."""
     digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
-    return f"hashtextextended(coalesce(current_schema(), '') || '{digest}', 0)"
+    return f"hashtextextended(coalesce({OUR_SCHEMA}, current_schema(), '') || '{digest}', 0)"
 
 
 def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
@@ -46,6 +58,22 @@ def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
     for key in [key for key in list(pools) if key[0] == os.getpid()]:
         if pool := pools.pop(key, None):
             pool.close(timeout=0.2)
+
+
+_OPEN = weakref.WeakSet[Connection]()
+
+
+def _let_go_after_fork() -> None:
+    """A child's copy of a socket would keep a lock alive after its holder's death. Closing it would end the session."""
+    if inherited := [connection for connection in _OPEN if not connection.closed]:
+        with open(os.devnull, "rb") as nothing:
+            for connection in inherited:
+                os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+    _OPEN.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_after_fork)
 
 
 class _ThreadState(threading.local):
@@ -70,7 +98,21 @@ class Database:
 
     def _probe(self) -> None:
         """A pool that cannot connect only times out, and never says why."""
-        psycopg.connect(**self._options).close()
+        with closing(psycopg.connect(**self._options)) as connection:
+            if asked := self._address.search_path:
+                self._require_schema(asked, *connection.execute(_PATH_IN_FORCE).fetchall()[0])
+
+    def _require_schema(self, asked: str, path: str, schema: str | None, first: str | None) -> None:
+        """In any other schema, two teams would share one workspace."""
+        if re.sub(r'[\s"]', "", asked) != re.sub(r'[\s"]', "", path):
+            raise StorageError(
+                f"Cannot use {self._address.shown}: it asks for the search_path {asked}, and the server has {path}. "
+                "A pooler may ignore `options`. Connect directly, or use a role that has this search_path."
+            )
+        if schema and first and schema != first:
+            raise StorageError(
+                f"Cannot use {self._address.shown}: the schema {first} does not exist, or this role may not use it."
+            )
 
     def _pool(self, size: int) -> ConnectionPool[Connection]:
         """With no lock of ours, which a fork could inherit while held. In a race, the loser's pool is never opened."""
@@ -78,7 +120,7 @@ class Database:
             self._probe()
             limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}
             pool = self._pools.setdefault(
-                key, ConnectionPool(kwargs=self._options, num_workers=1, open=False, **limits)
+                key, ConnectionPool(kwargs=self._options, configure=_OPEN.add, num_workers=1, open=False, **limits)
             )
         pool.open()
         return pool

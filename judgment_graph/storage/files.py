@@ -6,7 +6,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,19 @@ def create_file(path: Path, text: str | bytes) -> bool:
         except OSError:  # The file system has no hard links.
             os.replace(staged, path)
     return True
+
+
+def sqlite_file(path: Path) -> Path:
+    """Create it empty if it is missing. SQLite would make it unwritable for the group, whatever the umask allows."""
+    with suppress(OSError):  # If it is not there, SQLite says why.
+        if not path.exists():
+            staged = path.with_name(f".{uuid.uuid4().hex}.tmp")
+            staged.touch()
+            try:
+                os.link(staged, path)  # Closing a descriptor of the real file would drop this process's locks on it.
+            finally:
+                staged.unlink()
+    return path
 
 
 def state_folder() -> Path:

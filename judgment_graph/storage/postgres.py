@@ -13,7 +13,7 @@ from judgment_graph.storage.store import KEY, LONG_LOCK_SECONDS, Lock, Store
 try:
     from judgment_graph.storage import heartbeat
     from judgment_graph.storage.address import Address
-    from judgment_graph.storage.database import LONG_LIVED_LOCKS, shared_database
+    from judgment_graph.storage.database import LONG_LIVED_LOCKS, OUR_SCHEMA, shared_database
 except ImportError as error:
     raise ImportError("A PostgreSQL workspace needs the extra `postgres`: install judgment-graph[postgres].") from error
 
@@ -35,7 +35,10 @@ CREATE INDEX judgment_files_problems ON judgment_files (folder) WHERE problem IS
 CREATE TABLE judgment_format (version integer PRIMARY KEY);
 INSERT INTO judgment_format VALUES ({FORMAT});
 """
-_IS_CREATED = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'judgment_format'"
+_IS_CREATED = f"SELECT 1 WHERE {OUR_SCHEMA} IS NOT NULL"
+# A schema that was put first on purpose gets tables of its own. One that is there only as the role's does not.
+_IS_IN_PLACE = f"""{_IS_CREATED}
+AND ({OUR_SCHEMA} = current_schema() OR current_setting('search_path') ~ '^\\s*"{{0,1}}[$]user')"""
 
 
 class PostgresStore(Store):
@@ -50,7 +53,7 @@ class PostgresStore(Store):
     def create(self) -> None:
         """In one transaction, and one worker at a time."""
         with self.database.transaction("the schema"):
-            if not self.exists():
+            if not self.database.sql(_IS_IN_PLACE):
                 self.database.sql(_SCHEMA)
             self.require()
 

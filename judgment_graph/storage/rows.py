@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from judgment_graph.errors import StorageError, refuse_newer
+from judgment_graph.storage.files import sqlite_file
 
 FORMAT = 1
 _AFTER_ALL = "\x7f"
@@ -136,7 +137,7 @@ def sqlite_rows(path: Path, *, write: bool) -> Iterator[Rows]:
     try:
         with (
             _WRITING[os.getpid(), path] if write else nullcontext(),
-            closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection,
+            closing(sqlite3.connect(sqlite_file(path), timeout=60, isolation_level=None)) as connection,
         ):
             connection.execute("PRAGMA secure_delete = ON")  # What is forgotten must not stay in a free page.
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")

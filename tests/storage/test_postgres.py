@@ -167,7 +167,9 @@ def test_a_restart_loses_nothing_and_needs_no_new_workspace(own_server, caplog):
     workspace.close()
 
 
-def test_everything_works_behind_a_transaction_pooler(own_server, tmp_path):
+@pytest.fixture
+def pooled(own_server):
+    """The URL of a PgBouncer that pools transactions and, as many do, ignores `options`."""
     if not (pgbouncer := postgres.program("pgbouncer")):
         pytest.skip("needs PgBouncer")
     port, folder = postgres.free_port(), own_server.folder
@@ -175,32 +177,39 @@ def test_everything_works_behind_a_transaction_pooler(own_server, tmp_path):
     (folder / "pooler.ini").write_text(
         f"[databases]\npostgres = host=127.0.0.1 port={own_server.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
         f"listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n"
-        "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+        "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nignore_startup_parameters = options\n"
     )
-    workspace = Workspace(url := own_server.url.replace(str(own_server.port), str(port)))
+    url = own_server.url.replace(str(own_server.port), str(port))
 
     def listening():
-        with suppress(StorageError):
-            return Workspace.init(url)
+        with suppress(psycopg.OperationalError):
+            return sql(url, "SELECT 1")
 
     with subprocess.Popen([pgbouncer, "-q", "pooler.ini"], cwd=folder, **postgres.AS_USER) as pooler:
         try:
             wait_until(listening)
-            held = store_of(workspace).try_lock("thread t1")
-            loop, request = ask(workspace)
-            workspace.inbox.answer(request.id, "retry", "Again.")
-            assert resume_answered(loop, workspace) == {}
-            held.release()
-            assert status(resume_answered(loop, workspace)["t1"]) == "satisfied"
-            made = Shop(workspace, tmp_path)
-            workspace.refinements.resolve(made.gate()["id"], "applied")
-            assert (made.texts[0], sql(own_server.url, "SELECT * FROM pg_locks WHERE locktype = 'advisory'")) == (
-                APPLIED[0],
-                [],
-            )
+            yield url
         finally:
-            workspace.close()
             pooler.kill()
+
+
+def test_everything_works_behind_a_transaction_pooler(pooled, tmp_path):
+    workspace = Workspace.init(pooled)
+    held = store_of(workspace).try_lock("thread t1")
+    loop, request = ask(workspace)
+    workspace.inbox.answer(request.id, "retry", "Again.")
+    assert resume_answered(loop, workspace) == {}
+    held.release()
+    assert status(resume_answered(loop, workspace)["t1"]) == "satisfied"
+    made = Shop(workspace, tmp_path)
+    workspace.refinements.resolve(made.gate()["id"], "applied")
+    assert (made.texts[0], sql(pooled, "SELECT * FROM pg_locks WHERE locktype = 'advisory'")) == (APPLIED[0], [])
+    sql(pooled, "CREATE SCHEMA red")
+    for options in ("-csearch_path%3Dred", "-c%20search_path%3Dred,public", "--search-path%3Dred"):
+        for use in (Workspace.init, lambda url: Workspace(url).inbox.pending()):
+            with pytest.raises(StorageError, match="asks for the search_path red"):
+                use(f"{pooled}?options={options}")
+    workspace.close()
 
 
 @pytest.mark.parametrize("way", ["goal_loop", "middleware", "subgraph"])

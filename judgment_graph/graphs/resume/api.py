@@ -24,6 +24,7 @@ from judgment_graph.inbox.answers import read_answer
 from judgment_graph.inbox.notes import ASKED_ASYNC, noted
 from judgment_graph.inbox.request import Request
 from judgment_graph.journal.journal import Journal
+from judgment_graph.nodes.interrupts import unspent
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.workspace import Workspace, checked_workspace, journal_of, questions_of
 
@@ -34,10 +35,12 @@ def _open(
     config: RunnableConfig | None,
     context: Any,
     context_for: ContextFor | None,
+    any_user: bool = False,
 ) -> Steps[Continuations]:
+    flag("any_user", any_user)
     questions = yield from effects.offload(questions_of, checked_workspace(workspace))
     if isinstance(graph, RemoteGraph):
-        return Continuations(RemoteThreads(graph, config, context, context_for), questions, counts_tries=True)
+        return Continuations(RemoteThreads(graph, config, context, context_for, any_user), questions, counts_tries=True)
     return Continuations(LocalThreads(graph, config, context, context_for), questions, counts_tries=True)
 
 
@@ -48,10 +51,15 @@ def _the_question(
     if state.created_at is None:
         raise NoSuchQuestion(f"The graph's checkpointer has no thread {thread_id!r}.")
     shown = [question for item in state.interrupts if (question := question_in(item.value))]
-    for question in shown:  # It is missing if the loop had no workspace when it asked.
-        if questions.find(question["id"]) is None:
-            questions.add(Request(**question, created=questions.clock(), checkpoint_id=checkpoint_of(state)))
-    known = [questions.get(question["id"]) for question in shown]
+    known = []
+    for question in shown:  # It is missing if the loop had no workspace when it asked, or if this thread is a copy.
+        request = questions.find(question["id"])
+        if request is None or request.thread_id != thread_id:
+            fields: dict[str, Any] = question | {"thread_id": thread_id}
+            fields |= {"drafts": request.drafts} if request else {}
+            request = Request(**fields, created=questions.clock(), checkpoint_id=checkpoint_of(state))
+            questions.add(request := unspent(questions, request)[0])
+        known.append(questions.get(request.id))
     if all(request.closed for request in known):
         known = questions.on_thread(thread_id)
     if request_id is not None:
@@ -161,6 +169,7 @@ def resume(
     request_id: str | None = None,
     name: str | None = None,
     context_for: ContextFor | None = None,
+    any_user: bool = False,
 ) -> Any:
     """Answer the thread's question and continue it, under the thread's lock.
 
@@ -174,6 +183,7 @@ def resume(
         request_id: The question that the person saw. Without it, the one that is open now.
         name: As for `resume_answered`.
         context_for: As for `resume_answered`.
+        any_user: As for `resume_answered`.
 
     Returns:
         The thread's state, as `invoke` gives it.
@@ -183,7 +193,7 @@ def resume(
         NoSuchQuestion: The thread has no open question.
         ValueError: The answer is not valid, or the context's domain is not the thread's. The question stays open.
     """
-    opening = _open(graph, workspace, config, context, context_for)
+    opening = _open(graph, workspace, config, context, context_for, any_user)
     return effects.run(_resume(opening, thread_id, answer, request_id, name))
 
 
@@ -198,9 +208,10 @@ async def aresume(
     request_id: str | None = None,
     name: str | None = None,
     context_for: ContextFor | None = None,
+    any_user: bool = False,
 ) -> Any:
     """The async form of `resume`, with the same arguments, result and errors."""
-    opening = _open(graph, workspace, config, context, context_for)
+    opening = _open(graph, workspace, config, context, context_for, any_user)
     return await effects.arun(_resume(opening, thread_id, answer, request_id, name))
 
 
@@ -214,6 +225,7 @@ def resume_answered(
     context_for: ContextFor | None = None,
     max_concurrency: int = 1,
     interrupted: bool = False,
+    any_user: bool = False,
 ) -> dict[str, Any]:
     """Continue every answered thread that this graph asked about.
 
@@ -231,6 +243,8 @@ def resume_answered(
         max_concurrency: How many threads to continue at once. With a PostgreSQL workspace, at most 40 are.
         interrupted: Also continue this graph's goals whose process died, or whose run raised or was stopped. For
             those, `context_for` gets a question whose `cause` is `interrupted`.
+        any_user: On an Agent Server with auth, also continue threads that other users began. Their agents then run
+            with this caller's identity and rights. Without it such a thread is refused, and its answer is kept.
 
     Returns:
         The state of each thread that was continued, by its id.
@@ -238,7 +252,7 @@ def resume_answered(
     Raises:
         ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
     """
-    opening = _open(graph, workspace, config, context, context_for)
+    opening = _open(graph, workspace, config, context, context_for, any_user)
     return effects.run(_resume_answered(opening, name, max_concurrency, journal=_journal_if(interrupted, workspace)))
 
 
@@ -252,9 +266,10 @@ async def aresume_answered(
     context_for: ContextFor | None = None,
     max_concurrency: int = 1,
     interrupted: bool = False,
+    any_user: bool = False,
 ) -> dict[str, Any]:
     """The async form of `resume_answered`, with the same arguments, result and errors."""
-    opening = _open(graph, workspace, config, context, context_for)
+    opening = _open(graph, workspace, config, context, context_for, any_user)
     return await effects.arun(
         _resume_answered(opening, name, max_concurrency, journal=_journal_if(interrupted, workspace))
     )

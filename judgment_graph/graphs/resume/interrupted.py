@@ -13,6 +13,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.continuation import Continuations, checkpoint_of
+from judgment_graph.graphs.resume.tries import NotTried
 from judgment_graph.inbox.request import Request
 from judgment_graph.journal import presence
 from judgment_graph.journal.journal import TAKEOVER, Journal, ended_as
@@ -149,6 +150,9 @@ class Takeovers:
             return None
         try:
             result = yield from self._threads.run(request, lock, None, **position)
+        except NotTried:
+            yield from effects.offload(self._swap, taken, goal)
+            raise
         except BaseException as error:
             if not isinstance(error, GeneratorExit):
                 yield from effects.offload(self._hand_back, taken, error)

@@ -100,6 +100,10 @@ class Threads(ABC):
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         """Run the thread to its next stop, in checkpoints that name the question."""
 
+    def would_see(self, request: Request) -> bool:
+        """Whether a thread that is not found must be gone. A server says the same of one that it hides."""
+        return True
+
     def require_graph(self) -> Steps[None]:
         """Raise if the graph is only a name, and names nothing."""
         yield from ()

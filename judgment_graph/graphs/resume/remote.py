@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
 import httpx
 from langchain_core.runnables import RunnableConfig
-from langgraph.pregel.remote import RemoteGraph
+from langgraph.pregel.remote import RemoteException, RemoteGraph
 from langgraph.types import Command, StateSnapshot
 
 from judgment_graph._util import effects
-from judgment_graph._util.current_run import CLAIM
+from judgment_graph._util.current_run import ANY_USER, CLAIM, OTHER_USER, USER
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.errors import JudgmentError, NoSuchQuestion
 from judgment_graph.graphs.resume.local import POSITION_KEYS, ContextFor, Threads
+from judgment_graph.graphs.resume.tries import NotTried
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.storage.store import Lock
 
 T = TypeVar("T")
 _KEPT = "An answer that is in the inbox stays there, and resume_answered goes on from it."
+_TRY = "judgment_try"
+"""The metadata key by which a caller finds its own run among the thread's."""
+_RECENT_RUNS = 100
 
 
 def _configurable(config: RunnableConfig | None) -> dict[str, Any]:
@@ -35,8 +40,14 @@ class RemoteThreads(Threads):
     _graph: RemoteGraph
 
     def __init__(
-        self, graph: RemoteGraph, config: RunnableConfig | None, context: Any, context_for: ContextFor | None
+        self,
+        graph: RemoteGraph,
+        config: RunnableConfig | None,
+        context: Any,
+        context_for: ContextFor | None,
+        any_user: bool,
     ) -> None:
+        self._any_user = any_user
         own = _configurable(graph.config)
         if (context or context_for) and (own or _configurable(config)):
             raise ValueError('An Agent Server takes a context or config["configurable"], and not both.')
@@ -63,19 +74,20 @@ class RemoteThreads(Threads):
                 raise JudgmentError(f"Another run has just begun on thread {thread_id!r}. {_KEPT}") from error
             if error.response.status_code in (httpx.codes.NOT_FOUND, httpx.codes.UNPROCESSABLE_ENTITY):
                 raise NoSuchQuestion(
-                    f"The server cannot find thread {thread_id!r}, or its graph ({error}). "
-                    "If it is gone for good, `judgment cancel` on the thread clears its question."
+                    f"The server cannot find thread {thread_id!r}, or its graph ({error}). Either it is gone, or this "
+                    "caller may not see it. If it is gone for good, `judgment cancel` on the thread clears its "
+                    "question, and under auth a worker with any_user=True must then confirm that."
                 ) from error
             raise
 
-    def _runs(self, thread_id: str, **query: Any) -> Steps[list[Any]]:
-        """The newest run that matches, if there is one."""
+    def _runs(self, thread_id: str, limit: int = 1, **query: Any) -> Steps[list[Any]]:
+        """The newest runs that match."""
 
         def through(client: Any, kind: str) -> Callable[[], Any]:
             def ask() -> Any:
                 if client is None:
                     raise ValueError(f"The RemoteGraph needs a url or a {kind} for this call.")
-                return client.runs.list(thread_id, limit=1, **query)
+                return client.runs.list(thread_id, limit=limit, **query)
 
             return ask
 
@@ -88,7 +100,11 @@ class RemoteThreads(Threads):
         return next((run["status"] for run in runs if run["metadata"].get(CLAIM) == request.id), None)
 
     def asked(self, request: Request, name: str | None) -> bool:
-        return self._graph.assistant_id in (request.served_by or {}).values() and name in (None, request.loop)
+        names = [value for key, value in (request.served_by or {}).items() if key != "user"]
+        return self._graph.assistant_id in names and name in (None, request.loop)
+
+    def would_see(self, request: Request) -> bool:
+        return self._any_user or "user" not in (request.served_by or {})
 
     def require_graph(self) -> Steps[None]:
         try:
@@ -124,13 +140,22 @@ class RemoteThreads(Threads):
         if lock.check:
             yield from effects.offload(lock.check)
         # The assistant that asked, since another of the same graph has other settings.
-        graph = self._graph.copy({"assistant_id": (request.served_by or {})["assistant_id"]})
+        served_by, token = request.served_by or {}, uuid.uuid4().hex
+        graph = self._graph.copy({"assistant_id": served_by["assistant_id"]})
+        metadata = {CLAIM: request.id, _TRY: token, USER: served_by.get("user", ""), ANY_USER: self._any_user}
         # A `RemoteGraph` drops a checkpoint's id from the config, and passes these on to the client.
-        options = {"metadata": {CLAIM: request.id}, "multitask_strategy": "reject", "on_disconnect": "continue"}
+        options = {"metadata": metadata, "multitask_strategy": "reject", "on_disconnect": "continue"}
         config, context = self._on(request.thread_id), (yield from self.context_of(request))
         running = effects.invoke(graph, input, config, context=context, durability="sync", **options, **position)
-        result = yield from self._explained(request.thread_id, running)
-        # The stream of a run that is cancelled, or whose server stops, may end like any other.
-        if (status := (yield from self._last_status(request))) not in ("success", None):
+        try:
+            result = yield from self._explained(request.thread_id, running)
+        except RemoteException as error:
+            if OTHER_USER not in str(error):
+                raise
+            advice = "Continue it with that user's credentials, or pass any_user=True."
+            raise NotTried(f"Thread {request.thread_id!r} {OTHER_USER} {advice} {_KEPT}") from None
+        # The stream of a run that is cancelled, rolled back or overtaken, or whose server stops, may end as usual.
+        runs = yield from self._runs(request.thread_id, _RECENT_RUNS)
+        if (status := next((run["status"] for run in runs if run["metadata"].get(_TRY) == token), "gone")) != "success":
             raise JudgmentError(f"The server's run on thread {request.thread_id!r} is {status}, and not done. {_KEPT}")
         return result

@@ -20,6 +20,10 @@ from judgment_graph.inbox.store import QuestionStore
 MOST_TRIES = 5
 
 
+class NotTried(JudgmentError):
+    """The caller was refused before any of the thread's work had run."""
+
+
 def tries_of(request: Request) -> dict[str, Any]:
     return {"count": 0, "at": None, "error": None, "round": 0, **(noted(request, TRIES) or {})}
 
@@ -44,8 +48,8 @@ def is_spent(request: Request, this_try: dict[str, Any], state: StateSnapshot) -
 
 
 def note_failure(questions: QuestionStore, request: Request, this_try: dict[str, Any], error: BaseException) -> None:
-    """A cancellation or trouble with the workspace is not the thread's doing, so that try is given back."""
-    is_own = isinstance(error, Exception) and not isinstance(error, StorageError)
+    """A cancellation, a refusal or trouble with the workspace is not the thread's doing, so that try is given back."""
+    is_own = isinstance(error, Exception) and not isinstance(error, StorageError | NotTried)
     with suppress(JudgmentError):  # The thread's own error says more.
         if is_own and this_try.get("is_last"):
             questions.close(request.id)

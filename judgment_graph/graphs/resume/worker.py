@@ -48,7 +48,8 @@ class Pass:
             if still_open and (lock := (yield from self._continuations.try_lock(listed.thread_id))):
                 yield from effects.releasing(lock, self._finish(listed.id, lock))
         except NoSuchQuestion:
-            if not (yield from effects.offload(drop_if_cancelled, self._questions, listed)):
+            is_gone = self._continuations.threads.would_see(listed)
+            if not (is_gone and (yield from effects.offload(drop_if_cancelled, self._questions, listed))):
                 raise
 
     def _take_over(self, goal: GoalHead, thread_id: str) -> Steps[None]:

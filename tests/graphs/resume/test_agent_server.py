@@ -244,14 +244,17 @@ def test_a_killed_callers_run_is_not_repeated(served):
     assert served.workspace.inbox.get(question).status == "done"
 
 
-def test_a_run_that_the_server_drops_is_finished_by_the_next_call(served):
+@pytest.mark.parametrize("action", ["interrupt", "rollback"])
+def test_a_run_that_the_server_drops_is_finished_by_the_next_call(served, action):
     thread, question = served.ask()
     began, go = served.hold(question)
     remote = served.remote("folder_loop")
 
     def drop():
         wait_until(began.exists)
-        served.client.runs.cancel(thread, served.client.runs.list(thread)[0]["run_id"], wait=True)
+        run = served.client.runs.list(thread)[0]["run_id"]
+        served.client.runs.cancel(thread, run, action=action)
+        wait_until(lambda: "running" not in served.runs(thread))
         go.touch()
 
     with pytest.raises(ResumeFailed):
@@ -260,6 +263,55 @@ def test_a_run_that_the_server_drops_is_finished_by_the_next_call(served):
     messages = resume_answered(remote, served.workspace)[thread]["messages"]
     said = [message["content"] for message in messages]
     assert (said.count(f"hold {question}"), said.count("Opened."), said[-1]) == (1, 1, "Opened.")
+
+
+def test_a_run_that_new_input_interrupts_is_no_result(served):
+    thread, question = served.ask()
+    began, go = served.hold(question)
+    remote = served.remote("folder_loop")
+
+    def interrupt():
+        wait_until(began.exists)
+        served.client.runs.create(
+            thread, "folder_loop", input={"goal": "Say swordfish"}, multitask_strategy="interrupt"
+        )
+        wait_until(lambda: "interrupted" in served.runs(thread))
+        go.touch()
+
+    with pytest.raises(ResumeFailed) as failed:
+        together(lambda: resume_answered(remote, served.workspace), interrupt)
+    assert failed.group_contains(JudgmentError, match="not done")
+    wait_until(lambda: resume_answered(remote, served.workspace) is None or served.workspace.inbox.get(question).closed)
+    wait_until(lambda: {"pending", "running"}.isdisjoint(served.runs(thread)))
+    assert status(served.client.threads.get_state(thread)["values"]) == "satisfied"
+
+
+def test_a_copy_of_a_thread_has_a_question_of_its_own(served):
+    def story(graph, by_command):
+        (thread, question), remote = served.ask(graph), served.remote(graph)
+        copy = served.client.threads.copy(thread)["thread_id"]
+        if by_command:
+            ending = served.run(copy, graph, command={"resume": {"action": "accept"}})
+        else:
+            ending = resume(remote, served.workspace, copy, "accept")
+        assert (status(ending), served.workspace.inbox.get(question).status) == ("accepted", "pending")
+        assert status(resume(remote, served.workspace, thread, "abort")) == "aborted"
+
+    together(*(partial(story, graph, by) for graph in ("folder_loop", "folder_agent") for by in (True, False)))
+
+
+def test_a_copy_of_a_thread_cannot_decide_the_originals_edit(served):
+    change = {"file": "folder.md", "op": "append", "after": "It is 30 days.", "addresses": ["f"]}
+    given = {"findings": [{"key": "f"}], "candidate": {"edits": [change]}}
+    (served.folder / "folder.md").write_text(text := "You answer customers.\n" * 21)
+    thread, question = served.ask("folder_refining", given)
+    copy = served.client.threads.copy(thread)["thread_id"]
+    with pytest.raises(Exception, match="is a copy"):
+        served.run(copy, "folder_refining", command={"resume": {"action": "approve"}})
+    with pytest.raises(NoSuchQuestion, match="is a copy"):
+        resume(served.remote("folder_refining"), served.workspace, copy, "approve")
+    assert (served.workspace.inbox.get(question).status, (served.folder / "folder.md").read_text()) == ("pending", text)
+    assert resume(served.remote("folder_refining"), served.workspace, thread, "reject")["refinement"]["decision"]
 
 
 def test_a_run_that_gets_in_first_is_not_queued_behind(served):
