@@ -11,6 +11,7 @@ from typing import Any
 
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.cancellations import CANCELLED
+from judgment_graph.inbox.due import DUE
 from judgment_graph.inbox.sealed import DRAFTS
 from judgment_graph.inbox.store import CLOSED, OPEN
 from judgment_graph.journal.tables import JOURNAL, head_key
@@ -52,7 +53,7 @@ def _contents(workspace: Workspace) -> tuple[dict[_Address, Any], list[str]]:
     for collection in _RECORDS:
         found |= {("record", collection, key): store.read(collection, key) for key in store.keys(collection)}
     with store.rows() as rows:
-        for collection in set(rows.collections()) - {*_RECORDS, PROCESSES}:
+        for collection in set(rows.collections()) - {*_RECORDS, PROCESSES, DUE}:
             found |= {("row", collection, key): value for key, value in rows.scan(collection).items()}
     present = {address: value for address, value in found.items() if value is not None}
     return present, [str(name) for name in names if _CHECKPOINTER.fullmatch(str(name))]

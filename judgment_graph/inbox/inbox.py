@@ -91,6 +91,9 @@ class Inbox:
             NoSuchQuestion: No question has that id.
             ValueError: The answer is not valid. The question stays open.
         """
-        given = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix, "file": file}
-        more, request = {"edits": edits, "args": args, "by": by, "remember": remember, "enforce": enforce}, self.get(id)
-        return self._questions.answer(id, read_answer(given | more, request.form, dict(request)))
+        given: dict[str, Any] = {"action": action, "message": message, "goal": goal, "criteria": criteria, "fix": fix}
+        given |= {"file": file, "edits": edits, "args": args, "by": by, "remember": remember, "enforce": enforce}
+        self._questions.store.require()
+        with self._questions.store.reading_ahead(lambda: self._questions.find(id)):
+            request = self._questions.get(id)
+            return self._questions.answer(id, read_answer(given, request.form, dict(request)))

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from judgment_graph._util.redaction import Redactor, redact, redacted, restored
 from judgment_graph.errors import NoSuchQuestion, StorageError
+from judgment_graph.inbox import due
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.arguments import with_secrets
 from judgment_graph.inbox.notes import ENDING, IN_PLAN, RAN, TRIES, noted, with_note
 from judgment_graph.inbox.notifications import OnQuestion, notify
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.storage.store import Store
-from judgment_graph.storage.typed import read_record
+from judgment_graph.storage.typed import as_record, read_record
 
 # Settled questions live apart, so that their number does not slow the listing of open ones.
 OPEN, CLOSED = "inbox/open", "inbox/closed"
+_FEW = 100
+"""With no more open questions than this, a poll reads them all."""
 _FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
     *(
@@ -77,7 +82,14 @@ class QuestionStore:
         self.store.require_writable(OPEN)
 
     def find(self, request_id: str) -> Request | None:
+        with self.store.reading_ahead(reads := partial(self._either, request_id)):
+            return reads()
+
+    def _either(self, request_id: str) -> Request | None:
         return self._read(OPEN, request_id) or self._read(CLOSED, request_id)
+
+    def _changing(self, request_id: str) -> AbstractContextManager[None]:
+        return self.store.changing(request_id, partial(self._either, request_id))
 
     def get(self, request_id: str) -> Request:
         if (request := self.find(request_id)) is None:
@@ -87,6 +99,27 @@ class QuestionStore:
     def open(self, on_damaged: OnDamaged | None = None, prefix: str = "") -> list[Request]:
         """Questions that are not settled, oldest first."""
         return [request for request in self._list(OPEN, prefix, on_damaged) if not request.closed]
+
+    def for_a_worker(self, on_damaged: OnDamaged, prefix: str = "") -> list[Request]:
+        """The open questions that are answered or overdue, oldest first."""
+        self.store.require()
+        now = self.clock()
+        if (few := self.store.records(OPEN, prefix, None if prefix else _FEW)) is not None:
+            found = self._parsed(OPEN, few, on_damaged)
+        elif due.needs_sweep(self.store, now):
+            due.note_sweep(self.store, found := self.open(on_damaged), now)
+        else:
+            indexed = {id: partial(self._indexed, key, id) for key, id in due.entries(self.store, now).items()}
+            found = self._parsed(OPEN, indexed, on_damaged)
+        return [request for request in found if not request.closed and (request.answer or request.overdue(now))]
+
+    def _indexed(self, key: str, request_id: str) -> Any:
+        """The record that an entry of the index names. If there is none, the entry is dropped."""
+        if (record := self.store.read(OPEN, request_id)) is None:
+            with self._changing(request_id):  # It may be just about to be written.
+                if (record := self.store.read(OPEN, request_id)) is None:
+                    self.store.delete(due.DUE, key)
+        return record
 
     def open_ids(self, prefix: str) -> list[str]:
         return self.store.keys(OPEN, prefix)
@@ -101,12 +134,12 @@ class QuestionStore:
 
     def add(self, request: Request) -> bool:
         """Store a question unless it is there already, and say whether it was new."""
-        with self.store.changing(request.id):
+        with self._changing(request.id):
             known = self.find(request.id)
             if known is None:
-                self._save(request.model_copy(update={"created": self.clock()}))
+                self._save(request.model_copy(update={"created": self.clock()}), None)
             elif not known.closed and known.checkpoint_id != request.checkpoint_id:
-                self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}))
+                self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}), known)
         if known is None and self._on_question:
             notify(self._on_question, self.get(request.id))
         return known is None
@@ -146,8 +179,9 @@ class QuestionStore:
                 self.store.require_person()
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
-        self.expire_if_due(self.get(request_id))
-        first = self._after_answer(self._change(request_id, change)).answer
+        known = self.expire_if_due(self.get(request_id))
+        is_settled = known.answer is not None and (known.closed or claim == request_id)
+        first = self._after_answer(known if is_settled else self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
         is_same = first is None or self.without_secrets(first.to_json()) == self.without_secrets(offered.to_json())
         return first if first and not is_same else offered
@@ -232,11 +266,15 @@ class QuestionStore:
         """Claim an answered question again, though it was closed."""
         return self._change(request_id, lambda request: request.model_copy(update={"status": "claimed", **notes}))
 
-    def close(self, request_id: str) -> None:
+    def close(self, request_id: str, **notes: object) -> None:
         """Nothing is left to continue: a claimed question is done, and any other is withdrawn."""
-        self._change(
-            request_id, lambda r: r if r.closed else r.with_status("done") if r.status == "claimed" else r.left_behind()
-        )
+
+        def change(request: Request) -> Request:
+            if not request.closed:
+                request = request.with_status("done") if request.status == "claimed" else request.left_behind()
+            return request.model_copy(update=notes)
+
+        self._change(request_id, change)
 
     def withdraw(self, request_id: str | None) -> None:
         """Close a question that has no answer, if there is one."""
@@ -259,14 +297,14 @@ class QuestionStore:
             self.close(request.id)
 
     def _change(self, request_id: str, change: Callable[[Request], Request]) -> Request:
-        with self.store.changing(request_id):
+        with self._changing(request_id):
             before = self.get(request_id)
             after = change(before)
             if after != before:
-                self._save(after)
+                self._save(after, before)
             return after
 
-    def _save(self, request: Request) -> None:
+    def _save(self, request: Request, before: Request | None) -> None:
         if request.closed and request.forgotten and request.answer:
             request = request.model_copy(update={"answer": replace(request.answer, message=None)})
             if ending := noted(request, ENDING):
@@ -274,15 +312,25 @@ class QuestionStore:
         # A kill between these leaves one file, whose status says that it is closed.
         record = self.without_secrets(request.model_dump(mode="json"))
         answer = record["answer"] and self.without_secrets(record["answer"]) | _still_to_send(request)
+        entry, old_entry = due.key_of(request), due.key_of(before)
+        if entry and entry != old_entry:
+            due.add(self.store, entry)
         self.store.write(OPEN, request.id, record | {"answer": answer})
         if request.closed:
             self.store.move(OPEN, CLOSED, request.id)
+        if old_entry and old_entry != entry:
+            self.store.delete(due.DUE, old_entry)
 
     def _list(self, collection: str, prefix: str, on_damaged: OnDamaged | None) -> list[Request]:
+        return self._parsed(collection, self.store.records(collection, prefix) or {}, on_damaged)
+
+    def _parsed(
+        self, collection: str, records: Mapping[str, Callable[[], Any]], on_damaged: OnDamaged | None
+    ) -> list[Request]:
         requests = []
-        for key in self.store.keys(collection, prefix):
+        for key, read in records.items():
             try:
-                if request := self._read(collection, key):
+                if request := as_record(read(), self.store.where(collection, key), key, Request):
                     requests.append(request)
             except StorageError as error:
                 if on_damaged is None:

@@ -104,8 +104,24 @@ def label_answer(
 ) -> None:
     """Keep what an answer says of a judge's verdict, once. A goal's case is in the journal, and a call's is given."""
     gold, verdict = ACTIONS[request.form][answer.action].says_met, request.verdict
-    if gold is None or not verdict or not _is_for_a_judge(verdict) or journal.store.read(LABELS, request.id):
+    if gold is None or not verdict or not _is_for_a_judge(verdict):
         return
+
+    def reads() -> object:
+        with journal.reading() as tables:
+            if goal_id and request.history:
+                tables.head(goal_id), tables.attempt(goal_id, request.history[-1]["attempt"])
+        return journal.store.read(LABELS, request.id), journal.of_question(request), journal.questions.find(request.id)
+
+    with journal.store.reading_ahead(reads):
+        if not journal.store.read(LABELS, request.id):
+            _label(journal, request, answer, goal_id, case)
+
+
+def _label(
+    journal: Journal, request: Request, answer: Answer, goal_id: str | None, case: dict[str, Any] | None
+) -> None:
+    gold, verdict = ACTIONS[request.form][answer.action].says_met, request.verdict or {}
     fields: dict[str, Any] = {"group": goal_id or thread_prefix(request.thread_id), "case": case}
     if request.tool_call:
         fields["tool"] = request.tool_call["name"]

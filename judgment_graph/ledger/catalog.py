@@ -232,7 +232,8 @@ def catalog_of(files: LedgerFiles, domain: str) -> Catalog:
     kept = _kept(files.file_store.location, domain)
     with files.view() as view:
         if (catalog := kept.get(version := view.version(domain))) is None:
-            catalog = Catalog(view, domain)
+            with files.file_store.reading_ahead(lambda: Catalog(view, domain)):
+                catalog = Catalog(view, domain)
             kept.clear()
             kept |= {} if version is None else {version: catalog}
     return catalog

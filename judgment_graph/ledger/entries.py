@@ -103,12 +103,19 @@ def lesson_id(files: LedgerFiles, request: Request) -> str | None:
 def remember(files: LedgerFiles, request: Request) -> None:
     """Capture the message of a person's `retry`. Its id comes from the question, so a second call does nothing."""
     answer, id = request.answer, lesson_id(files, request)
-    if not (answer and answer.message and id) or any(files.has(f"ledger/{state}", id) for state in STATES):
+    if not (answer and answer.message and id):
         return
-    whose = {"agent": request.loop, "by": answer.by}
-    fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", **whose)
-    with suppress(Damaged):  # A config that cannot be read must not cost the lesson, which nobody would say again.
-        files.add_baseline(request.domain)
+
+    def is_known() -> bool:
+        return any(files.has(f"ledger/{state}", id) for state in STATES)
+
+    with files.file_store.reading_ahead(lambda: (is_known(), files.config(), files.has_baseline(request.domain))):
+        if is_known():
+            return
+        whose = {"agent": request.loop, "by": answer.by}
+        fields = correction(files, answer.message, request.domain, SOURCES[0], None, None, "regression", **whose)
+        with suppress(Damaged):  # A config that cannot be read must not cost the lesson, which nobody would say again.
+            files.add_baseline(request.domain)
     about = {"goal": one_line(files.clean(request.goal), 300), "question_id": request.id}
     _create(files, "raw", id, fields | about, "captured (raw)", bool(answer.enforce))
 

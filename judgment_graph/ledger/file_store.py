@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from judgment_graph.ledger.index import Index, ProgressBar
 from judgment_graph.ledger.records import MARKS
 from judgment_graph.ledger.view import COLUMNS, FOLDERS, NO_COLUMNS, View, columns_of
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
+from judgment_graph.storage.store import Reads
 from judgment_graph.storage.yaml_files import read_bytes, to_mapping
 
 if TYPE_CHECKING:
@@ -71,6 +72,10 @@ class FileStore(ABC):
 
     def scrub(self) -> None:  # noqa: B027
         """Remove what a cache has kept of deleted files."""
+
+    def reading_ahead(self, reads: Reads) -> AbstractContextManager[None]:
+        """See `Store.reading_ahead`."""
+        return nullcontext()
 
     def mapping(self, name: Name) -> dict[str, Any] | None:
         """The file's YAML, or `None` if there is no such file. Raises `Damaged` if it is not a sound mapping."""
@@ -180,12 +185,15 @@ class DatabaseFileStore(FileStore):
         self._sql(f"{_INSERT} UPDATE SET {changes}", self._row(name, content))
 
     def move(self, source: Name, target: Name) -> None:
-        with self._database.transaction(write=True):
+        with self._database.transaction():
             for (content,) in self._sql(f"DELETE {_ONE} RETURNING content", _key(source)):
                 self.replace(target, bytes(content))
 
     def delete(self, name: Name) -> None:
         self._sql(f"DELETE {_ONE}", _key(name))
+
+    def reading_ahead(self, reads: Reads) -> AbstractContextManager[None]:
+        return self._database.reading_ahead(reads)
 
     def _version(self, domain: str) -> Hashable:
         """`xmin` is the transaction that last wrote a row."""

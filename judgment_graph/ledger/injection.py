@@ -172,7 +172,13 @@ def choose(
 
     Then each layer gets its best item, each gets its share, and what is left goes to them in order.
     """
-    settings, now, catalog = files.settings(domain), files.clock(), catalog_of(files, domain)
+
+    def reads() -> object:
+        with files.view() as view:
+            return files.settings(domain), view.version(domain)
+
+    with files.file_store.reading_ahead(reads):
+        settings, now, catalog = files.settings(domain), files.clock(), catalog_of(files, domain)
     scope = catalog.scope(agent, stamp(now - timedelta(days=min(settings.archive_after_days, 100_000))))
     works = scope.what_works if settings.include_what_works else Layer(())
     queues = {

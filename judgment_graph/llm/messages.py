@@ -102,6 +102,9 @@ def to_messages(items: object) -> list[BaseMessage]:
         raise ValueError(f"messages must be a list, got {reprlib.repr(items)}.")
     messages = []
     for number, item in enumerate(items, 1):
+        if BaseMessage in type(item).__mro__:  # Every step passes its history, and pydantic's `isinstance` is slow.
+            messages.append(item)
+            continue
         with unreadable(number, item):
             messages.append(to_message(item))
     return messages

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -114,8 +115,11 @@ def _file(
                 "again, and `invoke(None, config)` will ask."
             )
         return None, request, None
-    request, settled = unspent(questions, request)
-    if questions.add(with_note(request, ASKED_ASYNC, True) if is_async else request):
+    with questions.store.reading_ahead(partial(questions.find, request.id)):
+        request, settled = unspent(questions, request)
+        known = questions.find(request.id)
+    is_filed = known and (known.closed or known.checkpoint_id == request.checkpoint_id)
+    if not is_filed and questions.add(with_note(request, ASKED_ASYNC, True) if is_async else request):
         # A new question ends the continuation that led to it, and takes over the care of the thread.
         _close_overtaken(questions, request)
         if claim and questions.find(claim):

@@ -31,9 +31,14 @@ def leave_old_questions(
     """Close the overtaken questions, and return those with answers. One that ends its goal is claimed instead."""
     if (questions := questions_if_active(workspace)) is None:
         return None, []
-    if options.policy.ask_human:
-        questions.require_writable()  # Better now than when the question comes, hours from now.
-    passed = questions.passed(position.thread_id, options.name, position.checkpoint_id, position.claim)
+
+    def reads() -> list[Request]:
+        if options.policy.ask_human:
+            questions.require_writable()  # Better now than when the question comes, hours from now.
+        return questions.passed(position.thread_id, options.name, position.checkpoint_id, position.claim)
+
+    with questions.store.reading_ahead(reads):
+        passed = reads()
     for request in passed:
         questions.withdraw(questions.expire_if_due(request).id)
     if not (answered := [request for r in passed if not (request := questions.get(r.id)).closed]):

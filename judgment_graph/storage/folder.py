@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, Any
 from judgment_graph.errors import NotInitialized, StorageError, refuse_newer
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
 from judgment_graph.storage.store import (
+    AFTER_ALL,
     KEY,
     LONG_LOCK_SECONDS,
     SHORT_LOCK_SECONDS,
     Lock,
+    Reads,
     Store,
     still_held,
 )
@@ -96,13 +98,13 @@ class FolderStore(Store):
             os.replace(self.where(source, key), self.where(target, key))
             sync_folder(folder)
 
-    def keys(self, collection: str, prefix: str = "") -> list[str]:
+    def keys(self, collection: str, prefix: str = "", below: str = AFTER_ALL) -> list[str]:
         with reporting("list", self.root / collection):
             try:
                 names = os.listdir(self.root / collection)
             except FileNotFoundError:
                 return []
-        stems = (name[:-5] for name in names if name.startswith(prefix) and name.endswith(".json"))
+        stems = (name[:-5] for name in names if name.startswith(prefix) and name < below and name.endswith(".json"))
         return sorted(filter(KEY.fullmatch, stems))
 
     def delete(self, collection: str, key: str) -> None:
@@ -116,7 +118,7 @@ class FolderStore(Store):
         folder = self._folder("runs") if changing else self.root / "runs"
         return sqlite_rows(folder / "runs.sqlite", write=bool(changing))
 
-    def changing(self, key: str) -> AbstractContextManager[None]:
+    def changing(self, key: str, reads: Reads = tuple) -> AbstractContextManager[None]:
         """Keys share 256 lock files."""
         return self._held(_digest(key)[:2], key, SHORT_LOCK_SECONDS)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from judgment_graph.errors import NotInitialized, StorageError, refuse_newer
+from judgment_graph.errors import NotInitialized, refuse_newer
 from judgment_graph.storage.rows import Rows
-from judgment_graph.storage.store import KEY, LONG_LOCK_SECONDS, Lock, Store
+from judgment_graph.storage.store import AFTER_ALL, KEY, LONG_LOCK_SECONDS, Lock, Reads, Store
 
 try:
     from judgment_graph.storage import heartbeat
@@ -35,6 +35,7 @@ CREATE INDEX judgment_files_problems ON judgment_files (folder) WHERE problem IS
 CREATE TABLE judgment_format (version integer PRIMARY KEY);
 INSERT INTO judgment_format VALUES ({FORMAT});
 """
+_VERSION = "SELECT coalesce(max(version), 0) FROM judgment_format"
 _IS_CREATED = f"SELECT 1 WHERE {OUR_SCHEMA} IS NOT NULL"
 # A schema that was put first on purpose gets tables of its own. One that is there only as the role's does not.
 _IS_IN_PLACE = f"""{_IS_CREATED}
@@ -48,27 +49,38 @@ class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         address = Address.of(url)
         self.location, self.database = address.shown, shared_database(address)
-        self._rows = Rows(self.database.sql, "judgment_records")
+        self._rows, self._was_readable = Rows(self.database.sql, "judgment_records"), False
 
     def create(self) -> None:
         """In one transaction, and one worker at a time."""
+        self.database.check_with_next(_VERSION, None)
         with self.database.transaction("the schema"):
             if not self.database.sql(_IS_IN_PLACE):
                 self.database.sql(_SCHEMA)
             self.require()
 
     def exists(self) -> bool:
-        self.has_existed = self.has_existed or bool(self.database.sql(_IS_CREATED))
+        if not self.has_existed:
+            self.database.check_with_next(_VERSION, None)  # The tables may have been dropped since.
+            self.has_existed = bool(self.database.sql(_IS_CREATED))
         return self.has_existed
 
+    def _refuse_newer(self, rows: list[Any]) -> None:
+        self._was_readable = False
+        refuse_newer(f"The schema in {self.location}", rows[0][0], FORMAT)
+        self._was_readable = True
+
     def require(self) -> None:
+        """After the first time, the version is read in the same round trip as whatever comes next."""
         if not self.exists():
             raise NotInitialized(f"There is no workspace in {self.location}. Run `judgment init` or Workspace.init().")
-        [(version,)] = self.database.sql("SELECT coalesce(max(version), 0) FROM judgment_format")
-        refuse_newer(f"The schema in {self.location}", version, FORMAT)
+        if self._was_readable:
+            self.database.check_with_next(_VERSION, self._refuse_newer)
+        else:
+            self._refuse_newer(self.database.sql(_VERSION))
 
     def require_writable(self, collection: str) -> None:
-        self.database.sql("DELETE FROM judgment_records WHERE false")
+        self.database.sql("SELECT 1 FROM judgment_records WHERE false FOR UPDATE")
 
     def where(self, collection: str, key: str) -> str:
         return f"The row {collection}/{key} of judgment_records in {self.location}"
@@ -82,27 +94,35 @@ class PostgresStore(Store):
         self._rows.put(collection, key, record)
 
     def move(self, source: str, target: str, key: str) -> None:
-        with self.database.transaction(write=True):
-            if (record := self._rows.get(source, key)) is None:
-                raise StorageError(f"{self.where(source, key)} is missing.")
-            self._rows.put(target, key, record)
-            self._rows.delete(source, key)
+        with self.database.transaction():
+            self._rows.move(source, target, key)
 
-    def keys(self, collection: str, prefix: str = "") -> list[str]:
-        return self._rows.keys(collection, prefix) if not prefix or KEY.fullmatch(prefix) else []
+    def keys(self, collection: str, prefix: str = "", below: str = AFTER_ALL) -> list[str]:
+        return self._rows.keys(collection, prefix, below) if not prefix or KEY.fullmatch(prefix) else []
+
+    def records(
+        self, collection: str, prefix: str = "", most: int | None = None
+    ) -> dict[str, Callable[[], Any]] | None:
+        found = self._rows.unparsed(collection, prefix, most and most + 1) if KEY.fullmatch(prefix or "0") else {}
+        return None if most and len(found) > most else found
+
+    def reading_ahead(self, reads: Reads) -> AbstractContextManager[None]:
+        if not self._was_readable:  # A rehearsal would find no tables.
+            self.require()
+        return self.database.reading_ahead(reads)
 
     def delete(self, collection: str, key: str) -> None:
         self._rows.delete(collection, key)
 
     @contextmanager
     def rows(self, *changing: str) -> Iterator[Rows]:
-        with self.database.transaction(*(f"rows {name}" for name in changing)):
-            self.require()
+        self.require()
+        with self.database.transaction(*(f"rows {name}" for name in changing)) if changing else nullcontext():
             yield self._rows
 
     @contextmanager
-    def changing(self, key: str) -> Iterator[None]:
-        with self.database.transaction(f"record {key}"):
+    def changing(self, key: str, reads: Reads = tuple) -> Iterator[None]:
+        with self.database.transaction(f"record {key}"), self.database.reading_ahead(reads):
             yield
 
     def holding(self, name: str) -> AbstractContextManager[None]:

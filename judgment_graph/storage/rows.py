@@ -9,14 +9,15 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from judgment_graph.errors import StorageError, refuse_newer
 from judgment_graph.storage.files import sqlite_file
+from judgment_graph.storage.store import AFTER_ALL
 
 FORMAT = 1
-_AFTER_ALL = "\x7f"
 _SCHEMA = "CREATE TABLE records (collection TEXT, key TEXT, body TEXT, PRIMARY KEY (collection, key))"
 _AT_ONCE = 300
 """Rows in one statement. Older SQLite takes 999 values."""
@@ -83,9 +84,23 @@ class Rows:
     def delete(self, collection: str, key: str) -> None:
         self._sql(f"DELETE {self._one}", (collection, key))
 
-    def keys(self, collection: str, prefix: str = "") -> list[str]:
-        found = self._sql(f"SELECT key {self._range} ORDER BY key", (collection, prefix, prefix + _AFTER_ALL))
-        return [key for (key,) in found]
+    def move(self, source: str, target: str, key: str) -> None:
+        self._sql(
+            f"INSERT INTO {self._table} (collection, key, body) SELECT ?, key, body {self._one} "
+            "ON CONFLICT (collection, key) DO UPDATE SET body = excluded.body",
+            (target, source, key),
+        )
+        self.delete(source, key)
+
+    def keys(self, collection: str, prefix: str = "", below: str = AFTER_ALL) -> list[str]:
+        stop = min(prefix + AFTER_ALL, below)
+        return [key for (key,) in self._sql(f"SELECT key {self._range} ORDER BY key", (collection, prefix, stop))]
+
+    def unparsed(self, collection: str, prefix: str, limit: int | None) -> dict[str, Callable[[], Any]]:
+        """For each key in order, a function that gives its value, so that one damaged row hides no other."""
+        values = collection, prefix, prefix + AFTER_ALL, limit or 2**62
+        found = self._sql(f"SELECT key, body {self._range} ORDER BY key LIMIT ?", values)
+        return {key: partial(_parsed, body, collection, key) for key, body in found}
 
     def scan(
         self,
@@ -94,7 +109,7 @@ class Rows:
         limit: int | None = None,
         *,
         start: str = "",
-        stop: str = _AFTER_ALL,
+        stop: str = AFTER_ALL,
         holding: Sequence[str] = (),
     ) -> dict[str, Any]:
         """From the highest key down. What follows the prefix is from `start`, and below `stop`.
@@ -108,7 +123,7 @@ class Rows:
         return {key: _parsed(body, collection, key) for key, body in found}
 
     def count_each(
-        self, collection: str, prefixes: Sequence[str], start: str = "", stop: str = _AFTER_ALL
+        self, collection: str, prefixes: Sequence[str], start: str = "", stop: str = AFTER_ALL
     ) -> dict[str, int]:
         """How many keys start with each prefix, of those that have any. `start` and `stop` are as for `scan`."""
         counts: dict[str, int] = {}
@@ -119,10 +134,10 @@ class Rows:
         return counts
 
     def drop(self, collection: str, prefix: str) -> None:
-        self._sql(f"DELETE {self._range}", (collection, prefix, prefix + _AFTER_ALL))
+        self._sql(f"DELETE {self._range}", (collection, prefix, prefix + AFTER_ALL))
 
     def drop_zeros(self, collection: str, prefix: str) -> None:
-        self._sql(f"DELETE {self._range} AND body = '0'", (collection, prefix, prefix + _AFTER_ALL))
+        self._sql(f"DELETE {self._range} AND body = '0'", (collection, prefix, prefix + AFTER_ALL))
 
     def collections(self) -> list[str]:
         return sorted(name for (name,) in self._sql(f"SELECT DISTINCT collection FROM {self._table}", ()))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from judgment_graph._util.inside import is_inside
@@ -17,9 +18,13 @@ if TYPE_CHECKING:
 
 KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
 """A key that could be a path matches no record."""
+AFTER_ALL = "\x7f"
+"""It sorts after every key."""
 SHORT_LOCK_SECONDS, LONG_LOCK_SECONDS = 30, 300
 PROCESSES = "processes"
 """Where signs of life are kept."""
+Reads = Callable[[], object]
+"""A function that only reads from the store, and works when it finds nothing."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +75,29 @@ class Store(ABC):
     def move(self, source: str, target: str, key: str) -> None: ...
 
     @abstractmethod
-    def keys(self, collection: str, prefix: str = "") -> list[str]: ...
+    def keys(self, collection: str, prefix: str = "", below: str = AFTER_ALL) -> list[str]: ...
+
+    def records(
+        self, collection: str, prefix: str = "", most: int | None = None
+    ) -> dict[str, Callable[[], Any]] | None:
+        """For each key, a function that gives its record as `read` does. `None` if there are more than `most`."""
+        keys = self.keys(collection, prefix)
+        return None if most and len(keys) > most else {key: partial(self.read, collection, key) for key in keys}
+
+    def reading_ahead(self, reads: Reads) -> AbstractContextManager[None]:
+        """Where a read is a round trip, make those of `reads` in one. They hold in the block, until it writes."""
+        return nullcontext()
 
     @abstractmethod
     def delete(self, collection: str, key: str) -> None: ...
 
     @abstractmethod
     def rows(self, *changing: str) -> AbstractContextManager[Rows]:
-        """A transaction. To write, name what is changed: writers that give the same name take turns."""
+        """To write, name what is changed. That makes a transaction, and those with one name take turns."""
 
     @abstractmethod
-    def changing(self, key: str) -> AbstractContextManager[None]:
-        """Exclude others during one short read and write of a record. Never nest these."""
+    def changing(self, key: str, reads: Reads = tuple) -> AbstractContextManager[None]:
+        """Exclude others during one short read and write of a record, and read ahead. Never nest these."""
 
     @abstractmethod
     def holding(self, name: str) -> AbstractContextManager[None]:

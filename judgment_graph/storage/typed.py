@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -28,12 +28,15 @@ def as_model(record: object, where: object, model: type[Model]) -> Model:
         raise StorageError(f"{where} is damaged: {first_problem(error)}.") from error
 
 
-def read_record(store: Store, collection: str, key: str, model: type[Model]) -> Model | None:
+def as_record(record: Any, where: object, key: str, model: type[Model]) -> Model | None:
     """The model has `id`, which must be the key."""
-    record = store.read(collection, key)
     if record is None:
         return None
-    read = as_model(record, where := store.where(collection, key), model)
+    read = as_model(record, where, model)
     if record["id"] != key:
         raise StorageError(f"{where} is damaged: it holds the id {record['id']!r}.")
     return read
+
+
+def read_record(store: Store, collection: str, key: str, model: type[Model]) -> Model | None:
+    return as_record(store.read(collection, key), store.where(collection, key), key, model)

@@ -16,7 +16,7 @@ from judgment_graph.deciding.plans import open_questions
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
 from judgment_graph.graphs.resume.tries import ask_whether_to_go_on, is_spent, next_try, note_failure, take_up_again
-from judgment_graph.inbox.notes import ABOUT, IN_PLAN, TRIES, first_id, noted
+from judgment_graph.inbox.notes import ABOUT, ENDING, IN_PLAN, TRIES, first_id, noted
 from judgment_graph.inbox.request import Request, thread_prefix
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.journal import Journal
@@ -65,9 +65,10 @@ def _was_refused(state: StateSnapshot) -> bool:
 def _close(questions: QuestionStore, request: Request, result: object) -> None:
     """Note where the answer took its goal, unless the state does not have that goal, and close the question."""
     judgment = result.get("judgment") if isinstance(result, Mapping) else getattr(result, "judgment", None)
+    notes = {}
     if isinstance(judgment, Mapping) and (judgment.get("answer") or {}).get("id") == request.id:
-        questions.note_ending(request.id, judgment["status"], judgment["reason"])
-    questions.close(request.id)
+        notes[ENDING] = {"status": judgment["status"], "reason": judgment["reason"]}
+    questions.close(request.id, **notes)
 
 
 class Continuations:

@@ -85,9 +85,7 @@ class Pass:
         """The state of each thread that was continued. `only` is a question's id."""
         threads, passed_over = self._continuations.threads, False
         ours: dict[str, list[Request | GoalHead]] = {}
-        for listed in (yield from effects.offload(self._questions.open, self._failures.__setitem__, only)):
-            if listed.answer is None and not listed.overdue(self._questions.clock()):
-                continue
+        for listed in (yield from effects.offload(self._questions.for_a_worker, self._failures.__setitem__, only)):
             if threads.asked(listed, name):
                 ours.setdefault(listed.thread_id, []).append(listed)
             else:

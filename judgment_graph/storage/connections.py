@@ -1,0 +1,147 @@
+"""Pools of connections to one PostgreSQL address, which last through restarts and forks."""
+
+from __future__ import annotations
+
+import os
+import re
+import selectors
+import weakref
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+from judgment_graph._util.text import one_line
+from judgment_graph.errors import StorageError
+from judgment_graph.storage.address import Address
+
+Connection = psycopg.Connection[Any]
+Statement = tuple[str, Sequence[Any]]
+"""SQL with `%s` for each value, and the values."""
+Results = list[list[Any]]
+"""The rows of each statement."""
+_WAIT_SECONDS, _TRIES = 3, 4
+_PATH_IN_FORCE = """
+SELECT path, current_schema(), (parse_ident(first))[1]
+FROM current_setting('search_path') path, nullif(nullif(btrim(split_part(path, ',', 1)), '"$user"'), '$user') first
+"""
+
+
+def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
+    """A forked child leaves its parent's connections alone."""
+    for key in [key for key in list(pools) if key[0] == os.getpid()]:
+        if pool := pools.pop(key, None):
+            pool.close(timeout=0.2)
+
+
+_OPEN = weakref.WeakSet[Connection]()
+
+
+def _let_go_after_fork() -> None:
+    """A child's copy of a socket would keep a lock alive after its holder's death. Closing it would end the session."""
+    if inherited := [connection for connection in _OPEN if not connection.closed]:
+        with open(os.devnull, "rb") as nothing:
+            for connection in inherited:
+                os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+    _OPEN.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_after_fork)
+
+
+class Borrowed(NamedTuple):
+    """A connection, until it is given back to its pool."""
+
+    pool: ConnectionPool[Connection]
+    connection: Connection
+
+    def send(self, statements: Sequence[Statement]) -> Results:
+        """In one round trip. The server binds values only for a single statement, so here libpq quotes them."""
+        with psycopg.ClientCursor(self.connection) as cursor:
+            cursor.execute("; ".join([cursor.mogrify(sql, values or None) for sql, values in statements]))
+            results = [cursor.fetchall() if cursor.rownumber is not None else []]
+            while cursor.nextset():
+                results.append(cursor.fetchall() if cursor.rownumber is not None else [])
+        return results
+
+    def is_quiet(self) -> bool:
+        """Whether the server has sent nothing unasked, as it does when it ends a session. This takes no round trip."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.connection.fileno(), selectors.EVENT_READ)
+            return not selector.select(0)
+
+    def give_back(self) -> None:
+        with suppress(psycopg.Error):
+            self.connection.rollback()
+        self.pool.putconn(self.connection)
+
+
+class Pools:
+    """One pool of each size, in each process."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._options: dict[str, Any] = address.settings | {"autocommit": True, "prepare_threshold": None}
+        self._pools: dict[tuple[int, int], ConnectionPool[Connection]] = {}
+        weakref.finalize(self, _close, self._pools)
+
+    def close(self) -> None:
+        _close(self._pools)
+
+    def failure(self, error: Exception) -> StorageError:
+        return StorageError(f"Cannot use {self._address.shown}: {self._address.scrubbed(one_line(str(error), 500))}")
+
+    def _probe(self) -> None:
+        """A pool that cannot connect only times out, and never says why."""
+        with closing(psycopg.connect(**self._options)) as connection:
+            if asked := self._address.search_path:
+                self._require_schema(asked, *connection.execute(_PATH_IN_FORCE).fetchall()[0])
+
+    def _require_schema(self, asked: str, path: str, schema: str | None, first: str | None) -> None:
+        """In any other schema, two teams would share one workspace."""
+        if re.sub(r'[\s"]', "", asked) != re.sub(r'[\s"]', "", path):
+            raise StorageError(
+                f"Cannot use {self._address.shown}: it asks for the search_path {asked}, and the server has {path}. "
+                "A pooler may ignore `options`. Connect directly, or use a role that has this search_path."
+            )
+        if schema and first and schema != first:
+            raise StorageError(
+                f"Cannot use {self._address.shown}: the schema {first} does not exist, or this role may not use it."
+            )
+
+    def _pool(self, size: int) -> ConnectionPool[Connection]:
+        """With no lock of ours, which a fork could inherit while held. In a race, the loser's pool is never opened."""
+        if (pool := self._pools.get(key := (os.getpid(), size))) is None:
+            self._probe()
+            limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}
+            pool = self._pools.setdefault(
+                key, ConnectionPool(kwargs=self._options, configure=_OPEN.add, num_workers=1, open=False, **limits)
+            )
+        pool.open()
+        return pool
+
+    def begin(self, size: int, statements: Sequence[Statement]) -> tuple[Borrowed, Results]:
+        """A connection that has run its first statements. One that died while idle, as in a restart, is replaced.
+
+        So they may run twice, and must commit no write.
+        """
+        for left in reversed(range(_TRIES)):
+            try:
+                borrowed = Borrowed(pool := self._pool(size), pool.getconn(_WAIT_SECONDS))
+            except PoolClosed:  # By another workspace on this URL.
+                continue
+            except PoolTimeout:
+                self._probe()
+                continue
+            try:
+                return borrowed, borrowed.send(statements)
+            except BaseException as error:
+                dead = borrowed.connection.broken and isinstance(error, psycopg.Error)
+                borrowed.give_back()
+                if not (dead and left):
+                    raise
+                pool.check()
+        raise PoolTimeout(f"all {size} of this process's connections stayed busy")
