@@ -30,9 +30,10 @@ def main() -> None:
 
     rows = [*cost.cpu_rows(), *cost.byte_rows(stored := cost.byte_curves()), *cost.request_rows()]
     rows += [*evidence.growth_rows(), *concurrency.concurrency_rows(), *inbox.pending_rows(url)]
+    rows += inbox.poll_rows(url)
     shared, throughput = workers.worker_rows(url)
     print_table(HEADER, [*rows, *shared, *resuming.resuming_rows(url), *inbox.start_up_rows()])
-    print(*capacity.capacity_lines(url), sep="\n")
+    print(*capacity.capacity_lines(url), "", *capacity.folder_lines(), sep="\n")
     if plot:
         from benchmarks.plot import draw
 

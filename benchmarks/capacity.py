@@ -1,16 +1,22 @@
-"""What one typical goal costs on PostgreSQL: three attempts, one question, and one answer that becomes a lesson."""
+"""What one typical goal costs: three attempts, one question, and one answer that becomes a lesson."""
 
+import os
 import re
+import sqlite3
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from langgraph.checkpoint.sqlite import SqliteSaver
+
 from benchmarks.typical import Desk, desk_in_postgres
+from judgment_graph import Workspace
 from tests.postgres import scratch_schema
 
 Costs = dict[str, Counter[str]]
@@ -60,14 +66,22 @@ def _traced(url: str, costs: Costs) -> Iterator[Desk]:
         traces.append((connection, file))
         return connection
 
-    with ExitStack() as files, patch.object(psycopg.Connection, "connect", tracing), desk_in_postgres(url, 2) as desk:
-        yield desk
+    def counted() -> Costs:
+        found: Costs = {part: Counter() for part in _TABLES}
         for number, (connection, file) in enumerate(traces):
-            connection.pgconn.untrace()
-            file.seek(0)
-            trace = file.read()
+            connection.pgconn.untrace()  # Which flushes it.
+            trace = os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)
             counts = {name: len(re.findall(pattern, trace)) for name, pattern in _MESSAGES.items()}
-            costs["workspace" if number else "checkpointer"].update(counts)  # The workspace connects on first use.
+            found["workspace" if number else "checkpointer"].update(counts)  # The workspace connects on first use.
+        return found
+
+    with ExitStack() as files, patch.object(psycopg.Connection, "connect", tracing), desk_in_postgres(url, 2) as desk:
+        _pursue(desk, range(-1, 0))  # Connecting is paid once in a process, and not for each goal.
+        before = counted()
+        for connection, file in traces:
+            connection.pgconn.trace(file.fileno())
+        yield desk
+        costs |= {part: counts - before[part] for part, counts in counted().items()}
 
 
 def typical_costs(server: str, goals: int = 200) -> tuple[float, Costs]:
@@ -100,3 +114,21 @@ def capacity_lines(url: str | None, goals: int = 200) -> list[str]:
             for part, cost in costs.items()
         ),
     ]
+
+
+def folder_lines(goals: int = 200) -> list[str]:
+    """The same goal with a folder workspace and `SqliteSaver`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, threads = Path(scratch, ".judgment"), Path(scratch, "threads.sqlite")
+        with closing(sqlite3.connect(threads, check_same_thread=False)) as connection:
+            _pursue(desk := Desk(Workspace.init(folder), SqliteSaver(connection), attempts=2), range(1))
+            began, cpu = time.perf_counter(), time.process_time()
+            _pursue(desk, range(1, goals + 1))
+            wall, cpu = (1000 * spent / goals for spent in (time.perf_counter() - began, time.process_time() - cpu))
+        sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
+        return [
+            "The same goal with a folder workspace and `SqliteSaver`:\n",
+            f"- CPU: {cpu:.0f} ms, in {wall:.0f} ms of wall time",
+            f"- The checkpointer: {threads.stat().st_size // (goals + 1):,} bytes",
+            f"- The workspace: {sum(sizes) // (goals + 1):,} bytes, in {len(sizes) / (goals + 1):.1f} files",
+        ]

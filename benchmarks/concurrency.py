@@ -62,6 +62,19 @@ def bare(agent: Callable[..., Any], model: ScriptedModel) -> Any:
     return graph.add_conditional_edges("judge", route).compile(checkpointer=InMemorySaver())
 
 
+def empty_steps(agent: Callable[..., Any], model: ScriptedModel) -> Any:
+    """The floor: the bare loop with `goal_loop`'s other two steps, which here do nothing."""
+    graph = bare(agent, model).builder
+    floor = StateGraph(_BareState).add_edge(START, "goal")
+
+    async def nothing(state: _BareState) -> dict[str, Any]:
+        return {"status": state.get("status", "active")}
+
+    agent_step, judge_step = (graph.nodes[name].runnable for name in ("agent", "judge"))
+    floor.add_sequence([("goal", nothing), ("agent", agent_step), ("judge", judge_step), ("decide", nothing)])
+    return floor.add_conditional_edges("decide", graph.branches["judge"]["route"].path).compile(InMemorySaver())
+
+
 def run_goals(build: Callable[..., Any], goals: int, sleep: float) -> Outcome:
     met, unmet = verdict("met"), verdict("unmet")
 
@@ -92,16 +105,18 @@ def run_goals(build: Callable[..., Any], goals: int, sleep: float) -> Outcome:
 
 def concurrency_rows(goals: int = 1_000, sleep: float = 1.0, rounds: int = 2) -> list[Row]:
     with settled_heap():
-        pairs = [[run_goals(build, goals, sleep) for build in (ours, bare)] for _ in range(rounds)]
-    if any(theirs[:2] != (goals, 2 * ATTEMPTS * goals) for _, theirs in pairs):
-        raise RuntimeError(f"The bare loop did not finish its goals: {pairs}")
-    lost = max(goals - mine.satisfied for mine, _ in pairs)
-    same_calls = all(mine.model_calls == theirs.model_calls for mine, theirs in pairs)
-    sides = list(zip(*pairs, strict=True))
-    wall = [min(outcome.seconds for outcome in side) for side in sides]
-    cpu = [min(outcome.cpu_seconds for outcome in side) for side in sides]
+        turns = [[run_goals(build, goals, sleep) for build in (ours, empty_steps, bare)] for _ in range(rounds)]
+    if any(other[:2] != (goals, 2 * ATTEMPTS * goals) for _, *others in turns for other in others):
+        raise RuntimeError(f"A bare loop did not finish its goals: {turns}")
+    lost = max(goals - mine.satisfied for mine, *_ in turns)
+    same_calls = all(mine.model_calls == theirs.model_calls for mine, _, theirs in turns)
+    sides = list(zip(*turns, strict=True))
+    wall, floor, bare_wall = (min(outcome.seconds for outcome in side) for side in sides)
+    cpu, _, bare_cpu = (min(outcome.cpu_seconds for outcome in side) for side in sides)
+    title = f"**{goals:,} concurrent goals**, {sleep:g} s a model call"
     return [
-        compared(f"**{goals:,} concurrent goals**, {sleep:g} s a model call", *wall, "bare LangGraph", "s", 1.5),
+        compared(title, wall, bare_wall, "bare LangGraph", "s", 1.4),
         Row("… goals lost", str(lost), target="0", result=result(not lost and same_calls)),
-        compared("… CPU", *cpu, "bare LangGraph", "s"),
+        compared("… CPU", cpu, bare_cpu, "bare LangGraph", "s"),
+        compared("… of a bare loop with our steps, empty", floor, bare_wall, "bare LangGraph", "s"),
     ]

@@ -133,8 +133,8 @@ def cpu_rows(rounds: int = 200) -> list[Row]:
         statistics.median, milliseconds([partial(run, {}) for run in runs], rounds)
     )
     return [
-        compared("**Middleware CPU**, 10 attempts", ours, theirs, PEER, "ms", 0.8),
-        compared("… with our own timeout on the judge", timed, theirs, PEER, "ms"),
+        compared("**Middleware CPU**, 10 attempts", ours, theirs, PEER, "ms", 0.6),
+        compared("… with our own timeout on the judge", timed, theirs, PEER, "ms", 0.65),
         compared("… with stall detection", watched, theirs, PEER, "ms"),
         compared("… of an empty middleware loop", empty, theirs, PEER, "ms"),
     ]
@@ -150,7 +150,7 @@ def byte_rows(curves: Curves) -> list[Row]:
     few, many = min(ours), max(ours)
     theirs = curves[PEER][many]
     return [
-        compared(f"**Checkpoint bytes**, `goal_loop`, {many} attempts", ours[many], theirs, PEER, limit=0.1),
+        compared(f"**Checkpoint bytes**, `goal_loop`, {many} attempts", ours[many], theirs, PEER, limit=0.05),
         compared("… against our own", ours[many], ours[few], f"at {few} attempts", limit=15),
         compared("… around `create_agent`", stored_bytes(our_nested_loop, many), theirs, PEER),
         compared("… of the middleware", curves["middleware"][many], theirs, PEER),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, Unpack, cast, overload
 
 from langchain_core.messages import AnyMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
@@ -29,6 +30,14 @@ from judgment_graph.prompts import PromptSource
 from judgment_graph.workspace import Workspace
 
 _STEPS_PER_TURN = 3
+
+
+async def _aroute(state: Any) -> str:
+    return route(state)
+
+
+_ROUTE = RunnableLambda(route, afunc=_aroute)
+"""Under `ainvoke`, LangGraph would send a plain function to a thread."""
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -180,8 +189,8 @@ def build_loop(
     graph.add_edge("context" if nodes.context else "goal", "agent")
     graph.add_edge("agent", "judge")
     graph.add_edge("judge", "decide")
-    graph.add_conditional_edges("decide", route, {"continue": "agent", "ask": "ask", "end": END})
-    graph.add_conditional_edges("ask", route, {"continue": "agent", "end": END})
+    graph.add_conditional_edges("decide", _ROUTE, {"continue": "agent", "ask": "ask", "end": END})
+    graph.add_conditional_edges("ask", _ROUTE, {"continue": "agent", "end": END})
     # The policy is what bounds the loop, so LangGraph's own limit must lie beyond it.
     turns = options.policy.max_attempts * (options.policy.max_waits + 1)
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=options.name)

@@ -133,7 +133,7 @@ class Verifier:
                 yield from emit(CheckStarted(check.name))
                 results.append((yield from run_check(check, case, snapshots)))
                 yield from emit(CheckEnded(results[-1]))
-            case = replace(case, checks=for_prompts(results))
+            case = replace(case, checks=for_prompts(results)) if results else case
             verdict = verdict_of_checks(case.checks)
             try:
                 work = yield from self._work(case, files or Work())
@@ -147,7 +147,8 @@ class Verifier:
         spent = [meter.usage]
         if self.judge and (verdict or (self._spot_blockers and verdict.status == "unmet")):
             yield from emit(JudgeStarted())
-            case = replace(case, evidence=work.texts, criteria=[*case.criteria, *lessons])
+            if work.texts or lessons:
+                case = replace(case, evidence=work.texts, criteria=[*case.criteria, *lessons])
             with collecting() as shown:
                 opinion = yield from self.judge.steps(case)
             yield from emit(JudgeEnded(opinion, case, shown))

@@ -11,7 +11,7 @@ from judgment_graph._util.text import clip, encodable
 from judgment_graph.deciding.judgment import Judgment, for_prompts
 from judgment_graph.journal.events import Said
 from judgment_graph.judging.case import AttemptCase, Case
-from judgment_graph.llm.messages import last_reply, origin_of
+from judgment_graph.llm.messages import last_reply, origin_of, to_messages
 from judgment_graph.nodes.boundary import boundary as boundary
 from judgment_graph.nodes.boundary import own_start
 from judgment_graph.nodes.state import KEPT, messages_of
@@ -20,22 +20,32 @@ from judgment_graph.nodes.work import RESPONSE, work_in
 REPLY_CHARS = 2000
 
 
-def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
-    """The state as checks and judges see it."""
+def _other_keys(state: Mapping[str, Any]) -> dict[str, Any]:
     everything = {**(state.get(KEPT) or {}), **state}
     others = {key: value for key, value in everything.items() if key not in ("messages", "goal", "criteria", KEPT)}
     if isinstance(judgment := others.get("judgment"), dict) and judgment.get("verdict") and "run" in judgment:
         others["judgment"] = for_prompts(cast(Judgment, judgment))
-    return Case(goal, criteria=criteria, messages=messages_of(state), state=others)
+    return others
+
+
+def case_of(state: Mapping[str, Any], goal: str, criteria: list[str]) -> Case:
+    """The state as checks and judges see it."""
+    return Case(goal, criteria=criteria, messages=messages_of(state), state=_other_keys(state))
 
 
 def attempt_case(state: Mapping[str, Any], judgment: Judgment) -> Case:
     """The case of the attempt that has just ended, with the work that a judge sees with no set-up."""
-    case = case_of(state, judgment["goal"], judgment["criteria"])
-    background, bounds = own_start(case.messages, judgment), judgment["run"].get("bounds")
-    handed = bounds and bounds.get("handed") and any(origin_of(m) is None for m in case.messages[background:])
-    fields: dict[str, Any] = vars(case) | {"evidence": work_in(state, judgment), "background": background}
-    return Case(**fields) if handed else AttemptCase(**fields)
+    messages = to_messages(messages_of(state))
+    background, bounds = own_start(messages, judgment), judgment["run"].get("bounds")
+    handed = bounds and bounds.get("handed") and any(origin_of(m) is None for m in messages[background:])
+    return (Case if handed else AttemptCase)(
+        judgment["goal"],
+        criteria=judgment["criteria"],
+        messages=messages,
+        state=_other_keys(state),
+        evidence=work_in(state, judgment),
+        background=background,
+    )
 
 
 def _reply(state: Mapping[str, Any], judgment: Judgment, own: Sequence[BaseMessage]) -> tuple[str | None, str]:
