@@ -40,8 +40,8 @@ def test_the_judges_request_is_within_its_targets():
     assert [row.result for row in cost.request_rows()] == ["met", "met"]
 
 
-@pytest.mark.parametrize("build", [concurrency.ours, concurrency.bare])
-def test_both_concurrent_loops_make_the_same_calls(build):
+@pytest.mark.parametrize("build", [concurrency.ours, concurrency.bare, concurrency.empty_steps])
+def test_the_concurrent_loops_make_the_same_calls(build):
     assert concurrency.run_goals(build, 5, 0)[:2] == (5, 30)
 
 
@@ -69,6 +69,12 @@ def test_a_typical_goal_is_counted_in_both_parts(database):
     for counts in capacity.typical_costs(database, goals=2)[1].values():
         assert counts["statements"] >= counts["round trips"] >= counts["transactions"] > 10
         assert counts["bytes in rows"] > 1_000
+    assert counts["round trips"] < 70, "of the workspace"
+
+
+def test_a_poll_and_a_folder_are_measured(database):
+    assert [row.result in ("met", "missed") for row in inbox.poll_rows(database, (4, 3), 1)] == [True, True]
+    assert "files" in capacity.folder_lines(1)[-1]
 
 
 def test_the_plot_names_its_curves(tmp_path):

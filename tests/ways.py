@@ -182,9 +182,9 @@ class HttpError(Exception):
         self.status_code, self.retry_after = status_code, retry_after
 
 
-def ask(workspace, thread_id="t1", verdict="blocked", goal="Go.", reply="Help!"):
+def ask(workspace, thread_id="t1", verdict="blocked", goal="Go.", reply="Help!", **options):
     """A loop that is paused on a question, and that question."""
-    options = {"workspace": workspace, "checkpointer": InMemorySaver()}
+    options |= {"workspace": workspace, "checkpointer": InMemorySaver()}
     loop = goal_loop(lambda state: {"messages": [("ai", reply)]}, judge=ScriptedJudge([verdict, True]), **options)
     return loop, workspace.inbox.get(question(loop.invoke({"goal": goal}, thread(thread_id)))["id"])
 

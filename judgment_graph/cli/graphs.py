@@ -6,7 +6,14 @@ import importlib
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+)
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -92,6 +99,20 @@ def opened_graph(address: str) -> Iterator[Any]:
             elif isinstance(found, AbstractContextManager):
                 found = stack.enter_context(found)
         yield _checked(address, found)
+
+
+@contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """What a user's code or its programs print must stay out of a result that is piped on."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 @contextmanager

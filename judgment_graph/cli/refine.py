@@ -1,6 +1,7 @@
 """`judgment refine`: findings, gated edits, and deciding on them."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -25,6 +26,7 @@ from judgment_graph.cli.refine_report import (
     cases,
     report_,
     show_findings,
+    since_as_iso,
     transcripts_in,
 )
 from judgment_graph.cli.tables import full_id, report, say_with_diffs, show_table
@@ -104,7 +106,7 @@ def run(
     """
     import uuid
 
-    from judgment_graph.cli.graphs import load_graph, replay_progress
+    from judgment_graph.cli.graphs import load_graph, printing_to_stderr, replay_progress
     from judgment_graph.refining.resolver import ONE_OFF
     from judgment_graph.refining.run import RefinementRun
     from judgment_graph.storage.json_files import read_json_values
@@ -112,7 +114,7 @@ def run(
     given: dict[str, Any] = {
         "transcripts": transcripts_in(transcripts) if transcripts else None,
         "run": again and (again if len(again) >= _WHOLE_ID else _open(workspace, again)[1]),
-        "since": since,
+        "since": since_as_iso(since),
     }
     own = read_json_values(candidate)[0] if candidate else None
     given |= {
@@ -120,12 +122,14 @@ def run(
         "findings": own.get("findings") if isinstance(own, dict) else None,
         "last_sessions": last,
     }
-    loaded, state = load_graph(graph), dict[str, Any]()
+    aside = printing_to_stderr if as_json else nullcontext
+    with aside():
+        loaded, state = load_graph(graph), dict[str, Any]()
     if "refinement" not in loaded.channels:
         raise ValueError(f"{graph} is not a refinement_graph.")
     config = {"configurable": {"thread_id": f"{ONE_OFF}{uuid.uuid4()}"}}
     options = {"stream_mode": ["custom", "values"], "durability": "sync" if loaded.checkpointer else None}
-    with replay_progress() as show:
+    with aside(), replay_progress() as show:
         for mode, item in loaded.stream(given | {"full": full, "fresh": fresh}, config, **options):
             show(item) if mode == "custom" else state.update(item.get("refinement") or {})
     result = RefinementRun(**state, plan=state["diff"] and {"diff": state["diff"]})

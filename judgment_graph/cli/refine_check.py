@@ -48,6 +48,7 @@ def _as_text(found: dict[str, Any]) -> str:
     for case in _differing(found):
         change = f"{side_as_text(case['before'])} -> {side_as_text(case['after'])}"
         lines += [f"  {one_line(case['id'], 80)}: {change}  {case['outcome'] or ''}".rstrip()]
+        lines += [f"    {case['goal']}"] * bool(case["goal"])
     return "\n".join(lines)
 
 
@@ -65,7 +66,7 @@ def _as_markdown(found: dict[str, Any]) -> str:
         lines += ["", "| Case | Base | Now | |", "| --- | --- | --- | --- |"]
         for case in differing[:_LISTED]:
             cells = (
-                as_cell(case["id"], 80),
+                " ".join(as_cell(text, 80) for text in (case["id"], case["goal"]) if text),
                 side_as_text(case["before"]),
                 side_as_text(case["after"]),
                 case["outcome"] or "",
@@ -89,7 +90,7 @@ def check(
 
     Exit codes: 0 not worse; 1 worse; 3 undecided. It edits nothing. Replays call the agent's real tools.
     """
-    from judgment_graph.cli.graphs import replay_progress
+    from judgment_graph.cli.graphs import printing_to_stderr, replay_progress
     from judgment_graph.refining import checking
     from judgment_graph.refining.candidates import FileSet
     from judgment_graph.refining.not_worse import NotWorse
@@ -97,7 +98,8 @@ def check(
 
     if markdown and as_json:
         raise ValueError("Give --markdown or --json, and not both.")
-    settings = (context := _context_of(graph)).settings
+    with printing_to_stderr():
+        settings = (context := _context_of(graph)).settings
     settings.require_a_gate("The check")
     check_cases(settings)
     rule = NotWorse(fraction("--margin", margin), max_pairs, settings.deterministic)
@@ -106,11 +108,13 @@ def check(
     except StorageError as error:  # Its exit code would say "worse".
         raise ValueError(str(error)) from error
     now = FileSet.of(context.editable) if old.files else context.snapshot()
-    with replay_progress() as show:
+    missing = checking.missing_from(old, now, context.editable)
+    with printing_to_stderr(), replay_progress() as show:
 
         def progress(done: int, total: int) -> None:
             show({"event": "refinement_progress", "done": done, "total": total})
 
-        found = checking.check(settings, rule, old, now, redactor_of(context.workspace), progress) | {"base": commit}
+        found = checking.check(settings, rule, old, now, redactor_of(context.workspace), progress, missing)
+    found["base"] = commit
     say_json(found) if as_json else say((_as_markdown if markdown else _as_text)(found))
     raise typer.Exit(_EXIT_CODES[found["result"]])

@@ -4,12 +4,14 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from judgment_graph._util.exit_codes import UNSETTLED
+from judgment_graph._util.moments import moment
 from judgment_graph._util.redaction import Redactor
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import (
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from judgment_graph.refining.sessions import Session, Window
 
 Transcripts = Annotated[list[str] | None, typer.Argument(help="JSON or JSON Lines files of transcripts, or -.")]
-SinceOption = Annotated[str | None, typer.Option(help="Read only what happened from this ISO time on.")]
+SinceOption = Annotated[str | None, typer.Option(help="Read only from then on: 12h, yesterday or an ISO time.")]
 LastOption = Annotated[int | None, typer.Option(min=1, help="Read only the newest conversations.")]
 ThreadsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A SQLite checkpointer to read.")]
 GoalsOption = Annotated[
@@ -136,10 +138,17 @@ class _Sources:
         return analysis
 
 
+def since_as_iso(since: str | None) -> str | None:
+    """An ISO time stays as it is, since here one with no offset is in UTC."""
+    from judgment_graph.ledger.values import moment_of
+
+    return since if since is None or moment_of(since) else moment("--since", since, datetime.now(UTC)).isoformat()
+
+
 def _window(since: str | None, last: int | None, exclude: list[str] | None) -> "Window":
     from judgment_graph.refining.sessions import Window, read_window
 
-    return replace(read_window(since, last) or Window(), exclude=tuple(exclude or ()))
+    return replace(read_window(since_as_iso(since), last) or Window(), exclude=tuple(exclude or ()))
 
 
 def analysis_as_text(summary: dict[str, Any]) -> str:

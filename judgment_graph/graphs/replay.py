@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +29,8 @@ from judgment_graph.prompts import Prompts
 from judgment_graph.refining.replays import StepwiseReplay
 from judgment_graph.refining.settings import Replay
 
+_log = logging.getLogger("judgment_graph")
+
 
 def _run(agent: AgentLike, messages: list[BaseMessage]) -> Steps[object]:
     if isinstance(agent, Runnable):
@@ -42,13 +45,16 @@ def _run(agent: AgentLike, messages: list[BaseMessage]) -> Steps[object]:
 
 class _AgentReplay(StepwiseReplay):
     def __init__(self, build: Callable[[dict[str, str]], AgentLike], verifier: Verifier) -> None:
-        self._build, self._verifier = build, verifier
+        self._build, self._verifier, self._has_warned = build, verifier, False
 
     def check(self, case: Mapping[str, Any]) -> Case:
         """Turn a replay case into the `Case` that the agent starts from. Raises `ValueError` if it has no goal."""
         if "goal" not in case:
             raise ValueError(f'The case {case.get("id")!r} needs a "goal" to be judged by.')
         goal, criteria = goal_text(case["goal"]), criteria_list(case.get("criteria"))
+        if criteria and self._verifier.judge is None and not self._has_warned:
+            self._has_warned = True
+            _log.warning("The case %r has criteria, and agent_replay has no judge to read them.", case.get("id"))
         # A recorded run opens with the prompt that it had, which would still be in force beside the edited one.
         messages = list(dropwhile(lambda message: message.type == "system", to_messages(case.get("messages"))))
         last = next((message for message in reversed(messages) if message.type != "system"), None)

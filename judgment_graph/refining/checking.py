@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.redaction import Redactor
+from judgment_graph._util.text import one_line, some
 from judgment_graph.errors import StorageError
 from judgment_graph.refining.candidates import FileSet
 from judgment_graph.refining.memory import Tally
@@ -39,19 +40,32 @@ def commit_of(root: Path, ref: str) -> str:
         raise ValueError(f"Git knows no commit {ref!r}. A shallow clone, as in CI, must fetch it first.") from error
 
 
+def _renamed(root: Path, commit: str) -> dict[str, str]:
+    """Today's name of each file that git takes for renamed since the commit."""
+    fields = git.names_in(
+        git.run(root, "diff", "--name-status", "--diff-filter=R", "-M", "--relative", "-z", commit, "--")
+    )
+    return dict(zip(fields[1::3], fields[2::3], strict=True))
+
+
 def files_at(commit: str, editable: Editable) -> FileSet:
-    """The listed files as a checkout of that commit would have them, through a copy in a temporary folder."""
+    """The listed files as a checkout of that commit would have them, through a copy in a temporary folder.
+
+    A file that has been renamed since goes by today's name, which is the one that today's code asks for.
+    """
+    renamed = _renamed(editable.root, commit)
     listed = Editable(editable.root, [*editable.files, *(editable.split(name)[0] for name in editable.files)], None)
     with tempfile.TemporaryDirectory() as folder:
         for line in git.names_in(git.run(editable.root, "ls-tree", "-r", "-z", commit)):
-            about, _, name = line.partition("\t")
+            about, _, old = line.partition("\t")
+            name = renamed[old] if old in renamed and listed.lists(Path(renamed[old])) else old
             if about.startswith(_SUBMODULE) or not listed.lists(Path(name)) or ".." in Path(name).parts:
                 continue
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             if about.startswith(_LINK):
-                path.symlink_to(git.run(editable.root, "cat-file", "blob", f"{commit}:./{name}"))
+                path.symlink_to(git.run(editable.root, "cat-file", "blob", f"{commit}:./{old}"))
             else:
-                path.write_bytes(os.fsencode(git.run(editable.root, "cat-file", "--filters", f"{commit}:./{name}")))
+                path.write_bytes(os.fsencode(git.run(editable.root, "cat-file", "--filters", f"{commit}:./{old}")))
         ours = (
             editable.workspace
             and editable.workspace.is_relative_to(editable.root)
@@ -63,6 +77,16 @@ def files_at(commit: str, editable: Editable) -> FileSet:
             )
         except ValueError as error:
             raise ValueError(f"At {commit[:12]}: {error}") from error
+
+
+def missing_from(base: FileSet, now: FileSet, editable: Editable) -> list[str]:
+    """The entries of `files` for which the base has nothing. Raises `ValueError` if there is nothing now either."""
+    if unknown := editable.unmatched({*base.files, *now.files}):
+        raise ValueError(
+            f"Nothing under {editable.root} matches {some(unknown)} of `files`, at the base or now, so it could not be "
+            "checked. FILE#NAME needs a YAML, JSON or Python file."
+        )
+    return editable.unmatched(base.files)
 
 
 def _standing(
@@ -99,6 +123,7 @@ def check(
     now: FileSet,
     redactor: Redactor,
     on_progress: Callable[[int, int], None],
+    missing: Sequence[str] = (),
 ) -> Json:
     """The `result`, its `reason`, and each case before and after. No saved replay is used: the code may differ."""
     changed = sorted(name for name in base.texts | now.texts if base.texts.get(name) != now.texts.get(name))
@@ -107,8 +132,8 @@ def check(
         dict[str, Trial](),
         Tally(),
     )
-    if changed and not base.files:
-        standing = Standing("undecided", "None of the prompts is there at the base, so there is nothing to compare.")
+    if missing:  # The base kept that text somewhere else, or did without it.
+        standing = Standing("undecided", f"The base has no {some(missing)}, so it cannot be replayed as it was.")
     elif changed:
         standing, trials = effects.run(
             _standing(Replays(settings, tally, redactor, on_progress), rule, settings, base, now)
@@ -117,6 +142,7 @@ def check(
     rounds = min((len(trial.before) for trial in trials.values()), default=0)
     rows: list[Json] = [
         {"id": id, "before": side_of(trial.before), "after": side_of(trial.after), "outcome": labels.get(id)}
+        | {"goal": one_line(redactor(str(settings.cases_by_id[id].get("goal") or "")), 200)}
         for id, trial in trials.items()
     ]
     return {

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 from datetime import timedelta
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from judgment_graph._util.text import one_line
+from judgment_graph._util.text import one_line, some
 from judgment_graph.journal.journal import Journal, Query
 from judgment_graph.journal.records import GoalHead, GoalRecord
 from judgment_graph.judging.kept_case import restored
@@ -18,6 +19,7 @@ MOST_GOALS, VERIFIED_GOALS = 1000, 20
 _LONGEST_GOAL = timedelta(days=30)
 """The journal lists goals by when they began, and a window goes by when they ended."""
 _NOTE_CHARS, _ATTEMPTS_NOTED = 300, 3
+_log = logging.getLogger("judgment_graph")
 
 
 def _conversation(goal: GoalRecord) -> tuple[list[BaseMessage], int]:
@@ -68,6 +70,8 @@ def _sessions(journal: Journal, heads: list[GoalHead]) -> list[Session]:
 
 def unverified_goals(journal: Journal, loop: str, domain: str | None, window: Window) -> list[Session]:
     """Those that have ended unverified in the window, or that wait for a person after a failure."""
+    if (loops := journal.names("loop")) and loop not in loops:
+        _log.warning("No goal has run in a loop named %r. The loops are: %s.", loop, some(loops))
     limit, since = window.limit or MOST_GOALS, window.since and window.since - _LONGEST_GOAL
     heads = (head for status in UNVERIFIED for head in journal.find(Query(status, loop, domain, since), limit))
     newest = sorted((head for head in heads if window.holds(head.updated)), key=lambda head: head.updated, reverse=True)

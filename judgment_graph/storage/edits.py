@@ -10,7 +10,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -99,6 +99,11 @@ class Editable:
             paths = (Path(pattern), *(path.relative_to(self.root) for path in found))
             names |= {path.as_posix() + (f"#{key}" if key else "") for path in paths}
         return sorted(name for name in names if not name.endswith(".judgment.tmp") and self.allows(name))
+
+    def unmatched(self, names: Collection[str]) -> list[str]:
+        """The entries of `files` that none of these names comes under."""
+        found = [(Path(file), key) for file, key in map(self.split, names)]
+        return [entry for entry in self.files if not any(replace(self, files=[entry]).lists(*each) for each in found)]
 
     def open(self, name: str) -> TextFile:
         if not self.allows(name):

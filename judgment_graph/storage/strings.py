@@ -19,6 +19,7 @@ import yaml
 from judgment_graph._util.text import describe
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_LINE_END = re.compile(r"\r\n?|\n")
 _JSON_GAP = re.compile(r"[\s,:]*")
 _YAML_PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
 _PYTHON_OPENING = re.compile(r"""(\w*)("{3}|'{3}|"|')(\\\r?\n)?""")
@@ -82,6 +83,9 @@ def _as_yaml(text: str, old: Found, value: str) -> Iterator[str]:
             first, *lines = dumped.removesuffix("...\n").removesuffix("\n").split("\n")
             if first.startswith(style):
                 yield "\n".join([first + (header[2] if header else ""), *(x and indent + x[2:] for x in lines)])
+        # PyYAML writes no block that has a tab, or a space at a line's end, though it reads one.
+        first = ("|" if value.endswith("\n") else "|-") + (header[2] if header else "")
+        yield "\n".join([first, *(x and indent + x for x in value.removesuffix("\n").split("\n"))])
     for style, as_is in ((source[:1] if source[:1] in ("'", '"') else None, True), ('"', True), ('"', False)):
         dumped = yaml.safe_dump(value, default_style=style, allow_unicode=as_is, width=2**31)
         if "\n" not in (dumped := dumped.removesuffix("...\n").removesuffix("\n")):
@@ -225,8 +229,10 @@ def replaced(text: str, suffix: str, key: str, value: str, *, newline: str, enco
     old = find(text, suffix, key)
     if value == old.value:
         return text
-    for written in filter(None, (literal, *_FORMATS[suffix.lower()][1](text, old, value))):
-        written = re.sub(r"\r\n?|\n", newline, written)
+    ways = [_LINE_END.sub(newline, way) for way in (literal, *_FORMATS[suffix.lower()][1](text, old, value))]
+    if set(_LINE_END.findall(literal)) <= set(_LINE_END.findall(text)):  # Unless git has changed them since.
+        ways.insert(0, literal)
+    for written in filter(None, ways):
         new = text[: old.start] + written + text[old.end :]
         with suppress(ValueError):
             written.encode(encoding)

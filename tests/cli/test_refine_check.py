@@ -1,6 +1,9 @@
 """`judgment refine check`, with real git. The agent is a rule, or a seeded coin."""
 
+import json
 import random
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +13,7 @@ from typer.testing import CliRunner
 from benchmarks.check import checked
 from judgment_graph.cli import app
 from judgment_graph.refining.not_worse import NotWorse
-from tests.commands import judgment
+from tests.commands import JUDGMENT, judgment
 from tests.projects import git, repository, write
 
 GRAPH = """\
@@ -78,6 +81,34 @@ def test_an_error_or_too_few_pairs_is_undecided(repo):
     assert "neither shown nor ruled out" in check("--max-pairs", 1, code=3)
     write(repo, {"提示/tone.md": "RAISE"})
     assert "PermissionError" in check(code=3)
+
+
+@pytest.mark.parametrize(
+    ("moved", "code", "said"),
+    [(AGENT, 0, "No prompt has changed"), (AGENT.replace("30", "3"), 1, "broken"), ("prompt: No.", 3, "has no b.yaml")],
+    ids=["as it was", "and broken", "beyond recognition"],
+)
+def test_a_renamed_prompt_is_compared_with_its_old_self(repo, moved, code, said):
+    git(write(repo, {"agent.yaml": AGENT + (rest := "note: It stays as it is.\n" * 3)}), "commit", "-qam", "More")
+    moved += rest * (code != 3)
+    git(write(repo, {"agent.yaml": None, "b.yaml": moved, "gate.py": GRAPH.replace("agent.", "b.")}), "add", "-A")
+    assert said in check(code=code)
+
+
+@pytest.mark.parametrize("entry", ["agnet.yaml#prompt", "gone/*.md", "提示/tone.md#Rules"])
+def test_an_entry_that_matches_nothing_is_no_pass(repo, entry):
+    write(repo, {"gate.py": GRAPH.replace("agent.yaml#prompt", entry), "agent.yaml": "prompt: No."})
+    assert entry in check(code=2)
+
+
+def test_what_the_agent_prints_stays_out_of_the_result(repo):
+    noisy = GRAPH.replace("    text =", "    print('step'), os.system('echo child')\n    text =")
+    noisy = "import os\nprint('loading')\n" + noisy.replace('"needs": "30', '"goal": "Say the term", "needs": "30')
+    write(repo, {"gate.py": noisy, "agent.yaml": "prompt: No."})
+    words = ["refine", "check", "--graph", "gate:graph", "--base", "HEAD", "--json"]
+    done = subprocess.run([*JUDGMENT, *words], capture_output=True, text=True)
+    assert json.loads(done.stdout)["cases"][0]["goal"] == "Say the term"
+    assert {"loading", "step", "child"} <= set(re.findall("loading|step|child", done.stderr))
 
 
 def test_a_project_in_a_folder_of_the_repository(repo, monkeypatch):

@@ -158,3 +158,16 @@ def test_a_ledgers_fix_goes_into_the_string(ledger, tmp_path, name):
     ledger.approve(fix.id, by="ops")
     assert (fix.file, ledger.apply(fix.id, **where).state) == (name, "applied")
     assert strings.find(path.read_text(), path.suffix, key).value.split() == f"{TEXT} Look the policy up.".split()
+
+
+@pytest.mark.parametrize("value", ["One. \nTwo.\n", "One.\n\tTwo."])
+def test_a_yaml_block_stays_a_block_with_a_tab_or_a_trailing_space(value):
+    text = strings.replaced("k: |\n  Old.\nz: 1\n", ".yaml", "k", value, newline="\n", encoding="utf-8")
+    assert (text.startswith("k: |"), yaml.safe_load(text)) == (True, {"k": value, "z": 1})
+
+
+def test_going_back_restores_mixed_line_ends():
+    old, how = 'A = 1\r\nK = """a\r\nb\nc"""\nZ = 2\n', {"newline": "\n", "encoding": "utf-8"}
+    found = strings.find(old, ".py", "K")
+    edited = strings.replaced(old, ".py", "K", "new", **how)
+    assert strings.replaced(edited, ".py", "K", found.value, literal=old[found.start : found.end], **how) == old

@@ -242,3 +242,24 @@ def test_a_process_that_holds_all_its_long_locks_still_works(database):
     for lock in held:
         lock.release()
     store_of(workspace).try_lock("another").release()
+
+
+def test_a_newer_format_is_refused_by_a_handle_that_is_open_already(database):
+    _, request = ask(workspace := Workspace.init(database))
+    with psycopg.connect(database, autocommit=True) as connection:
+        connection.execute("INSERT INTO judgment_format VALUES (2)")
+        for use in (workspace.inbox.pending, lambda: workspace.inbox.answer(request.id, "abort"), workspace.goals.list):
+            with pytest.raises(StorageError, match="format 2"):
+                use()
+        connection.execute("DELETE FROM judgment_format WHERE version = 2")
+    assert workspace.inbox.get(request.id).status == "pending"
+
+
+def test_texts_stay_text_when_statements_share_a_round_trip(database):
+    store, text = store_of(Workspace.init(database)), "'); DROP TABLE judgment_files; -- \\' %s %(a)s ? $1 RETURNING é"
+    with store.rows("test") as rows:
+        rows.put(text, "k", text), rows.put(text, "l", -1)
+    with store.rows() as rows, store.reading_ahead(lambda: (rows.get(text, "k"), rows.get(text, "l"))):
+        assert (rows.get(text, "k"), rows.get(text, "l")) == (text, -1)
+        rows.put(text, "k", "new")
+        assert rows.get(text, "k") == "new"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.settings import Settings
 from judgment_graph.storage.edits import Editable
 from judgment_graph.workspace import Workspace, resolver_of
+
+_log = logging.getLogger("judgment_graph")
 
 FORMAT = 1
 Next = Literal["propose", "gate", "ask", "settle", "end"]
@@ -72,8 +75,10 @@ class RefinementContext:
         if not (files := FileSet.of(self.editable)).files:
             raise ValueError(
                 f"No file under {self.editable.root} matches {list(self.editable.files)}. A link counts only if "
-                "its target is on that list too."
+                "its target is on that list too, and FILE#NAME only in YAML, JSON or Python."
             )
+        if unmatched := self.editable.unmatched(files.files):
+            _log.warning("No file under %s matches %s, of `files`.", self.editable.root, unmatched)
         return files
 
 
