@@ -50,7 +50,9 @@ def loop_meant(workspace: Workspace, name: str, as_json: bool) -> str:
 
 def offer_to_replace(workspace: Workspace, id: str, by: str | None) -> None:
     """With no terminal, print the command for each close lesson."""
-    for old in workspace.lessons.close_to(id):
+    from judgment_graph.ledger.lessons import close_to
+
+    for old in close_to(workspace.lessons, id):
         say(f"\nIt is close to {'an enforced' if old.enforced else 'a'} lesson of {old.created[:10]}:")
         say(f"  | {one_line(old.text, 500)}")
         if not can_ask():

@@ -169,18 +169,7 @@ class Lessons:
         """
         return self._counted([_lesson(marks.copies_of(self._files, self._entry(id)))])[0]
 
-    def close_to(self, id: str) -> _Lessons:
-        """Find the older lessons that one may be meant to replace, by the words that they share.
-
-        Args:
-            id: The newer lesson's id.
-
-        Returns:
-            Up to three live lessons that some of the same agents are told, the closest first.
-
-        Raises:
-            ValueError: There is no such lesson.
-        """
+    def _close_to(self, id: str) -> _Lessons:
         new = self._entry(id)
         others = [
             lesson
@@ -299,3 +288,11 @@ class Lessons:
         elif was == "retired" != status:
             self._files.write("patterns", id, data | {"status": data.get("before_retiring") or status})
         return True
+
+
+def close_to(lessons: Lessons, id: str) -> list[Lesson]:
+    """Up to three older, live lessons that this one may be meant to replace, for the terminal and the page to offer.
+
+    They are those that some of the same agents are told, and that share the most words with it.
+    """
+    return lessons._close_to(id)

@@ -13,7 +13,7 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.journal.lesson_use import goals_of, often_broken
 from judgment_graph.ledger.entries import lesson_id
 from judgment_graph.ledger.injection import too_long
-from judgment_graph.ledger.lessons import Lesson
+from judgment_graph.ledger.lessons import Lesson, close_to
 from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.values import SUBTYPES, as_texts, cause_key, first_line
 from judgment_graph.web.rendering import page, problem, redirect
@@ -27,7 +27,7 @@ _STATUSES = {"live": "Those told", "enforced": "Enforced", "broken": "Often brok
 def _offer(site: Site, id: str) -> dict[str, Any]:
     """A lesson's id, and the older ones that it could replace."""
     lessons = site.workspace.lessons
-    return {"id": id, "close": [] if lessons.get(id).retired else lessons.close_to(id)}
+    return {"id": id, "close": [] if lessons.get(id).retired else close_to(lessons, id)}
 
 
 def offer_after(site: Site, request: Request) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ import pytest
 
 from judgment_graph import JudgmentError, StorageError, Workspace
 from judgment_graph._util import inside
+from judgment_graph.ledger.lessons import close_to
 from judgment_graph.workspace import ledger_files, store_of
 from tests.lessons import FIELDS, codified, edit, everything_in, file_of, pattern_of
 
@@ -87,7 +88,7 @@ def test_only_close_older_lessons_for_the_same_agents_are_offered(ledger, lesson
     lessons.retire(ledger.capture("The refund window is 9 days.").id)
     ledger.capture("Refunds have a window of 30 days now")
     new = ledger.capture("Refunds have a window of 30 days now.", agent="coder")
-    assert [each.id for each in lessons.close_to(new.id)] == [close.id]
+    assert [each.id for each in close_to(lessons, new.id)] == [close.id]
 
 
 def test_an_enforced_lesson_outlasts_its_entry_being_resolved_and_archived(workspace, ledger):
