@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from judgment_graph.errors import NotInitialized, StorageError, refuse_newer
 from judgment_graph.storage.files import create_file, replace_file, reporting, sync_folder
+from judgment_graph.storage.rows import AFTER_ALL
 from judgment_graph.storage.store import (
-    AFTER_ALL,
     KEY,
     LONG_LOCK_SECONDS,
     SHORT_LOCK_SECONDS,

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from judgment_graph.errors import NotInitialized, refuse_newer
-from judgment_graph.storage.rows import Rows
-from judgment_graph.storage.store import AFTER_ALL, KEY, LONG_LOCK_SECONDS, Lock, Reads, Store
+from judgment_graph.storage.rows import AFTER_ALL, Rows
+from judgment_graph.storage.store import KEY, LONG_LOCK_SECONDS, Lock, Reads, Store
 
 try:
     from judgment_graph.storage import heartbeat

@@ -15,9 +15,10 @@ from typing import Any
 
 from judgment_graph.errors import StorageError, refuse_newer
 from judgment_graph.storage.files import sqlite_file
-from judgment_graph.storage.store import AFTER_ALL
 
 FORMAT = 1
+AFTER_ALL = "\x7f"
+"""It sorts after every key."""
 _SCHEMA = "CREATE TABLE records (collection TEXT, key TEXT, body TEXT, PRIMARY KEY (collection, key))"
 _AT_ONCE = 300
 """Rows in one statement. Older SQLite takes 999 values."""

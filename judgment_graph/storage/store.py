@@ -8,18 +8,14 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from judgment_graph._util.inside import is_inside
 from judgment_graph.errors import JudgmentError, StorageError
-
-if TYPE_CHECKING:
-    from judgment_graph.storage.rows import Rows
+from judgment_graph.storage.rows import AFTER_ALL, Rows
 
 KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
 """A key that could be a path matches no record."""
-AFTER_ALL = "\x7f"
-"""It sorts after every key."""
 SHORT_LOCK_SECONDS, LONG_LOCK_SECONDS = 30, 300
 PROCESSES = "processes"
 """Where signs of life are kept."""
