@@ -22,9 +22,9 @@ def _goal_meant(given: str, workspace: str | None) -> "tuple[Snapshots, Record]"
     from judgment_graph.repo import git
     from judgment_graph.repo.snapshots import Snapshots
 
-    here = ((Workspace(workspace).path if workspace else None) or Path.cwd()).resolve()
+    places = [place.resolve() for place in (workspace and Workspace(workspace).path, Path.cwd()) if place]
     goals = sorted(Snapshots.all(), key=lambda goal: goal[1].started, reverse=True)
-    near = [goal for goal in goals if here.is_relative_to(goal[1].root)]
+    near = [goal for place in places for goal in goals if place.is_relative_to(goal[1].root)]
     elsewhere = [] if near or git.following(Path.cwd()) else goals
     found = [goal for goal in goals if goal[0].id == given]
     found = found or [goal for goal in near or elsewhere if goal[1].thread_id == given]

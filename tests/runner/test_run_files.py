@@ -188,6 +188,13 @@ def test_a_thread_of_another_project_is_not_restored_from_here(project, tmp_path
     assert "No goal or thread 't1'" in judgment("restore", "t1", "--attempt", "start", code=2)
 
 
+def test_a_thread_is_found_from_its_project_when_the_workspace_is_elsewhere(project, tmp_path_factory):
+    repository(project, {"a": "old"})
+    goal_loop(Editor(project, {"a": "new"}), [Check.command("true")], repo=project).invoke({"goal": "Go"}, thread("t1"))
+    elsewhere = Workspace.init(tmp_path_factory.mktemp("elsewhere") / ".judgment").path
+    assert "+new" in judgment("diff", "t1", "--workspace", elsewhere)
+
+
 def test_a_fix_that_is_reverted_while_its_confirmation_waits_is_not_satisfied(project):
     repository(project, {})
     judgment("run", "Go", "--check", "test -f done", "--confirm-done", "--", "touch", "done", code=3)
