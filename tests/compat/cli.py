@@ -13,6 +13,12 @@ class Terminal:
     def __init__(self):
         self.facts = []
 
+    def plain(self, line, name):
+        """For a command with no `--json`, or a form that cannot have it. Returns what it printed."""
+        result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+        self.facts.append((f"{name}: exit code", exactly(result.exit_code)))
+        return result.stdout
+
     def __call__(self, line, name=None):
         """Returns the JSON that it printed, if any. With no `name` it only sets the scene."""
         words = shlex.split(line)

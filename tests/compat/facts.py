@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from pathlib import PurePath
 
@@ -10,6 +11,7 @@ import judgment_graph
 
 # The manual says not to rely on the first two. `flow` is where a refinement graph keeps its place.
 BOOKKEEPING = (".judgment.format", ".judgment.run", ".flow")
+_PLANS_BOOKKEEPING = re.compile(r"\.plan\.(format|current|cancellation|stopped|steps\.\w+\.(format|run))$")
 _TYPES = {
     "null": type(None),
     "bool": bool,
@@ -36,7 +38,7 @@ def bases(kind):
 
 
 def _walk(value, path):
-    if path.endswith(BOOKKEEPING):
+    if path.endswith(BOOKKEEPING) or _PLANS_BOOKKEEPING.search(path):
         return
     kind = next((name for name, types in _TYPES.items() if isinstance(value, types)), "object")
     yield path, kind

@@ -2,8 +2,8 @@
 
 from string import Template
 
-from judgment_graph import LLMJudge, Workspace, goal_loop, learning_graph, refinement_graph
-from judgment_graph.middleware import JudgmentMiddleware
+from judgment_graph import LLMJudge, Step, Workspace, goal_loop, learning_graph, plan_graph, refinement_graph
+from judgment_graph.middleware import JudgmentMiddleware, ToolApprovalMiddleware
 from judgment_graph.testing import ScriptedJudge, ScriptedModel
 from tests.compat.sandbox import CHECKOUT
 
@@ -13,6 +13,10 @@ _USERS = {
     "learning_graph": lambda prompts: learning_graph(Workspace(), prompts=prompts),
     "goal_loop": lambda prompts: goal_loop(lambda state: state, judge=ScriptedJudge([True]), prompts=prompts),
     "JudgmentMiddleware": lambda prompts: JudgmentMiddleware(judge=ScriptedJudge([True]), prompts=prompts),
+    "ToolApprovalMiddleware": lambda prompts: ToolApprovalMiddleware({"pay": ScriptedJudge([True])}, prompts=prompts),
+    "plan_graph": lambda prompts: plan_graph(
+        lambda state: state, [Step("one", "Work")], judge=ScriptedJudge([True]), prompts=prompts
+    ),
 }
 # As the manual has it. The loop and the middleware use the rest.
 _USED_BY = {
@@ -22,6 +26,9 @@ _USED_BY = {
     "propose": ["refinement_graph"],
     "codify": ["learning_graph"],
     "redraft": ["learning_graph"],
+    "call": ["ToolApprovalMiddleware"],
+    **{name: ["refinement_graph"] for name in ("failing", "analyze", "group")},
+    **{name: ["plan_graph"] for name in ("finished", "put_back", "not_put_back", "breaks")},
 }
 
 

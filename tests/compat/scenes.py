@@ -1,5 +1,6 @@
 """The scripted graphs and ledgers that several probes look at."""
 
+import subprocess
 from pathlib import Path
 from uuid import uuid4
 
@@ -75,6 +76,16 @@ def failed_call(tool="search"):
         {"role": "tool", "tool_call_id": "c1", "content": "Error: there is no such order"},
         {"role": "assistant", "content": "I could not find it."},
     ]
+
+
+def commit(files, folder="."):
+    """Writes the files, in a git repository that is made if need be."""
+    Path(folder).mkdir(exist_ok=True)
+    for name, text in files.items():
+        Path(folder, name).write_text(text)
+    git = ["git", "-c", "user.name=ops", "-c", "user.email=ops@example.com", "-c", "commit.gpgsign=false"]
+    for words in (["init", "-q", "--template="], ["add", *files], ["commit", "-q", "-m", "Work"]):
+        subprocess.run([*git, *words], cwd=folder, check=True, capture_output=True)
 
 
 def start(graph, given):

@@ -9,20 +9,22 @@ from judgment_graph.testing import ScriptedJudge, ScriptedModel
 from tests.compat.facts import at_least, bases, signature
 from tests.compat.sandbox import CHECKOUT
 
-MODULES = ["judgment_graph", *(f"judgment_graph.{name}" for name in ("nodes", "middleware", "tools", "testing"))]
+_BELOW = ("nodes", "middleware", "tools", "testing", "agents")
+_BOOKKEEPING = {"Judgment": {"format", "run"}}
+MODULES = ["judgment_graph", *(f"judgment_graph.{name}" for name in _BELOW)]
 
 
 def _name(name, value):
     if inspect.isclass(value) and issubclass(value, BaseException):
         return f"{name} bases", bases(value)
     if inspect.isclass(value) and issubclass(value, dict):
-        return f"{name} keys", at_least(value.__annotations__)
+        return f"{name} keys", at_least(value.__annotations__.keys() - _BOOKKEEPING.get(value.__name__, set()))
     return name, signature(value)
 
 
 def _methods():
     """The owners, each with the methods that the manual describes."""
-    yield "Check", jg.Check, ["command", "unchanged"]
+    yield "Check", jg.Check, ["command", "unchanged", "tests"]
     yield "Workspace", jg.Workspace, ["init"]
     yield "Verdict", jg.Verdict("met"), ["to_json"]
     yield "Panel", jg.Panel([ScriptedJudge([True])]), ["fit", "load", "save", "invoke", "ainvoke", "batch", "abatch"]
@@ -31,7 +33,8 @@ def _methods():
     yield "LocalJudgmentClient", jg.LocalJudgmentClient, ["get_judgment"]
     yield "JudgmentClient", jg.JudgmentClient, ["get_judgment", "close", "__aenter__", "__aexit__"]
     workspace = jg.Workspace.init()
-    parts = {f"workspace.{name}": getattr(workspace, name) for name in ("inbox", "ledger", "refinements", "labels")}
+    part_names = ("inbox", "ledger", "refinements", "labels", "goals", "lessons")
+    parts = {f"workspace.{name}": getattr(workspace, name) for name in part_names}
     for owner, part in {"workspace": workspace, **parts}.items():
         yield owner, part, [name for name in dir(part) if name[0] != "_" and inspect.ismethod(getattr(part, name))]
 

@@ -30,6 +30,7 @@ DOCUMENTED = {
     "ask_human": True,
     "auto_apply_max_edits": 1,
     "expires_after": 60,
+    "show_cases": True,
 }
 
 

@@ -54,6 +54,12 @@ def _requests(client, address, question):
     yield "GET /overview with its cookie", _kind(client.get("/overview"))
 
 
+def _journal_requests(client, goal):
+    for route in ("/goals", "/goals/ID", "/label"):
+        yield f"GET {route}", _kind(client.get(route.replace("ID", goal), headers=BEARER))
+    yield "GET an unknown goal", exactly(client.get("/goals/unknown", headers=BEARER).status_code)
+
+
 def facts(model):
     workspace = scenes.new_workspace()
     scenes.start(scenes.loop("goal_loop", ["blocked"], workspace=workspace), scenes.GOAL)
@@ -65,6 +71,7 @@ def facts(model):
             address = re.search(r"(http://127\.0\.0\.1:\d+)\S*", server.stdout.readline())
             with httpx.Client(base_url=address[1], timeout=60, trust_env=False) as client:
                 found = list(_requests(client, address[0], workspace.inbox.pending()[0].id))
+                found += _journal_requests(client, workspace.goals.get("t1").id)
         finally:
             server.terminate()
     return found
