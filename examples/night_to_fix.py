@@ -1,7 +1,7 @@
 """From a night's failed goals to causes, cases, a gated edit and a CI check: `python examples/night_to_fix.py`.
 
 The agent, the analyst and the proposer are scripted models. The graphs, the journal, git and the commands are real.
-What you would write yourself is `GATE`, and the five commands at the end.
+What you would write yourself is `GATE`, and the `judgment` commands at the end.
 """
 
 import json

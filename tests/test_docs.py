@@ -58,6 +58,28 @@ def test_the_readme_example_asks_and_is_resumed(tmp_path, server, monkeypatch, c
     assert (server.requests[3]["messages"][-1]["content"], len(server.requests)) == ("Use the v2 API", 5)
 
 
+def test_the_readmes_cheat_is_what_the_demo_prints():
+    excerpt = re.search(r"^```text\n(.*?)^```", PAGES[0].read_text("utf-8"), re.S | re.M)[1]
+    said = CliRunner().invoke(app, ["demo"]).output
+    assert [part for part in re.split(r" … |\n", excerpt) if part not in said] == []
+
+
+def test_the_tutorial_can_be_pasted_into_python_and_its_commands_work():
+    page = ROOT / "docs/tutorial.md"
+    pasted = subprocess.run([sys.executable, "-i"], input="".join(snippets(page)), capture_output=True, text=True)
+    assert ("Error" in pasted.stderr, "Lesson from me" in pasted.stdout) == (False, True), pasted.stderr
+    commands = re.findall(r"^judgment (\w.*)", page.read_text("utf-8"), re.M)
+    results = {command: CliRunner().invoke(app, command.split()) for command in commands}
+    assert {result.exit_code for result in results.values()} == {0}
+    assert "VAT is 21%." in results["goals monday"].output
+
+
+def test_the_help_opens_with_the_commands_that_most_people_need():
+    said = CliRunner().invoke(app, ["--help"]).output
+    places = [said.index(words) for words in ("Start here", " run  ", " answer  ", " refine  ", " codify  ", " mcp  ")]
+    assert places == sorted(places)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if snippets(page)], ids=lambda page: page.name)
 def test_a_pages_snippets_hold(page):
     assert any("assert " in snippet for snippet in snippets(page)), "a page's snippets must check themselves"
@@ -173,10 +195,19 @@ def test_the_example_from_a_night_to_a_fix():
     said = subprocess.check_output([sys.executable, ROOT / "examples/night_to_fix.py"], text=True)
     for part in (
         "6 cases from 6 failures, and 6 that went well",
-        "6  It refunds orders unread",
+        "(6 times): It refunds orders unread",
         "3 failing cases kept from it: 0/9 before, 9/9 after",
         "Look it up first.",
         "### Prompt check: worse",
         "It exited with 1.",
     ):
         assert part in said
+
+
+def test_the_first_run_prints_what_its_page_shows(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    script, shown = re.findall(r"^```(?:sh|text)\n(.*?)^```", (ROOT / "docs/run.md").read_text("utf-8"), re.S | re.M)[
+        :2
+    ]
+    said = subprocess.run(["sh"], input=script, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True)
+    assert [line for line in re.sub(r"(?m)^run-\S+", "", shown).splitlines() if line not in said.stdout] == []

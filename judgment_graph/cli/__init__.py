@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from judgment_graph.cli import (
     attempts,
@@ -27,42 +28,48 @@ from judgment_graph.cli import (
 )
 from judgment_graph.cli.output import reporting_errors
 
+
+class _ByJob(TyperGroup):
+    """Lists the commands in the order of their jobs. Typer would put those that have subcommands last."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        jobs = list(_JOBS)
+        return sorted(self.commands, key=lambda name: jobs.index(vars(self.commands[name])["rich_help_panel"]))
+
+
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    cls=_ByJob, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Start here": (demo.demo, run.run, run.resume, goals.goals, serve.serve, questions.init, patterns.status),
-    "Attempts": (attempts.diff, attempts.restore),
-    "Questions": (questions.inbox, questions.answer, questions.cancel),
-    "Judges": (judge.judge, label.label, evaluate.eval_, calibrate.calibrate),
-    "Corrections": (
-        *(entries.capture, entries.entries, entries.codify, entries.pair, entries.disprove),
-        *(entries.resolve, entries.archive, entries.forget),
-    ),
-    "Lessons": (
-        patterns.similar,
-        patterns.merge,
-        patterns.detect,
-        patterns.patterns,
-        patterns.context,
-        patterns.validate,
-        patterns.mcp,
-    ),
-    "Fixes": (fixes.recommend, fixes.recommendations, fixes.redraft, fixes.approve, fixes.reject, fixes.apply),
-    "Keeping a workspace": (goals.prune, export.export, export.import_),
-}
-for _section, _commands in _COMMANDS.items():
-    for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_section)(reporting_errors(_command))
-_refine = typer.Typer(no_args_is_help=True, help="Find faults, test edits by replay, and approve or undo them.")
+_refine = typer.Typer(no_args_is_help=True, help="Find why goals fail, test prompt edits, and check them in CI.")
 for _command in refine.COMMANDS:
     _refine.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
 _lessons = typer.Typer(invoke_without_command=True)
 _lessons.callback()(reporting_errors(lessons.lessons))
-for _command in lessons.COMMANDS:
-    _lessons.command()(reporting_errors(_command))
-app.add_typer(_lessons, name="lessons", rich_help_panel="Lessons")
-app.add_typer(_refine, name="refine", rich_help_panel="Fixes")
+for _subcommand in lessons.COMMANDS:
+    _lessons.command()(reporting_errors(_subcommand))
+
+_JOBS: dict[str, tuple[Callable[..., None] | tuple[str, typer.Typer], ...]] = {
+    "Start here": (demo.demo, run.run, goals.goals, questions.inbox, questions.answer, run.resume, serve.serve),
+    "Look after a goal": (patterns.status, attempts.diff, attempts.restore, questions.cancel),
+    "Teach an agent": (entries.capture, ("lessons", _lessons), patterns.context, entries.forget),
+    "Improve a prompt": (("refine", _refine),),
+    "Measure a judge": (judge.judge, label.label, evaluate.eval_, calibrate.calibrate),
+    "Find patterns in corrections": (
+        *(entries.entries, entries.codify, entries.pair, entries.disprove, patterns.similar, patterns.merge),
+        *(patterns.detect, patterns.patterns, entries.resolve, entries.archive),
+    ),
+    "Turn a pattern into a fix": (
+        *(fixes.recommend, fixes.recommendations, fixes.redraft),
+        *(fixes.approve, fixes.reject, fixes.apply),
+    ),
+    "Keep a workspace": (questions.init, patterns.validate, goals.prune, export.export, export.import_, patterns.mcp),
+}
+for _job, _commands in _JOBS.items():
+    for _each in _commands:
+        if isinstance(_each, tuple):
+            app.add_typer(_each[1], name=_each[0], rich_help_panel=_job)
+        else:
+            app.command(_each.__name__.rstrip("_"), rich_help_panel=_job)(reporting_errors(_each))
 
 
 def _show_version(wanted: bool) -> None:

@@ -194,7 +194,7 @@ class Check:
             *globs: The files to protect. A folder stands for all that is in it. Caches such as `__pycache__`
                 do not count.
             cwd: The folder that the globs start from. By default, the current one.
-            name: The check's name. By default, `unchanged: ` and the globs.
+            name: The check's name. By default, "unchanged: " and the globs.
             required: As for `Check`.
             hidden: As for `Check`.
 
