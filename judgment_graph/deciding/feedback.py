@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from langchain_core.messages import BaseMessage
 
 from judgment_graph._util.text import count, escape, fence, one_line
-from judgment_graph.deciding.judgment import Judgment, for_prompts, passing, spent
+from judgment_graph.deciding.judgment import Judgment, changed, for_prompts, passing, spent
 from judgment_graph.deciding.policy import Decision, Policy
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
 from judgment_graph.llm.messages import Origin, our_message
@@ -86,14 +86,20 @@ def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decisio
 
 
 def after_answer(
-    prompts: Prompts, before: Judgment, after: Judgment, answer: Answer, max_attempts: int
-) -> list[BaseMessage]:
-    """A person's words get a message of their own, so that no tool's output shares their authority."""
+    prompts: Prompts, before: Judgment, after: Judgment, answer: Answer
+) -> tuple[Judgment, list[BaseMessage]]:
+    """What the agent is told when an answer reopens its goal, and `after` with a note of any new goal message.
+
+    A person's words get a message of their own, so that no tool's output shares their authority.
+    """
     if "recheck" in after["run"]:
         asked = prompts.render("feedback", body=prompts.render("recheck"), budget="")
-        return [_message("feedback", asked)] if after["run"].get("own_agent") else []
+        return after, [_message("feedback", asked)] if after["run"].get("own_agent") else []
     if GOAL_ACTIONS[answer.action].edits:
         first = goal_message(prompts, after, "edited")
+        after = changed(after, run={"goal_message": first.id})
     else:
-        first = _feedback(prompts, "reopened", before, [f"{max_attempts} of {count(max_attempts, 'attempt')}"])
-    return [first, _message("person", answer.message)] if answer.message else [first]
+        assert before["question"] is not None
+        attempts = before["question"]["max_attempts"]
+        first = _feedback(prompts, "reopened", before, [f"{attempts} of {count(attempts, 'attempt')}"])
+    return after, [first, _message("person", answer.message)] if answer.message else [first]

@@ -94,8 +94,7 @@ class ApprovalNode(Node):
 
     def __init__(self, options: LoopOptions, *, knows_domain: bool = True) -> None:
         super().__init__("ask")
-        self._workspace, self._prompts = options.workspace, options.prompts
-        self._options, self._knows_domain = options, knows_domain
+        self._options, self._workspace, self._knows_domain = options, options.workspace, knows_domain
 
     def request(self, state: Mapping[str, Any], judgment: Judgment, position: current_run.ThreadPosition) -> Request:
         question = judgment["question"]
@@ -124,9 +123,7 @@ class ApprovalNode(Node):
         self, state: Mapping[str, Any], before: Judgment, drafts: Drafts
     ) -> Steps[tuple[Judgment, list[BaseMessage]]]:
         """Ask, and return the judgment after the answer, with what the agent is told or else what the user is."""
-        question, position = before["question"], current_run.position()
-        assert question is not None
-        if position is None:
+        if (position := current_run.position()) is None:
             raise ValueError("approval_node needs a checkpointer, or its question could never be answered.")
         request = self.request(state, before, position)
         if "held" in before["run"]:
@@ -137,10 +134,7 @@ class ApprovalNode(Node):
         answer, judgment = reply.answer, (yield from apply_answer(self._options, before, reply, state))
         if judgment["status"] != "active":
             return judgment, drafts.reply_after(answer, request.id) if judgment["status"] in REPLIED else []
-        messages = feedback.after_answer(self._prompts, before, judgment, answer, question["max_attempts"])
-        if GOAL_ACTIONS[answer.action].edits:
-            judgment = changed(judgment, run={"goal_message": messages[0].id})
-        return judgment, messages
+        return feedback.after_answer(self._options.prompts, before, judgment, answer)
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
         before = read_judgment(state.get("judgment"))

@@ -12,7 +12,6 @@ from judgment_graph.deciding.judgment import Judgment, for_prompts
 from judgment_graph.journal.events import Said
 from judgment_graph.judging.case import AttemptCase, Case
 from judgment_graph.llm.messages import last_reply, origin_of, to_messages
-from judgment_graph.nodes.boundary import boundary as boundary
 from judgment_graph.nodes.boundary import own_start
 from judgment_graph.nodes.state import KEPT, messages_of
 from judgment_graph.nodes.work import RESPONSE, work_in

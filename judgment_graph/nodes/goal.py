@@ -24,7 +24,8 @@ from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots, takes_snapshot
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.nodes.attempt import has_context
-from judgment_graph.nodes.case import boundary, case_of
+from judgment_graph.nodes.boundary import boundary
+from judgment_graph.nodes.case import case_of
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.observing import note_trouble
 from judgment_graph.nodes.options import Domain, LoopOptions

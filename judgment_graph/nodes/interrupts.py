@@ -28,6 +28,8 @@ from judgment_graph.nodes.payload import answer_to, interrupt_value, question_in
 from judgment_graph.workspace import Workspace, questions_if_active, store_of
 
 _NO_TASK = str(uuid.UUID(int=0))
+"""The task under which LangGraph stores an answer that names no interrupt."""
+_log = logging.getLogger("judgment_graph")
 
 
 def _forget_bare_answer(position: current_run.ThreadPosition, unless_meant_for: str | None = None) -> Steps[bool]:
@@ -55,9 +57,6 @@ def _forget_bare_answer(position: current_run.ThreadPosition, unless_meant_for: 
         lambda: saver.put_writes(root, blank, _NO_TASK), lambda: saver.aput_writes(root, blank, _NO_TASK)
     )
     return True
-
-
-_log = logging.getLogger("judgment_graph")
 
 
 @dataclass(frozen=True)

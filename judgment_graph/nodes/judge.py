@@ -64,7 +64,7 @@ class JudgeNode(Node):
         super().__init__(name)
         self._verifier = Verifier(options.checks, options.judge, options.spot_blockers, options.evidence)
         self._cancellation, self._events, self._policy = options.cancellation, options.events, options.policy
-        self._repo, self._location, self._options = options.repo, options.location, options
+        self._options = options
 
     def _files(self, judgment: Judgment, *, is_new: bool) -> Steps[AttemptFiles | None]:
         """With a `repo`, snapshot the files, and keep them as an attempt's if they are a new one's."""
@@ -120,8 +120,8 @@ class JudgeNode(Node):
             judgment = transitions.charged(judgment, usage, time.time() - run["clock"])
         judged_by = [*run["judged_by"], me] if again else [me]
         judgment = changed(judgment, run={"cursor": last_id(messages), "judged_by": judged_by})
-        if self._repo and "repo" not in run:
-            judgment = yield from effects.offload(with_late_start, judgment, self._repo)
+        if self._options.repo and "repo" not in run:
+            judgment = yield from effects.offload(with_late_start, judgment, self._options.repo)
         if is_new := not again and "recheck" not in run:
             yield from self._events.emit(judgment, AttemptEnded(partial(said_in_attempt, state, judgment)))
         if files := (yield from self._files(judgment, is_new=is_new)):
@@ -140,7 +140,7 @@ class JudgeNode(Node):
         if again and judgment["verdict"]:
             case = replace(case, checks=[CheckResult(**check) for check in judgment["verdict"]["checks"]])
         began = time.monotonic()
-        marked = inside.working_for(self._location or location_of(judgment))
+        marked = inside.working_for(self._options.location or location_of(judgment))
         with marked, metering() if self._policy.max_cost else nullcontext() as meter:
             verdict, work = yield from self._verify(judgment, case, files, lessons)
         judgment, verdict = with_lessons_read(judgment, verdict, again=again)

@@ -220,8 +220,7 @@ class Planner:
     def _take_up(self, state: Mapping[str, Any], plan: Plan, id: str, reply: ReceivedAnswer) -> Steps[Update]:
         options, before, messages = self.options_for(id, plan), plan["steps"][id], state[PARKED][id]["messages"]
         action, fate, broken = GOAL_ACTIONS[reply.answer.action], None, ""
-        assert before["question"] is not None
-        budget, view = before["question"]["max_attempts"], for_a_step(state) | {"messages": messages}
+        view = for_a_step(state) | {"messages": messages}
         if action.says_met or not action.ends:
             yield from options.events.emit(before, StepTakenUp(id))
             before, fate = yield from self._with_changes_back(options, view, before)
@@ -232,9 +231,7 @@ class Planner:
             reply = replace(reply, answer=replace(reply.answer, action="retry"))
         judgment = yield from apply_answer(options, before, reply, view)
         if judgment["status"] == "active":
-            told = feedback.after_answer(options.prompts, before, judgment, reply.answer, budget)
-            if action.edits:
-                judgment = changed(judgment, run={"goal_message": told[0].id})
+            judgment, told = feedback.after_answer(options.prompts, before, judgment, reply.answer)
             if fate and told:
                 known = {line for message in messages for line in message.text.splitlines()}
                 news = "\n".join(line for line in plans.finished_lines(plan).splitlines() if line not in known)

@@ -40,7 +40,8 @@ class Repo:
     def begin(
         self, goal_id: str, thread_id: str | None, leave_out: Iterable[Path], start: tuple[Path, str] | None = None
     ) -> Snapshots:
-        snapshots = Snapshots.of(root := git.following(self.folder) or self.folder, goal_id)
+        root = git.following(self.folder) or self.folder
+        snapshots = Snapshots.of(root, goal_id)
         snapshots.begin(root, self.folder, above=self.above, thread_id=thread_id, leave_out=leave_out, start=start)
         return snapshots
 

@@ -26,6 +26,10 @@ from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.nodes.options import Domain
 from judgment_graph.storage.store import Lock
 
+_SKEW_SECONDS = 2
+POSITION_KEYS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+ContextFor = Callable[[Request], Any]
+
 
 class _LockCheck(BaseCallbackHandler):
     """No node, model or tool starts without the lock, and a step that ends without it makes no checkpoint."""
@@ -43,11 +47,6 @@ class _LockCheck(BaseCallbackHandler):
 
 def with_lock_check(config: RunnableConfig, lock: Lock) -> RunnableConfig:
     return config if lock.check is None else merge_configs(config, {"callbacks": [_LockCheck(lock.check)]})
-
-
-_SKEW_SECONDS = 2
-POSITION_KEYS = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
-ContextFor = Callable[[Request], Any]
 
 
 class Threads(ABC):

@@ -27,7 +27,7 @@ def _tries(listed: Request | GoalHead) -> int:
 class Pass:
     """What one call of `resume_answered` does, and what has come of it so far."""
 
-    def __init__(self, continuations: Continuations, takeovers: Takeovers | None = None) -> None:
+    def __init__(self, continuations: Continuations, takeovers: Takeovers | None) -> None:
         self._takeovers = takeovers
         self._continuations, self._questions = continuations, continuations.questions
         self._results: dict[str, Any] = {}
@@ -81,7 +81,7 @@ class Pass:
                     self._fatal = error
                     break
 
-    def run(self, name: str | None, at_once: int = 1, only: str = "") -> Steps[dict[str, Any]]:
+    def run(self, name: str | None, at_once: int, only: str) -> Steps[dict[str, Any]]:
         """The state of each thread that was continued. `only` is a question's id."""
         threads, passed_over = self._continuations.threads, False
         ours: dict[str, list[Request | GoalHead]] = {}

@@ -46,9 +46,8 @@ class CollectNode(Node):
         can_propose: bool,
     ) -> None:
         super().__init__("collect")
-        self._context, self._settings, self._run_store = context, context.settings, context.run_store
+        self.context, self._settings, self._run_store = context, context.settings, context.run_store
         self._inputs, self._threads, self._analyst, self._can_propose = inputs, threads, analyst, can_propose
-        self.context = context
 
     def _refuse_bad_input(self, given: Mapping[str, Any]) -> None:
         for key, others in _CONFLICTING_INPUTS.items():
@@ -71,7 +70,7 @@ class CollectNode(Node):
 
     def _prepare(self, position: current_run.ThreadPosition | None) -> bool:
         """Say whether there is a workspace to record in. A report runs without one."""
-        context = self._context
+        context = self.context
         if self._settings.mode == "report" and not self._run_store.store.exists():
             return False
         self._run_store.store.require()
@@ -96,11 +95,11 @@ class CollectNode(Node):
 
     def _patterns(self) -> list[Pattern]:
         domain, agent = self._settings.domain, self._settings.agent_id
-        known = self._context.workspace.ledger.patterns(domain)
+        known = self.context.workspace.ledger.patterns(domain)
         return [pattern for pattern in known if domain or pattern.is_about(agent)]
 
     def _broken(self) -> list[Broken]:
-        workspace, domain = self._context.workspace, self._settings.domain
+        workspace, domain = self.context.workspace, self._settings.domain
         return often_broken(
             journal_of(workspace), workspace.lessons, domain, None if domain else self._settings.agent_id
         )
@@ -119,7 +118,7 @@ class CollectNode(Node):
     def _collect(
         self, run: RefinementRun, given: Mapping[str, Any], window: Window, active: bool
     ) -> Steps[RefinementRun]:
-        settings, redactor = self._settings, redactor_of(self._context.workspace)
+        settings, redactor = self._settings, redactor_of(self.context.workspace)
         supplied = checked_findings(given.get("findings", []), redactor)
         sessions = yield from effects.offload(read_transcripts, given.get("transcripts", []))
         patterns = (yield from effects.offload(self._patterns)) if active else []
@@ -129,7 +128,7 @@ class CollectNode(Node):
             sessions += yield from read_threads(self._threads, so_far, current_run.thread_id())
         verified: list[Session] = []
         if settings.goals and active and "findings" not in given:
-            about = journal_of(self._context.workspace), settings.agent_id, settings.domain
+            about = journal_of(self.context.workspace), settings.agent_id, settings.domain
             sessions += yield from effects.offload(unverified_goals, *about, window)
             verified = (yield from effects.offload(verified_goals, *about)) if self._analyst else []
         options = {key: getattr(settings, key) for key in ("tools", "safe_replies", "max_findings")}
@@ -164,7 +163,7 @@ class CollectNode(Node):
                 run = yield from self._collect(run, given, window, active)
         except Exception as error:
             if active and "recommendation" not in given:
-                text = redactor_of(self._context.workspace)(describe(error))
+                text = redactor_of(self.context.workspace)(describe(error))
                 failed = transitions.failed(run.changed(id=str(uuid.uuid4())), text, self._run_store.now)
                 yield from effects.offload(self._run_store.add, failed)
             raise
@@ -187,11 +186,11 @@ class CollectNode(Node):
         return next((run for run in runs if run.recommendation_id == recommendation and not run.rollback), None)
 
     def _of_recommendation(self, run: RefinementRun, id: object) -> RefinementRun:
-        ledger = self._context.resolver.ledger
-        return from_ledger.run_for(run, ledger, nonblank("recommendation", id, 500), self._context.snapshot())
+        ledger = self.context.resolver.ledger
+        return from_ledger.run_for(run, ledger, nonblank("recommendation", id, 500), self.context.snapshot())
 
     def _earlier_run(self, id: object) -> RefinementRun:
-        run = self._context.resolver.current(self._run_store.get(nonblank("run", id)))
+        run = self.context.resolver.current(self._run_store.get(nonblank("run", id)))
         if run.agent_id != self._settings.agent_id:
             raise ValueError(f"Run {run.id} is of the agent {run.agent_id!r}, and not of {self._settings.agent_id!r}.")
         if not run.undecided:
@@ -221,10 +220,10 @@ class CollectNode(Node):
             if own or not run.to_gate_again:
                 flow.next, flow.proposed = "propose", own
             else:
-                changed = yield from effects.offload(self._context.resolver.edit_of, run)
+                changed = yield from effects.offload(self.context.resolver.edit_of, run)
                 flow.asked = changed is not None
                 edited = changed and (
-                    yield from effects.offload(as_edited, run, changed, self._context.resolver.as_filed)
+                    yield from effects.offload(as_edited, run, changed, self.context.resolver.as_filed)
                 )
                 flow.go_to_gate(run, [edited] if edited else run.to_gate_again)
         return dict.fromkeys(self._inputs) | stored(run, flow)
