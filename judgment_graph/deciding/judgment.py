@@ -294,9 +294,20 @@ def built_in_snapshots(judgment: Judgment, kind: str) -> dict[str, dict[str, str
     return {name: kept for name, kept in taken if isinstance(kept, dict) and kept.get("built_in") == kind}
 
 
+def checks_of(judgment: Judgment) -> list[dict[str, Any]]:
+    """The checks' results in the last verdict, if there is one."""
+    checks: list[dict[str, Any]] = (judgment["verdict"] or {}).get("checks", [])
+    return checks
+
+
+def first_unmet_check(judgment: Judgment) -> dict[str, Any] | None:
+    """The first required check that did not pass in the last verdict."""
+    return next((check for check in checks_of(judgment) if check["required"] and check["status"] != "passed"), None)
+
+
 def _scored_checks(judgment: Judgment) -> list[dict[str, Any]]:
-    """To leave protected files alone is no progress."""
-    return [c for c in (judgment["verdict"] or {}).get("checks", []) if c["required"] and not c.get("protects")]
+    """The checks that count as progress. To leave protected files alone is none."""
+    return [c for c in checks_of(judgment) if c["required"] and not c.get("protects")]
 
 
 def passing(judgment: Judgment) -> tuple[list[str], int]:
@@ -319,8 +330,8 @@ def score(judgment: Judgment) -> tuple[int, int]:
 
 
 def has_tampered(judgment: Judgment) -> bool:
-    checks = (judgment["verdict"] or {}).get("checks", [])
-    return any(check.get("protects") and check["required"] and check["status"] == "failed" for check in checks)
+    """Whether the last attempt changed files that a required check protects."""
+    return any(c.get("protects") and c["required"] and c["status"] == "failed" for c in checks_of(judgment))
 
 
 def for_prompts(judgment: Judgment) -> Judgment:

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from judgment_graph._util.text import count, one_line
 from judgment_graph._util.validation import criteria_list, goal_text, nonblank
 from judgment_graph.deciding import transitions
-from judgment_graph.deciding.judgment import Judgment, changed
+from judgment_graph.deciding.judgment import Judgment, changed, checks_of
 from judgment_graph.deciding.policy import Policy, checked_policy
 from judgment_graph.errors import refuse_newer
 from judgment_graph.judging.checks import Check, checked_checks
@@ -149,8 +149,8 @@ def next_step(plan: Plan, steps: Sequence[Step]) -> Step | None:
 
 def waived(plan: Plan) -> set[str]:
     """The checks that were failing in a step which a person accepted. No later step is to blame for those."""
-    verdicts = (plan["steps"][id]["verdict"] or {} for id in having(plan, ["accepted"]))
-    return {check["name"] for verdict in verdicts for check in verdict.get("checks", []) if check["status"] != "passed"}
+    checks = (check for id in having(plan, ["accepted"]) for check in checks_of(plan["steps"][id]))
+    return {check["name"] for check in checks if check["status"] != "passed"}
 
 
 def finished_lines(plan: Plan) -> str:

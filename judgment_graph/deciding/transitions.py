@@ -21,6 +21,7 @@ from judgment_graph.deciding.judgment import (
     Question,
     Spending,
     changed,
+    first_unmet_check,
     has_tampered,
     passing,
     score,
@@ -96,6 +97,11 @@ def charged(judgment: Judgment, usage: Usage, seconds: float) -> Judgment:
 def worked(judgment: Judgment, usage: Usage, seconds: float, error: ClassifiedError | None) -> Judgment:
     """After some of the agent's work, as measured by an adapter."""
     return changed(charged(judgment, usage, seconds), run={"clock": None, "error": error, "judged_by": []})
+
+
+def with_error(judgment: Judgment, error: ClassifiedError) -> Judgment:
+    """After an error that ends the attempt, and that cost nothing more."""
+    return worked(judgment, tokens(), 0.0, error)
 
 
 def refused(judgment: Judgment, calls: Sequence[str]) -> Judgment:
@@ -268,7 +274,7 @@ def _reviewed(judgment: Judgment, answer: Answer) -> Judgment:
     verdict, says_met = judgment["verdict"], GOAL_ACTIONS[answer.action].says_met
     if verdict is None or (status := verdict["status"]) not in ("met", "unmet") or says_met is None:
         return judgment
-    if verdict["reason"] == CHECKS_PASSED or any(c["required"] and c["status"] != "passed" for c in verdict["checks"]):
+    if verdict["reason"] == CHECKS_PASSED or first_unmet_check(judgment):
         return judgment
     reviewed, overruled = judgment["run"].get("reviews", (0, 0))
     return changed(judgment, run={"reviews": [reviewed + 1, overruled + (says_met != (status == "met"))]})

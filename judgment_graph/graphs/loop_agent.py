@@ -20,7 +20,6 @@ from judgment_graph.graphs.loop_state import KEPT_FORMAT, defaults_of
 from judgment_graph.graphs.pruning import mark_of
 from judgment_graph.journal.events import GoalEnded
 from judgment_graph.llm.errors import ClassifiedError
-from judgment_graph.llm.usage import tokens
 from judgment_graph.nodes.agent import AgentNode, shared_keys
 from judgment_graph.nodes.attempt import destination, handing_off
 from judgment_graph.nodes.node import Update
@@ -76,7 +75,7 @@ class LoopAgentNode(AgentNode):
             if judgment["status"] != "active":
                 raise ValueError(f"The agent cannot go on. {text}")
             error = ClassifiedError(kind="blocked", text=text, retry_after=None)
-            return {"judgment": transitions.worked(judgment, tokens(), 0.0, error)}
+            return {"judgment": transitions.with_error(judgment, error)}
         command, ended = handing_off(command, judgment)
         if judgment["status"] == "active":
             yield from self._options.events.emit(ended, GoalEnded())

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph._util.text import clip, encodable, one_line, shares
 from judgment_graph.deciding import transitions
-from judgment_graph.deciding.judgment import Judgment, built_in_snapshots
+from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, first_unmet_check
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.journal.events import DecisionMade, Said, VerdictReached
 from judgment_graph.journal.records import (
@@ -84,8 +84,7 @@ def _finding(judgment: Judgment) -> str:
     verdict, last = judgment["verdict"], judgment["history"][-1:]
     if verdict is None or verdict["status"] == "met":
         return last[0]["reason"] if last and verdict is None else ""
-    check = next((c for c in verdict["checks"] if c["required"] and c["status"] != "passed"), None)
-    if check is None:
+    if (check := first_unmet_check(judgment)) is None:
         return str(verdict["reason"])
     lines = [line for line in check["detail"].splitlines() if line.strip()]
     said = " / ".join(lines[:3] if check.get("counts") else lines[-2:])

@@ -123,7 +123,7 @@ class Calls:
         if judgment["run"]["clock"] is not None:
             judgment = yield from self._begin(judgment)
         if error := judgment["run"]["error"]:
-            return None, transitions.worked(judgment, usage.tokens(), 0.0, error), []
+            return None, transitions.with_error(judgment, error), []
         if mended := filtered_goal_message(judgment, sent := request.messages, self._filters):
             request = request.override(messages=[*sent[:-2], *mended, sent[-1]])  # type: ignore[list-item]
         response, judgment = yield from self._call(request, handler, judgment)

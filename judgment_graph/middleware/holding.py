@@ -21,7 +21,6 @@ from judgment_graph.agents.prebuilt import filtered_text
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.llm.errors import ClassifiedError
-from judgment_graph.llm.usage import tokens
 from judgment_graph.middleware.calls import Calls, Handler, ModelResult, no_reply
 from judgment_graph.middleware.hook_costs import spent_on_the_way
 from judgment_graph.middleware.neighbours import Neighbours
@@ -114,7 +113,7 @@ class Holding:
                 if repairs <= _MOST_REPAIRS:
                     continue
                 error = ClassifiedError(kind="transient", text=draft[-1].text[:500], retry_after=None)
-                response, judgment = None, transitions.worked(judgment, tokens(), 0.0, error)
+                response, judgment = None, transitions.with_error(judgment, error)
             if response:
                 drafts = drafts.with_draft(draft, response.structured_response)
             judgment, drafts = yield from self._settle(state, judgment, drafts, has_draft=response is not None)

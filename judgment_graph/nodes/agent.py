@@ -25,7 +25,6 @@ from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
 from judgment_graph.deciding.policy import Policy
 from judgment_graph.journal.events import AttemptStarted
 from judgment_graph.journal.recorder import location_of
-from judgment_graph.llm.usage import tokens
 from judgment_graph.nodes.attempt import beginning
 from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.observing import record_failure
@@ -98,7 +97,7 @@ class AgentNode(Node):
             judgment, blocked = beginning(with_said(judgment, messages), self._agent.filters)
             yield from options.events.emit(judgment, AttemptStarted())
             if blocked:
-                return {"judgment": transitions.worked(judgment, tokens(), 0.0, blocked)}
+                return {"judgment": transitions.with_error(judgment, blocked)}
             if mended := filtered_goal_message(judgment, messages, self._agent.filters):
                 messages = [*messages[:-2], *mended, messages[-1]]
         attempt = Attempt(

@@ -19,7 +19,7 @@ from judgment_graph.agents.prebuilt import rejected_tool
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.budgets import require_price
 from judgment_graph.deciding.enforcement import enforced_in, with_broken_named, with_lessons_read
-from judgment_graph.deciding.judgment import Judgment, changed, is_for_a_reader, read_judgment
+from judgment_graph.deciding.judgment import Judgment, changed, first_unmet_check, is_for_a_reader, read_judgment
 from judgment_graph.deciding.tool_calls import STOPPED
 from judgment_graph.journal.events import AttemptEnded, StepStarted, VerdictReached
 from judgment_graph.journal.recorder import location_of
@@ -47,8 +47,7 @@ from judgment_graph.workspace import Workspace
 
 def _unless_idle(verdict: Verdict, exit_code: int | None, before: Judgment) -> Verdict:
     """If a command failed and changed nothing, its checks passed before it ran, unless they were seen to fail."""
-    earlier = (before["verdict"] or {}).get("checks", [])
-    if not (verdict and exit_code) or any(check["required"] and check["status"] != "passed" for check in earlier):
+    if not (verdict and exit_code) or first_unmet_check(before):
         return verdict
     why = f"The command exited with code {exit_code} and changed no file, so the checks that pass show nothing of it."
     return replace(verdict, status="unmet", reason=why)

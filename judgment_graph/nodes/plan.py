@@ -13,7 +13,7 @@ from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import clip
 from judgment_graph.deciding import feedback, plans
-from judgment_graph.deciding.judgment import Judgment, changed, read_judgment, without
+from judgment_graph.deciding.judgment import Judgment, changed, checks_of, read_judgment, without
 from judgment_graph.deciding.plans import Plan, Step
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import IN_PLAN, with_note
@@ -62,13 +62,10 @@ class Planner:
     def _checks(self, step: Step, plan: Plan | None) -> list[Check]:
         """Its own, then those that finished steps passed, and then the plan's."""
         common, found = self._options.checks, list(step.checks)
-        for id in plans.having(plan, plans.DONE) if plan else ():
-            assert plan is not None
-            judgment, best = plan["steps"][id], plan["steps"][id]["best"]
-            results = (judgment["verdict"] or {}).get("checks", [])
-            passed = {
-                result["name"] for result in results if result["status"] == "passed" and not result.get("protects")
-            }
+        done = {id: plan["steps"][id] for id in plans.having(plan, plans.DONE)} if plan else {}
+        for id, judgment in done.items():
+            passed = {c["name"] for c in checks_of(judgment) if c["status"] == "passed" and not c.get("protects")}
+            best = judgment["best"]
             reply = [AIMessage(best.get("reply", "") if best else "")]
             for check in self._by_id[id].checks:
                 is_there = any(check is other or check is other.carried_from for other in (*found, *common))
@@ -207,7 +204,7 @@ class Planner:
 
     def _broken(self, options: LoopOptions, view: Mapping[str, Any], judgment: Judgment) -> Steps[str]:
         """The checks of finished steps that now fail and that the person did not see fail, as the agent may be told."""
-        seen = {check["name"] for check in (judgment["verdict"] or {}).get("checks", []) if check["status"] != "passed"}
+        seen = {check["name"] for check in checks_of(judgment) if check["status"] != "passed"}
         case, results = case_of(view, judgment["goal"], judgment["criteria"]), []
         for check in (check for check in options.checks if check.carried_from and check.name not in seen):
             with inside.working_for(options.location):

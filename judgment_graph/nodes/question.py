@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from judgment_graph._util import current_run
 from judgment_graph._util.text import clip, one_line, printable, shares
-from judgment_graph.deciding.judgment import Judgment, Question, is_for_a_reader
+from judgment_graph.deciding.judgment import Judgment, Question, checks_of, is_for_a_reader
 from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.arguments import call_as_text
 from judgment_graph.inbox.request import Request
@@ -62,7 +62,7 @@ def request_for(
     judgment: Judgment, question: Question, state: Mapping[str, Any], position: current_run.ThreadPosition
 ) -> Request:
     """The goal's open question, as the inbox and the interrupt have it."""
-    verdict, for_reader = judgment["verdict"], is_for_a_reader(judgment)
+    for_reader = is_for_a_reader(judgment)
     actions = ACTIONS["reply" if for_reader else "escalation"]
     return Request(
         id=question["id"],
@@ -78,9 +78,9 @@ def request_for(
         criteria=judgment["criteria"],
         actions=[name for name, action in actions.items() if not action.allows or can_allow(judgment)],
         attempts=judgment["attempts"],
-        failed_checks=[check for check in (verdict or {}).get("checks", []) if check["status"] != "passed"],
+        failed_checks=[check for check in checks_of(judgment) if check["status"] != "passed"],
         history=[dict(entry) for entry in judgment["history"]],
-        verdict=verdict,
+        verdict=judgment["verdict"],
         best=dict(judgment["best"]) if judgment["best"] else None,
         last_reply=reply_of(state, judgment)[1],
         evidence=judgment["run"].get("work", {}),

@@ -14,7 +14,7 @@ from pathlib import Path
 from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import describe
 from judgment_graph.deciding import feedback
-from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, changed
+from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, changed, checks_of
 from judgment_graph.errors import StorageError
 from judgment_graph.judging.work import Work
 from judgment_graph.prompts import Prompts
@@ -138,7 +138,7 @@ def have_moved(judgment: Judgment) -> bool:
 
 def can_allow(judgment: Judgment) -> bool:
     """Whether the goal holds the agent to files that a person could let change."""
-    checks, taken = (judgment["verdict"] or {}).get("checks", []), judgment["run"]["snapshots"]
+    checks, taken = checks_of(judgment), judgment["run"]["snapshots"]
     protects = any(check.get("protects") and check["name"] not in taken for check in checks)
     return protects or bool(built_in_snapshots(judgment, "tests") or built_in_snapshots(judgment, "unchanged"))
 
