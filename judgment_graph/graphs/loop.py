@@ -156,10 +156,20 @@ def goal_loop(
         TypeError: An option has the wrong type.
     """
     options = LoopOptions.among(locals())
+    adapter = checked_agent(agent, agent_durability, store, state_schema)
+    return build_loop(adapter, options, checkpointer, store, state_schema)
+
+
+def checked_agent(agent: AgentLike, durability: Durability, store: BaseStore | None, schema: type | None) -> Agent:
+    """Validate the arguments that concern the agent, and return its adapter."""
     if store is not None and not isinstance(store, BaseStore):
         raise TypeError(f"store must be a LangGraph store, got {store!r}.")
-    adapter = as_agent(agent, agent_durability, store=store, schema=checked_schema(state_schema))
-    return build_loop(adapter, options, checkpointer, store, state_schema)
+    return as_agent(agent, durability, store=store, schema=checked_schema(schema))
+
+
+def recursion_limit_for(policies: Sequence[Policy]) -> int:
+    """More steps than goals under these policies can take, so that it is never LangGraph's limit that ends one."""
+    return 10_000 + _STEPS_PER_TURN * sum(policy.max_attempts * (policy.max_waits + 1) for policy in policies)
 
 
 def build_loop(
@@ -174,7 +184,7 @@ def build_loop(
     nodes = LoopNodes(options)
     graph: StateGraph[GoalState, Any, GoalInput, GoalState] = StateGraph(**schemas(agent, state_schema))
     work = LoopAgentNode(agent, options, graph.channels, state_schema)
-    nodes.judge.work_keys = list(keys_of(state_schema)) if state_schema else []
+    nodes.judge.work_keys = list(keys_of(state_schema))
     nodes.goal.carried = (KEPT, RESPONSE, FILES, TODOS)
     for node in filter(None, (nodes.goal, nodes.context, work, nodes.judge, nodes.decide, nodes.ask)):
         node.precondition = refuse_lost_history
@@ -191,8 +201,6 @@ def build_loop(
     graph.add_edge("judge", "decide")
     graph.add_conditional_edges("decide", _ROUTE, {"continue": "agent", "ask": "ask", "end": END})
     graph.add_conditional_edges("ask", _ROUTE, {"continue": "agent", "end": END})
-    # The policy is what bounds the loop, so LangGraph's own limit must lie beyond it.
-    turns = options.policy.max_attempts * (options.policy.max_waits + 1)
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=options.name)
     compiled.stream_channels = [key for key in compiled.stream_channels_list if key != KEPT]
-    return cast(GoalLoop, compiled.with_config(recursion_limit=10_000 + _STEPS_PER_TURN * turns))
+    return cast(GoalLoop, compiled.with_config(recursion_limit=recursion_limit_for([options.policy])))

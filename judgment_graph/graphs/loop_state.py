@@ -84,8 +84,10 @@ def checked_schema(schema: Any) -> type | None:
     raise TypeError(f"state_schema is a TypedDict, a pydantic model or a dataclass, got {schema!r}.")
 
 
-def keys_of(schema: type) -> dict[str, Any]:
+def keys_of(schema: type | None) -> dict[str, Any]:
     """A schema's keys and their annotations, apart from those that LangGraph or the loop manages."""
+    if schema is None:
+        return {}
     hints = get_type_hints(schema, include_extras=True)
     ours = {*GoalState.__annotations__, "jump_to", KEPT}
     return {key: hints[key] for key in StateGraph(schema).channels if key not in ours}
@@ -105,7 +107,7 @@ def schemas(agent: Agent, state_schema: type | None) -> dict[str, Any]:
     Beside the keys of `state_schema` they have a prebuilt agent's files and todo list. Its other keys are `KEPT`,
     which is in neither the input nor the output.
     """
-    taken = given = keys_of(state_schema) if state_schema else {}
+    taken = given = keys_of(state_schema)
     graph, hidden = agent.runnable, {}
     if isinstance(graph, CompiledStateGraph):
         builder = graph.builder

@@ -12,12 +12,13 @@ from langgraph.types import Checkpointer, Durability
 from pydantic import Field
 
 from judgment_graph._util.effects import Steps
-from judgment_graph.agents.adapters import AgentLike, as_agent
+from judgment_graph.agents.adapters import AgentLike
 from judgment_graph.agents.base import Agent
 from judgment_graph.deciding.plans import Step, check_order
 from judgment_graph.deciding.policy import Policy
+from judgment_graph.graphs.loop import checked_agent, recursion_limit_for
 from judgment_graph.graphs.loop_agent import LoopAgentNode
-from judgment_graph.graphs.loop_state import checked_schema, extended, keys_of, schemas
+from judgment_graph.graphs.loop_state import extended, keys_of, schemas
 from judgment_graph.graphs.pruning import refuse_shallow
 from judgment_graph.judging.checks import Check
 from judgment_graph.judging.judge import JudgeLike
@@ -106,9 +107,7 @@ def plan_graph(
         TypeError: An option has the wrong type.
     """
     options = LoopOptions.among(locals())
-    if store is not None and not isinstance(store, BaseStore):
-        raise TypeError(f"store must be a LangGraph store, got {store!r}.")
-    adapter = as_agent(agent, agent_durability, store=store, schema=checked_schema(state_schema))
+    adapter = checked_agent(agent, agent_durability, store, state_schema)
     return build_plan(adapter, steps, options, checkpointer, store, state_schema)
 
 
@@ -127,7 +126,7 @@ def build_plan(
         raise ValueError("A plan must tell its agent each step's goal, so it cannot take Policy(observe=True).")
     check_order([(step.id, step.needs) for step in steps])
     refuse_shallow(checkpointer)
-    planner, own_keys = Planner(steps, options), keys_of(state_schema) if state_schema else {}
+    planner, own_keys = Planner(steps, options), keys_of(state_schema)
     if own_keys.keys() & {PLAN, PARKED}:
         raise ValueError("A plan's state_schema cannot have the key `plan`, which is the plan's own.")
     for step in steps:
@@ -150,7 +149,8 @@ def build_plan(
         return work
 
     def judging(own: LoopOptions) -> Node:
-        (node := LoopNodes(own).judge).work_keys = list(own_keys)
+        node = LoopNodes(own).judge
+        node.work_keys = list(own_keys)
         return node
 
     channels = for_a_step(graph.channels)
@@ -171,7 +171,4 @@ def build_plan(
     graph.add_conditional_edges("ask", _after_choice, ["agent", "next"])
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=options.name)
     compiled.stream_channels = [key for key in compiled.stream_channels_list if key not in (KEPT, PARKED)]
-    # The policies are what bound a plan, so LangGraph's own limit must lie beyond them.
-    policies = [step.policy or options.policy for step in steps]
-    turns = sum(policy.max_attempts * (policy.max_waits + 1) for policy in policies)
-    return compiled.with_config(recursion_limit=10_000 + 3 * turns)
+    return compiled.with_config(recursion_limit=recursion_limit_for([step.policy or options.policy for step in steps]))

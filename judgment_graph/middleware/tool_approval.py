@@ -118,8 +118,7 @@ class ToolApprovalMiddleware(AgentMiddleware[State, Any, Any]):
                 tools += getattr(other, "tools", ())
             elif both := gate.judges.keys() & other._gate.judges.keys():
                 raise ValueError(f"Two ToolApprovalMiddlewares judge {some(both)}. Give one a Panel of the judges.")
-        if gate.options.policy.answer_within is not None and gate.options.workspace is None:
-            raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
+        gate.options.check_deadline()
         names = {str(getattr(tool, "name", None) or getattr(tool, "__name__", "")) for tool in tools}
         if unknown := gate.judges.keys() - names:  # It may be misspelt, or middleware may add it at run time.
             _log.warning("There is a judge for %s, but this agent's tools are: %s.", some(unknown), some(names, 20))

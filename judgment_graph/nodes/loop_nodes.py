@@ -14,16 +14,12 @@ class LoopNodes:
     """Every node but the agent's. There is a `context` only with a workspace."""
 
     def __init__(self, options: LoopOptions) -> None:
-        if options.policy.answer_within is not None and options.workspace is None:
-            raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
-        if options.policy.keep_best and options.repo is None:
-            raise ValueError("keep_best needs repo=, the folder whose files it puts back.")
         policy = options.policy
-        if (
-            options.hold
-            and options.workspace is None
-            and (policy.confirm_done or policy.ask_on_caveat or policy.audit_rate)
-        ):
+        options.check_deadline()
+        if policy.keep_best and options.repo is None:
+            raise ValueError("keep_best needs repo=, the folder whose files it puts back.")
+        asks_when_verified = policy.confirm_done or policy.ask_on_caveat or policy.audit_rate
+        if options.hold and options.workspace is None and asks_when_verified:
             raise ValueError("This policy asks a person about held replies, and a draft can wait only in a workspace.")
         self.goal, self.judge = GoalNode(options), JudgeNode(options)
         self.context = None if options.workspace is None else ContextNode(options)

@@ -76,6 +76,11 @@ class LoopOptions:
         recorder = Recorder(journal_of(workspace) if workspace else None, about or {})
         self.events = Events([StreamListener(), recorder, *listeners])
 
+    def check_deadline(self) -> None:
+        """Raise `ValueError` if the policy gives questions a deadline that nothing could keep."""
+        if self.policy.answer_within is not None and self.workspace is None:
+            raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
+
     def with_own(self, checks: Sequence[Check], policy: Policy | None) -> LoopOptions:
         """For one step of a plan."""
         own = copy.copy(self)
