@@ -12,7 +12,7 @@ from typing import Any
 from judgment_graph._util.validation import thread_name
 from judgment_graph.errors import AlreadyAnswered, NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.request import Request, thread_prefix
+from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.storage.store import Store
 
@@ -47,8 +47,8 @@ def cancel(questions: QuestionStore, thread: object, message: str | None, by: st
     said = questions.without_secrets({"message": answer.message, "by": answer.by})
     record = {"format": FORMAT, "id": uuid.uuid4().hex[-12:], "at": questions.clock().isoformat(), **said}
     questions.store.write(CANCELLED, _key(thread_id), record)
-    for request in questions.open(lambda *_: None, thread_prefix(thread_id)):
-        if request.thread_id == thread_id and request.kind != "approval":
+    for request in questions.open_on(thread_id):
+        if request.kind != "approval":
             ending = replace(answer, action="reject") if request.kind == "tool_call" else answer
             with suppress(AlreadyAnswered, NoSuchQuestion):  # The goal then meets the record when it goes on.
                 answered.append(questions.answer(request.id, ending))

@@ -46,6 +46,11 @@ def first_id(request: Request) -> str:
     return str(noted(request, FIRST_ID) or request.id)
 
 
+def waits_for(judgment: object, request: Request) -> bool:
+    """Whether a state's `judgment`, which may be anything, has this as its open question."""
+    return isinstance(judgment, dict) and (judgment.get("question") or {}).get("id") == first_id(request)
+
+
 def following_id(request: Request, purpose: str) -> str:
     """The id of a question that follows from this one. It is the same however often it is worked out."""
     return thread_prefix(request.thread_id) + hashlib.sha256(f"{purpose} {request.id}".encode()).hexdigest()[:12]

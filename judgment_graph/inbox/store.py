@@ -18,7 +18,7 @@ from judgment_graph.inbox.arguments import with_secrets
 from judgment_graph.inbox.notes import ENDING, IN_PLAN, RAN, TRIES, noted, with_note
 from judgment_graph.inbox.notifications import OnQuestion, notify
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
-from judgment_graph.storage.store import Store
+from judgment_graph.storage.store import Lock, Store
 from judgment_graph.storage.typed import as_record, read_record
 
 # Settled questions live apart, so that their number does not slow the listing of open ones.
@@ -44,6 +44,10 @@ _FREE_TEXT_FIELDS = {
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
+
+
+def skip_damaged(id: str, error: StorageError) -> None:
+    """An `on_damaged` for work that a damaged record must not stop. Listing the inbox reports it."""
 
 
 def _still_to_send(request: Request) -> dict[str, Any]:
@@ -81,6 +85,10 @@ class QuestionStore:
     def require_writable(self) -> None:
         self.store.require_writable(OPEN)
 
+    def try_lock_thread(self, thread_id: str) -> Lock | None:
+        """Take the lock under which a thread is continued, unless another holds it."""
+        return self.store.try_lock(f"thread {thread_id}")
+
     def find(self, request_id: str) -> Request | None:
         with self.store.reading_ahead(reads := partial(self._either, request_id)):
             return reads()
@@ -99,6 +107,10 @@ class QuestionStore:
     def open(self, on_damaged: OnDamaged | None = None, prefix: str = "") -> list[Request]:
         """Questions that are not settled, oldest first."""
         return [request for request in self._list(OPEN, prefix, on_damaged) if not request.closed]
+
+    def open_on(self, thread_id: str) -> list[Request]:
+        """A thread's questions that are not settled, oldest first, less any that are damaged."""
+        return [r for r in self.open(skip_damaged, thread_prefix(thread_id)) if r.thread_id == thread_id]
 
     def for_a_worker(self, on_damaged: OnDamaged, prefix: str = "") -> list[Request]:
         """The open questions that are answered or overdue, oldest first."""
@@ -241,7 +253,7 @@ class QuestionStore:
 
     def erase_about(self, recommendation_id: str) -> None:
         for collection in (OPEN, CLOSED):
-            for request in self._list(collection, "", lambda *_: None):
+            for request in self._list(collection, "", skip_damaged):
                 if (request.recommendation or {}).get("id") == recommendation_id:
                     self.store.delete(collection, request.id)
 
@@ -287,8 +299,7 @@ class QuestionStore:
         Parallel branches share a checkpoint, so they keep each other's questions. A tool call's is left behind
         whichever loop asks. A damaged file is reported by listing, and must not keep a thread from starting new work.
         """
-        ours = (r for r in self.open(lambda *_: None, thread_prefix(thread_id)) if r.thread_id == thread_id)
-        ours = (r for r in ours if not noted(r, IN_PLAN))  # A plan goes on past them.
+        ours = (r for r in self.open_on(thread_id) if not noted(r, IN_PLAN))  # A plan goes on past them.
         ours = (r for r in ours if r.loop == loop or r.kind == "tool_call")
         return [r for r in ours if r.checkpoint_id != checkpoint_id and r.id != claim]
 

@@ -99,7 +99,7 @@ def kept_erased(tables: Tables, head: GoalHead) -> GoalHead:
 
 def _concerned(tables: Tables, ids: Collection[str], question_id: str | None) -> list[GoalHead]:
     told = {id_in(key) for id in ids for key in tables.rows.scan(JOURNAL, LESSONS, holding=[id])}
-    asker = question_id and tables.rows.get(JOURNAL, f"question/{question_id}")
+    asker = question_id and tables.rows.get(JOURNAL, index.question_key(question_id))
     said_on = [head.thread_id for head in tables.heads([asker] if asker else []) if head.thread_id]
     heads = [
         *tables.heads(sorted(told)),

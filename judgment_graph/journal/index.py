@@ -47,6 +47,11 @@ def thread_list(thread_id: str, *, only_open: bool = False) -> str:
     return f"{'open' if only_open else 'thread'}/{_digest(thread_id)}/"
 
 
+def question_key(id: str) -> str:
+    """The row that names the goal which asked a question."""
+    return f"question/{id}"
+
+
 def lesson_list(id: str, *, broken: bool = False) -> str:
     return f"{BROKEN if broken else 'told/'}{_digest(id)}/"
 
@@ -141,7 +146,7 @@ def index_rows(goal: GoalHead | None) -> dict[str, object]:
     if goal.run and (goal.place or goal.run.process):
         lists.append(RUNNING)
     rows: dict[str, object] = {prefix + order: "" for prefix in lists}
-    return rows | {list_of() + order: _searched(goal)} | {f"question/{q.id}": goal.id for q in goal.questions}
+    return rows | {list_of() + order: _searched(goal)} | {question_key(q.id): goal.id for q in goal.questions}
 
 
 def total_rows(goal: GoalHead | None) -> Counter[str]:

@@ -142,7 +142,7 @@ class Journal:
 
     def is_taken_over(self, thread_id: str) -> bool:
         with reading(self.store) as tables:
-            heads = tables.listed(index.thread_list(encodable(thread_id), only_open=True))
+            heads = tables.open_on(encodable(thread_id))
         return self.any_alive([head for head in heads if head.run and head.run.is_takeover])
 
     def _died(self) -> list[tuple[GoalHead, GoalHead]]:
@@ -174,7 +174,7 @@ class Journal:
     def of_question(self, request: Request) -> GoalHead | None:
         """The goal that asked it."""
         with self.reading() as tables:
-            id = tables.rows.get(JOURNAL, f"question/{request.id}")
+            id = tables.rows.get(JOURNAL, index.question_key(request.id))
         head = self.head(id or request.thread_id) if request.kind == "escalation" else None
         return head if head and (id or (head.status, head.loop) == ("awaiting_human", request.loop)) else None
 
@@ -234,7 +234,7 @@ class Journal:
     def give_up(self, thread_id: str, reason: str, *, waiting_too: bool = False) -> None:
         """End the thread's goals that are not running, and so will take no step at which to record that."""
         with self.reading() as tables:
-            heads = tables.listed(index.thread_list(encodable(thread_id), only_open=True))
+            heads = tables.open_on(encodable(thread_id))
         stopped = ("interrupted", "paused", *(["awaiting_human"] if waiting_too else []))
         for stored, head in zip(heads, self.as_they_stand(heads), strict=True):
             if head.status in stopped:

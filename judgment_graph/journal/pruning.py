@@ -11,7 +11,7 @@ from judgment_graph._util.text import count
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox import sealed
 from judgment_graph.inbox.request import thread_prefix
-from judgment_graph.inbox.store import CLOSED, QuestionStore
+from judgment_graph.inbox.store import CLOSED, QuestionStore, skip_damaged
 from judgment_graph.journal import index
 from judgment_graph.journal.journal import Journal, Query
 from judgment_graph.journal.records import OPEN, GoalHead
@@ -69,7 +69,7 @@ def _remove_goals(journal: Journal, goals: list[GoalHead]) -> None:
 
 def _open_threads(journal: Journal) -> set[str]:
     """Their settled questions still count when a step runs again."""
-    asking = {request.thread_id for request in journal.questions.open(lambda *_: None)}
+    asking = {request.thread_id for request in journal.questions.open(skip_damaged)}
     goals = (goal for status in OPEN for goal in journal.find(Query(status), None))
     return asking | {goal.thread_id for goal in goals if goal.thread_id and not _is_over(goal)}
 

@@ -19,7 +19,7 @@ from judgment_graph._util import current_run, effects, run_ends
 from judgment_graph._util.text import describe, encodable
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.errors import LockLost, StorageError
-from judgment_graph.journal import index, presence
+from judgment_graph.journal import presence
 from judgment_graph.journal.changes import Cleaner, Heard
 from judgment_graph.journal.erasing import kept_erased
 from judgment_graph.journal.journal import TAKEOVER, Journal, ended_as
@@ -73,7 +73,7 @@ def overtake(tables: Tables, where: Where, loop: str, new_id: str | None, now: d
     """
     if where.place is None or where.thread_id is None:
         return
-    for old in tables.listed(index.thread_list(where.thread_id, only_open=True)):
+    for old in tables.open_on(where.thread_id):
         if old.place is None or old.loop != loop or old.id == new_id:
             continue
         if old.place.task == where.place.task and not old.last_attempt:  # The same first step, run again.
@@ -85,7 +85,7 @@ def overtake(tables: Tables, where: Where, loop: str, new_id: str | None, now: d
 
 def forget_false_starts(tables: Tables, head: GoalHead) -> None:
     """Remove the records of this step of a plan that a crash cut off before its beginning was checkpointed."""
-    for old in tables.listed(index.thread_list(head.thread_id, only_open=True)) if head.thread_id else ():
+    for old in tables.open_on(head.thread_id) if head.thread_id else ():
         if (old.loop, old.step) == (head.loop, head.step) and old.id != head.id and not old.last_attempt:
             tables.remove(old.id)
 

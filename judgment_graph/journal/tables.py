@@ -62,6 +62,10 @@ class Tables:
         """The goals of one of the index's lists, newest first."""
         return self.heads([id_in(key) for key in self.rows.scan(JOURNAL, prefix, limit)])
 
+    def open_on(self, thread_id: str) -> list[GoalHead]:
+        """A thread's open goals, newest first."""
+        return self.listed(index.thread_list(thread_id, only_open=True))
+
     def attempt(self, id: str, number: int) -> AttemptRecord | None:
         stored = self._get(attempt_key(id, number))
         return None if stored is None else as_model(stored, f"Attempt {number} of goal {id}", AttemptRecord)

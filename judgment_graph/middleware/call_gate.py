@@ -26,6 +26,7 @@ from judgment_graph.deciding import tool_calls, transitions
 from judgment_graph.deciding.tool_calls import STOPPED, THE_CALL, Ruling, Turn
 from judgment_graph.errors import refuse_newer
 from judgment_graph.inbox.request import EXPIRY, Request
+from judgment_graph.inbox.store import skip_damaged
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge
 from judgment_graph.llm.errors import ClassifiedError
@@ -82,7 +83,7 @@ class CallGate:
         messages, asked, writes = messages_of(state), list[Request](), list[tuple[str, Any]]()
         if call_results.is_unfinished(messages, last):
             if questions and position:
-                asked = yield from effects.offload(questions.on_thread, position.thread_id, lambda *_: None)
+                asked = yield from effects.offload(questions.on_thread, position.thread_id, skip_damaged)
             writes = yield from call_results.finishing(messages, last, asked)
         old = yield from self.options.cancellation.latest()
         turn: Turn = {**tool_calls.new_turn(), "cancellation": old["id"] if old else None}

@@ -14,9 +14,9 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding.judgment import Judgment, is_for_a_reader, read_judgment
 from judgment_graph.errors import StorageError
-from judgment_graph.inbox.notes import ends_goal, first_id
+from judgment_graph.inbox.notes import ends_goal, first_id, waits_for
 from judgment_graph.inbox.request import Request
-from judgment_graph.inbox.store import QuestionStore
+from judgment_graph.inbox.store import QuestionStore, skip_damaged
 from judgment_graph.nodes.approval import apply_answer
 from judgment_graph.nodes.drafts import REPLIED
 from judgment_graph.nodes.interrupts import ReceivedAnswer
@@ -43,7 +43,7 @@ def leave_old_questions(
         questions.withdraw(questions.expire_if_due(request).id)
     if not (answered := [request for r in passed if not (request := questions.get(r.id)).closed]):
         return questions, []
-    lock = None if position.claim else questions.store.try_lock(f"thread {position.thread_id}")
+    lock = None if position.claim else questions.try_lock_thread(position.thread_id)
     if lock is None and not position.claim:
         raise busy(position.thread_id)
     try:
@@ -70,10 +70,6 @@ def require_free_thread(options: LoopOptions, position: current_run.ThreadPositi
         raise busy(position.thread_id)
 
 
-def _asks(judgment: Any, request: Request) -> bool:
-    return isinstance(judgment, dict) and (judgment.get("question") or {}).get("id") == first_id(request)
-
-
 def _paused_judgment(request: Request) -> Steps[Judgment | None]:
     """Look in the checkpointer, since a paused subgraph's state has not reached its parent."""
     saver = current_run.checkpointer()
@@ -87,7 +83,7 @@ def _paused_judgment(request: Request) -> Steps[Judgment | None]:
         return [judgment_in(saved) async for saved in saver.alist(thread)]
 
     stored = yield from effects.call(lambda: list(map(judgment_in, saver.list(thread))), awaiting)
-    return next((read_judgment(judgment) for judgment in stored if _asks(judgment, request)), None)
+    return next((read_judgment(judgment) for judgment in stored if waits_for(judgment, request)), None)
 
 
 class LeftOver(NamedTuple):
@@ -114,8 +110,8 @@ def _left_over(options: LoopOptions, questions: QuestionStore, public: Judgment)
         return LeftOver(drafts.latest)
     said, asked = judgment["run"].get("said", []) if "held" in judgment["run"] else [], []
     if judgment["question"]:
-        asked = yield from effects.offload(questions.on_thread, current_run.thread_id() or "", lambda *_: None)
-    for request in reversed([request for request in asked if _asks(judgment, request)]):
+        asked = yield from effects.offload(questions.on_thread, current_run.thread_id() or "", skip_damaged)
+    for request in reversed([request for request in asked if waits_for(judgment, request)]):
         if (answer := request.answer) and ends_goal(request):
             return LeftOver(drafts.reply_after(answer, first_id(request)))
         if hints := _hints(request):
@@ -139,7 +135,7 @@ def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[LeftOver]
     reply: list[BaseMessage] = []
     for request in filter(ends_goal, answered):
         assert request.answer is not None
-        if paused := earlier if _asks(earlier, request) else (yield from _paused_judgment(request)):
+        if paused := earlier if waits_for(earlier, request) else (yield from _paused_judgment(request)):
             paused, drafts = yield from options.drafts.open(paused)
             received = ReceivedAnswer(request.answer, False, questions, request)
             yield from apply_answer(options, paused, received, None)

@@ -16,8 +16,8 @@ from judgment_graph.deciding.plans import open_questions
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
 from judgment_graph.graphs.resume.tries import ask_whether_to_go_on, is_spent, next_try, note_failure, take_up_again
-from judgment_graph.inbox.notes import ABOUT, ENDING, IN_PLAN, TRIES, first_id, noted
-from judgment_graph.inbox.request import Request, thread_prefix
+from judgment_graph.inbox.notes import ABOUT, ENDING, IN_PLAN, TRIES, first_id, noted, waits_for
+from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.journal import Journal
 from judgment_graph.nodes.one_goal import REFUSED
@@ -33,10 +33,8 @@ def checkpoint_of(state: StateSnapshot) -> str:
     return str(state.config["configurable"].get("checkpoint_id") or "")
 
 
-def _holds(state: StateSnapshot, request: Request) -> bool:
-    judgment = state.values.get("judgment") if isinstance(state.values, dict) else None
-    question = judgment.get("question") if isinstance(judgment, dict) else None
-    return bool(question and question["id"] == first_id(request))
+def _has_question(state: StateSnapshot, request: Request) -> bool:
+    return isinstance(state.values, dict) and waits_for(state.values.get("judgment"), request)
 
 
 def _still_ours(state: StateSnapshot, request: Request) -> bool:
@@ -51,7 +49,7 @@ def _still_ours(state: StateSnapshot, request: Request) -> bool:
         return True
     # `update_state` on a paused thread moves its checkpoint, and leaves the question in its state.
     has_call = request.tool_call is not None and any(task.name == "tools" for task in state.tasks)
-    return metadata.get("source") == "update" and (has_call or _holds(state, request))
+    return metadata.get("source") == "update" and (has_call or _has_question(state, request))
 
 
 def _is_input(state: StateSnapshot | None) -> bool:
@@ -79,16 +77,14 @@ class Continuations:
 
     def _is_at_work(self, thread_id: str) -> bool:
         """Whether a plan is running, which takes up its own answers. Its first run holds no lock."""
-        if not any(
-            noted(request, IN_PLAN) for request in self.questions.open(lambda *_: None, thread_prefix(thread_id))
-        ):
+        if not any(noted(request, IN_PLAN) for request in self.questions.open_on(thread_id)):
             return False
         journal = Journal(self.questions, redact)
         return journal.any_alive([goal for goal in journal.in_hand() if goal.thread_id == thread_id])
 
     def try_lock(self, thread_id: str) -> Steps[Lock | None]:
         """A server's run outlives a killed caller and its lock, so the thread must be idle as well."""
-        if (lock := (yield from effects.acquire(self.questions.store.try_lock, f"thread {thread_id}"))) is None:
+        if (lock := (yield from effects.acquire(self.questions.try_lock_thread, thread_id))) is None:
             return None
         idle = False
         try:
@@ -102,7 +98,7 @@ class Continuations:
 
     def _go_on(self, request: Request, state: StateSnapshot, lock: Lock, position: dict[str, str]) -> Steps[Any]:
         """A killed worker got past the gate, or the asker was killed before its interrupt was stored."""
-        if not state.tasks and _holds(state, request):
+        if not state.tasks and _has_question(state, request):
             # `update_state` drops the jump to the middleware's approval node, and so ends the thread unanswered.
             yield from self.threads.update(request.thread_id, {"jump_to": "end"}, request.path[0])
         elif (result := (yield from self.threads.outcome(request, state))) is not None:
@@ -142,7 +138,7 @@ class Continuations:
         if _still_ours(state, request):
             return state, position
         position = {"checkpoint_id": request.checkpoint_id}
-        input_was_refused = _holds(state, request) and any(task.error for task in state.tasks)
+        input_was_refused = _has_question(state, request) and any(task.error for task in state.tasks)
         state = yield from self.threads.state(request.thread_id, **position)
         if state.created_at is None:  # It is another checkpointer's thread.
             return None

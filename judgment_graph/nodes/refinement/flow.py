@@ -18,6 +18,7 @@ from judgment_graph.refining.candidates import FileSet
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.settings import Settings
 from judgment_graph.storage.edits import Editable
+from judgment_graph.storage.store import Lock
 from judgment_graph.workspace import Workspace, resolver_of
 
 _log = logging.getLogger("judgment_graph")
@@ -70,6 +71,10 @@ class RefinementContext:
         self.resolver = resolver_of(workspace)
         self.run_store = self.resolver.run_store
         self.editable = Editable(Path(settings.root), settings.files, workspace.path)
+
+    def try_lock_gating(self, run_id: str) -> Lock | None:
+        """Take the lock that the process which gates a run holds, unless another has it."""
+        return self.run_store.store.try_lock(f"gating {run_id}")
 
     def snapshot(self) -> FileSet:
         if not (files := FileSet.of(self.editable)).files:

@@ -255,7 +255,7 @@ class GateSteps:
                 from_ledger.refuse(self._context.resolver.ledger, run.recommendation_id, run.gate or {})
 
     def gate(self, run: RefinementRun, flow: Flow) -> Steps[RefinementRun]:
-        if (lock := (yield from effects.acquire(self._run_store.store.try_lock, f"gating {run.id}"))) is None:
+        if (lock := (yield from effects.acquire(self._context.try_lock_gating, run.id))) is None:
             raise ValueError(f"Another process is gating run {run.id}.")
         run = yield from effects.releasing(lock, self._replay(run, flow, lock))
         flow.proposed = []

@@ -62,7 +62,7 @@ class CollectNode(Node):
     def _fail_abandoned(self) -> None:
         """A gating whose lock is free has lost its process. Its thread can still take it up again."""
         for run in self._run_store.newest(None, agent_id=self._settings.agent_id, status="gating"):
-            if run.question_id and (lock := self._run_store.store.try_lock(f"gating {run.id}")):
+            if run.question_id and (lock := self.context.try_lock_gating(run.id)):
                 try:
                     self._run_store.change(run.id, lambda run: transitions.abandoned(run, self._run_store.now))
                 finally:
