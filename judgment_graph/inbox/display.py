@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import Any
@@ -11,10 +12,18 @@ from judgment_graph._util.text import count, one_line, printable
 from judgment_graph.inbox.edit_notes import edit_note, visible
 from judgment_graph.inbox.request import Request
 
+CRITERION_STATES = {True: "met", False: "not met", None: "not judged"}
+EVIDENCE_LABELS = {"deny_evidence": "Against", "affirm_evidence": "In favour"}
 
-def quoted(text: str) -> str:
-    """A bar on every line keeps an agent's text from passing for one of our headings."""
-    return indent(printable(text).strip(), "  | ", lambda _: True)
+
+def quoted(text: str, margin: int = 2) -> str:
+    """The text with a bar on every line, so that what an agent wrote cannot pass for one of our headings."""
+    return indent(printable(text).strip(), " " * margin + "| ", lambda _: True)
+
+
+def backticks(text: str, least: int) -> str:
+    """A Markdown fence that nothing in the text can close."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def as_dollars(cost: float) -> str:
@@ -104,8 +113,7 @@ def _lines(request: Request) -> Iterator[str]:
     verdict = request.verdict or {}
     answers = {item.get("criterion"): item.get("met") for item in verdict.get("criteria", [])}
     for criterion in request.criteria:
-        state = {True: "met", False: "not met", None: "not judged"}[answers.get(criterion)]
-        yield f"Criterion ({state}): {one_line(criterion, 500)}"
+        yield f"Criterion ({CRITERION_STATES[answers.get(criterion)]}): {one_line(criterion, 500)}"
     for item in request.broken_lessons:
         yield f"Broken: {one_line(str(item.get('criterion')), 2000)}"
         yield from [quoted(item["reason"])] if item.get("reason") else []
@@ -117,7 +125,7 @@ def _lines(request: Request) -> Iterator[str]:
     for check in verdict.get("checks", []):
         if check.get("counts") and check.get("status") == "passed":
             yield f"Check {one_line(str(check.get('name')), 200)!r}: {one_line(str(check.get('detail')), 200)}"
-    for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
+    for key, label in EVIDENCE_LABELS.items():
         yield from (f"{label}: {one_line(str(point), 500)}" for point in verdict.get(key, []))
     for vote in verdict.get("votes", []):
         yield one_line(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from textwrap import indent
 from typing import Literal, NamedTuple
 
 from judgment_graph._util.text import clip, count, one_line, printable
+from judgment_graph.inbox.display import CRITERION_STATES, EVIDENCE_LABELS, backticks, quoted
 from judgment_graph.journal import wording
 from judgment_graph.journal.records import Asked, AttemptRecord, GoalHead, GoalRecord
 from judgment_graph.journal.wording import local
@@ -43,8 +42,9 @@ def _opening(goal: GoalRecord) -> Iterator[Line]:
         "Loop": goal.loop,
         "Domain": goal.domain,
         "Folder": goal.folder,
+        "Command": goal.command,
     }
-    yield from (Line("fact", name, value) for name, value in (places | {"Command": goal.command}).items() if value)
+    yield from (Line("fact", name, value) for name, value in places.items() if value)
     yield from (Line("fact", "Broken lesson" if lesson.broken else "Lesson", lesson.text) for lesson in goal.lessons)
 
 
@@ -65,9 +65,9 @@ def _attempt(goal: GoalRecord, attempt: AttemptRecord) -> Iterator[Line]:
     verdict = attempt.verdict or {}
     yield Line("fact", "Verdict" if verdict else "Why", attempt.reason)
     for item in verdict.get("criteria", []):
-        state = {True: "met", False: "not met", None: "not judged"}[item["met"]]
+        state = CRITERION_STATES[item["met"]]
         yield Line("fact", f"Criterion {state}", f"{item['criterion']} {item['reason']}")
-    for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
+    for key, label in EVIDENCE_LABELS.items():
         yield from (Line("fact", label, point) for point in verdict.get(key, []))
     yield from (Line("fact", f"Vote {v['status']}", f"{v['name']}: {v['reason']}") for v in verdict.get("votes", []))
     if attempt.decision:
@@ -103,23 +103,19 @@ def as_text(lines: Iterable[Line]) -> str:
 
     def shown(line: Line) -> str:
         if line.kind == "quote":
-            quoted = indent(printable(clip(line.theirs, _QUOTE_CHARS)).strip(), "    | ", lambda _: True)
-            return f"  {line.ours}:\n{quoted}" if line.ours else quoted
+            quote = quoted(clip(line.theirs, _QUOTE_CHARS), margin=4)
+            return f"  {line.ours}:\n{quote}" if line.ours else quote
         said = line.ours + (line.theirs and f": {one_line(line.theirs, 1000)}")
         return f"\n{said}" if line.kind == "heading" else f"  {said}"
 
     return "\n".join(map(shown, lines)).strip("\n")
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
 def as_code(text: str, limit: int) -> str:
     """In a code span there is no markup, link or mention."""
     text = one_line(text, limit)
     pad = " " * ("`" in text)
-    return text and f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"
+    return text and f"{backticks(text, 1)}{pad}{text}{pad}{backticks(text, 1)}"
 
 
 def _markdown(line: Line, quote_chars: int) -> str:
@@ -128,7 +124,7 @@ def _markdown(line: Line, quote_chars: int) -> str:
     if line.kind == "fact":
         return f"- {line.ours}" + (line.theirs and f": {as_code(line.theirs, min(quote_chars, 1000))}")
     text = printable(clip(line.theirs, quote_chars)).strip("\n")
-    return f"\n{line.ours and f'{line.ours}:'}\n{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}\n"
+    return f"\n{line.ours and f'{line.ours}:'}\n{backticks(text, 3)}text\n{text}\n{backticks(text, 3)}\n"
 
 
 def as_markdown(lines: Sequence[Line]) -> str:

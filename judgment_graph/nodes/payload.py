@@ -1,6 +1,5 @@
 """The interrupt as clients see it: LangChain's review request, and the schema of an answer."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from types import GenericAlias
@@ -20,7 +19,7 @@ from judgment_graph.inbox.answers import (
     Answer,
     read_answer,
 )
-from judgment_graph.inbox.display import as_text
+from judgment_graph.inbox.display import as_text, backticks
 from judgment_graph.inbox.request import Request
 
 _ACTION_NAMES = {
@@ -119,7 +118,7 @@ def interrupt_value(request: Request) -> dict[str, Any]:
     request = request if request.drafts is None else _without_drafts(request)
     text = as_text(request)
     # Chat UIs draw the description as Markdown, and the agent wrote parts of it.
-    ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    ticks = backticks(text, 3)
     config: dict[str, Any] = {"allowed_decisions": list(DECISIONS[request.form])}
     if call := request.tool_call:
         name, args = call["name"], call["args"]
