@@ -29,7 +29,7 @@ def require_price(budgets: Budgets, judgment: Judgment, models: Iterable[str] = 
         raise ValueError(f"max_cost cannot be kept, since the price of {which} is not known. Use max_tokens instead.")
 
 
-def _money(budgets: Budgets, judgment: Judgment) -> str | None:
+def _spent_money(budgets: Budgets, judgment: Judgment) -> str | None:
     cost, granted_at = judgment["usage"]["cost"], sum(judgment["run"]["start"][3:])
     if budgets.max_cost is not None and (cost is None or cost - granted_at >= budgets.max_cost):
         return f"The budget of ${budgets.max_cost:g} is spent."
@@ -43,9 +43,9 @@ def spent_budget(budgets: Budgets, judgment: Judgment, wait: float = 0.0) -> str
         return f"The budget of {count(budgets.max_tokens, 'token')} is spent."
     if budgets.max_seconds is not None and seconds + wait >= budgets.max_seconds:
         return f"The time budget of {budgets.max_seconds:g} s is spent."
-    return _money(budgets, judgment)
+    return _spent_money(budgets, judgment)
 
 
 def spent_within_attempt(budgets: Budgets, judgment: Judgment) -> str | None:
     """The same, for the budgets that stop an attempt in progress."""
-    return spent_budget(budgets, judgment) if budgets.hard_limits else _money(budgets, judgment)
+    return spent_budget(budgets, judgment) if budgets.hard_limits else _spent_money(budgets, judgment)

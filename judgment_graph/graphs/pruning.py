@@ -35,7 +35,7 @@ def _begins_as_it_did(run: Mapping[str, Any], messages: Sequence[BaseMessage]) -
     return run["cursor"] is None or any(message.id == run["cursor"] for message in messages)
 
 
-def _steps(saver: BaseCheckpointSaver[Any], **options: Any) -> Steps[list[int]]:
+def _step_numbers(saver: BaseCheckpointSaver[Any], **options: Any) -> Steps[list[int]]:
     thread: RunnableConfig = {
         "configurable": {"thread_id": current_run.thread_id(), "checkpoint_ns": current_run.graph_namespace()}
     }
@@ -54,8 +54,8 @@ def refuse_lost_history(state: Mapping[str, Any]) -> Steps[None]:
     run = (state.get("judgment") or {}).get("run")
     if not run or _begins_as_it_did(run, messages_of(state)) or (saver := current_run.checkpointer()) is None:
         return
-    if (yield from _steps(saver, filter={"step": -1}, limit=1)) == [-1] or min(
-        (yield from _steps(saver)), default=0
+    if (yield from _step_numbers(saver, filter={"step": -1}, limit=1)) == [-1] or min(
+        (yield from _step_numbers(saver)), default=0
     ) <= 0:
         return
     raise StorageError(

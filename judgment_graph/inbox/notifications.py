@@ -20,7 +20,7 @@ WAIT_SECONDS = 10
 _log = logging.getLogger("judgment_graph")
 
 
-def notify(callback: OnQuestion, request: Request) -> None:
+def send_notice(callback: OnQuestion, request: Request) -> None:
     """The question is stored already, so neither a failure nor a hang here can cost more than the notice."""
     from judgment_graph._util import effects  # It imports asyncio, which listing questions does not need.
 

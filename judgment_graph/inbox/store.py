@@ -16,7 +16,7 @@ from judgment_graph.inbox import due
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.arguments import with_secrets
 from judgment_graph.inbox.notes import ENDING, IN_PLAN, RAN, TRIES, noted, with_note
-from judgment_graph.inbox.notifications import OnQuestion, notify
+from judgment_graph.inbox.notifications import OnQuestion, send_notice
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.storage.store import Lock, Store
 from judgment_graph.storage.typed import as_record, read_record
@@ -153,7 +153,7 @@ class QuestionStore:
             elif not known.closed and known.checkpoint_id != request.checkpoint_id:
                 self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}), known)
         if known is None and self._on_question:
-            notify(self._on_question, self.get(request.id))
+            send_notice(self._on_question, self.get(request.id))
         return known is None
 
     def expire_if_due(self, request: Request) -> Request:

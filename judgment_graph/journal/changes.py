@@ -155,7 +155,7 @@ def with_told(tables: Tables, head: GoalHead, told: Mapping[str, str], clean: Cl
     return head
 
 
-def _with_broken(tables: Tables, head: GoalHead, verdict: Mapping[str, Any] | None) -> None:
+def _note_broken_lessons(tables: Tables, head: GoalHead, verdict: Mapping[str, Any] | None) -> None:
     if broken := [item for item in (verdict or {}).get("criteria", []) if "lesson" in item]:
         known = {lesson.id: lesson for lesson in tables.lessons(head.id)}
         for item in broken:
@@ -211,7 +211,7 @@ def _judged(heard: Heard, stored: dict[str, Any], clean: Cleaner) -> dict[str, A
     }
 
 
-def particulars(judgment: Judgment, heard: Heard, decision: DecisionMade | None, clean: Cleaner) -> dict[str, Any]:
+def attempt_fields(judgment: Judgment, heard: Heard, decision: DecisionMade | None, clean: Cleaner) -> dict[str, Any]:
     """The attempt's fields, as far as this run knows them. It is slow, so it comes before the transaction."""
     if decision and decision.is_cancellation and not judgment["run"]["judged_by"]:
         judgment = transitions.failed(judgment, ClassifiedError(kind="limit", text=decision.reason, retry_after=None))
@@ -269,7 +269,7 @@ def with_attempt(tables: Tables, head: GoalHead, fields: dict[str, Any], now: da
     attempt = AttemptRecord.model_validate(known | {"ended": now, "usage": usage})
     for each in (attempt, *map(_shortened, filter(None, aged))):
         tables.put_attempt(head.id, each)
-    _with_broken(tables, head, attempt.verdict)
+    _note_broken_lessons(tables, head, attempt.verdict)
     judged = _less(_both(head.judge_usage, attempt.judge_usage), old.judge_usage if old else {})
     tries = head.tries if old else 0
     return head.model_copy(update={"last_attempt": attempt.number, "judge_usage": judged, "tries": tries})

@@ -63,7 +63,7 @@ def _spent(recording: Recording) -> Change:
 
 def _attempt(recording: Recording, decision: events.DecisionMade | None) -> Change:
     heard, recording.heard, now = recording.heard, Heard(), recording.journal.clock()
-    fields = changes.particulars(recording.judgment, heard, decision, recording.clean)
+    fields = changes.attempt_fields(recording.judgment, heard, decision, recording.clean)
     return Change(partial(changes.with_attempt, fields=fields, now=now), changes.attempts_read(fields["number"]))
 
 

@@ -25,9 +25,9 @@ from judgment_graph.journal.events import AttemptStarted, GoalEnded, StepStarted
 from judgment_graph.llm import prices, usage
 from judgment_graph.middleware.hook_costs import spent_on_the_way
 from judgment_graph.middleware.state import active, refuse_bad_input, stored
-from judgment_graph.middleware.tool_costs import ToolResult, noted, with_tool_costs, without_loop_keys
+from judgment_graph.middleware.tool_costs import ToolResult, with_cost, with_tool_costs, without_loop_keys
 from judgment_graph.nodes.attempt import beginning, handing_off
-from judgment_graph.nodes.observing import watched
+from judgment_graph.nodes.observing import with_failure_recorded
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.state import last_id, messages_of
 
@@ -75,7 +75,7 @@ class Calls:
 
     def __init__(self, options: LoopOptions, filters: Sequence[Any]) -> None:
         self._options, self._filters = options, filters
-        self._steps: WeakValueDictionary[tuple[str, str | None], Limits] = WeakValueDictionary()
+        self._limits_by_step: WeakValueDictionary[tuple[str, str | None], Limits] = WeakValueDictionary()
         """Tools that run together share what is left of the budgets."""
 
     def _limits(self, judgment: Judgment) -> Limits:
@@ -106,7 +106,7 @@ class Calls:
 
     def _observed(self, request: object, handler: Handler, judgment: Judgment) -> Steps[Any]:
         """Make the call as it is. The judge's step works out from the messages what it cost."""
-        result = yield from watched(self._options.events, judgment, handle(handler, request))
+        result = yield from with_failure_recorded(self._options.events, judgment, handle(handler, request))
         if isinstance(result, Command) and result.graph == Command.PARENT:
             yield from self._options.events.emit(handing_off(result, judgment)[1], GoalEnded())
         return result
@@ -156,7 +156,11 @@ class Calls:
             return without_loop_keys((yield from self._observed(request, handler, judgment)))
         yield from self._options.events.emit(judgment, StepStarted())
         step = judgment["run"]["id"], last_id(messages_of(request.state))
-        limits, call, began = self._steps.setdefault(step, self._limits(judgment)), request.tool_call, time.monotonic()
+        limits, call, began = (
+            self._limits_by_step.setdefault(step, self._limits(judgment)),
+            request.tool_call,
+            time.monotonic(),
+        )
         result, outcome = yield from _supervised(handler, request, limits, Brief())
         if outcome.meter.unpriced:
             charged = transitions.charged(judgment, outcome.meter.usage, 0.0)
@@ -167,6 +171,6 @@ class Calls:
             result, ended = handing_off(result, judgment)
             yield from self._options.events.emit(ended, GoalEnded())
             return result
-        return noted(
+        return with_cost(
             without_loop_keys(result), call["id"], outcome.meter.usage, time.monotonic() - began, outcome.error
         )

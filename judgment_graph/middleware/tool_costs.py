@@ -40,7 +40,7 @@ def with_metadata(message: ToolMessage, key: str, value: object) -> ToolMessage:
     return message.model_copy(update={"response_metadata": {**message.response_metadata, key: value}})
 
 
-def noted(
+def with_cost(
     result: ToolResult, call_id: str | None, usage: Usage, seconds: float, error: ClassifiedError | None
 ) -> ToolResult:
     """The result, with the call's cost and error in its metadata."""

@@ -26,7 +26,7 @@ from judgment_graph.journal.labelling import label_answer
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.kept_case import kept
 from judgment_graph.judging.verdict import CHECKS_PASSED
-from judgment_graph.nodes.context import after_answer
+from judgment_graph.nodes.context import with_lessons_chosen_again
 from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.nodes.drafts import REPLIED, Drafts
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
@@ -80,7 +80,7 @@ def apply_answer(
     if judgment["status"] != "active":
         yield from options.events.emit(judgment, GoalEnded())
     elif state is not None:
-        judgment = yield from after_answer(options, state, judgment)
+        judgment = yield from with_lessons_chosen_again(options, state, judgment)
         if answer.enforce and answer.message:  # Even if no ledger has kept it.
             judgment = held_to(judgment, request.id[-12:], lesson_name(answer.message, answer.by, ""))
     return judgment

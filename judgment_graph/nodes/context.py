@@ -46,7 +46,7 @@ def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) 
         return None
 
 
-def _held_to(judgment: Judgment, chosen: Chosen) -> Judgment:
+def _with_enforced(judgment: Judgment, chosen: Chosen) -> Judgment:
     """Every step stores these fields, so a goal has only those that it needs."""
     run = {
         "enforced": [[e.id, lesson_name(wording(e), e.by or e.enforced_by, e.happened)] for e in chosen.enforced],
@@ -64,7 +64,7 @@ def _told(options: LoopOptions, judgment: Judgment, chosen: Chosen) -> Steps[Jud
         "omitted": chosen.block.omitted,
         "text": chosen.block.text,
     }
-    return changed(_held_to(judgment, chosen), context=context)
+    return changed(_with_enforced(judgment, chosen), context=context)
 
 
 def for_the_judge(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Judgment]:
@@ -77,10 +77,10 @@ def for_the_judge(options: LoopOptions, state: Mapping[str, Any], judgment: Judg
         _log.warning("The judge is given no lessons: %s", error)
         caveat = "The ledger could not be read, so no judge ruled on its enforced lessons."
         return changed(judgment, run={"unread_lessons": caveat})
-    return judgment if chosen is None else _held_to(judgment, chosen)
+    return judgment if chosen is None else _with_enforced(judgment, chosen)
 
 
-def after_answer(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Judgment]:
+def with_lessons_chosen_again(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Judgment]:
     """Choose again if a lesson was enforced, retired or restored while the goal waited, or by the answer."""
     if judgment["context"] is None or options.workspace is None:
         return judgment

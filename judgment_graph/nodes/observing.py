@@ -32,7 +32,7 @@ def record_failure(events: Events, judgment: Judgment, error: ClassifiedError) -
     yield from events.emit(judgment, GoalEnded())
 
 
-def watched(events: Events, judgment: Judgment, work: Steps[T]) -> Steps[T]:
+def with_failure_recorded(events: Events, judgment: Judgment, work: Steps[T]) -> Steps[T]:
     """Do some of the agent's work, and raise whatever it does."""
     try:
         return (yield from work)

@@ -45,7 +45,7 @@ def for_a_step(state: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in state.items() if key not in (PLAN, PARKED)}
 
 
-def _only(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+def _in_place_of_history(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
 
 
@@ -115,7 +115,7 @@ class Planner:
             judgment = changed(judgment, run={"asks_on_error": True})
         return {
             "judgment": judgment,
-            "messages": _only([message]),
+            "messages": _in_place_of_history([message]),
             PLAN: plans.with_step(plan, step.id, judgment, is_current=True),
         }
 
@@ -239,4 +239,4 @@ class Planner:
         is_current = judgment["status"] == "active"
         parked = {other: kept for other, kept in state[PARKED].items() if other != id}
         plan = plans.with_step(plan, id, judgment, is_current=is_current)
-        return {"judgment": judgment, "messages": _only(messages), PLAN: plan, PARKED: parked}
+        return {"judgment": judgment, "messages": _in_place_of_history(messages), PLAN: plan, PARKED: parked}
