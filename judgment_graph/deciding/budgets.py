@@ -30,7 +30,8 @@ def require_price(budgets: Budgets, judgment: Judgment, models: Iterable[str] = 
 
 
 def _spent_money(budgets: Budgets, judgment: Judgment) -> str | None:
-    cost, granted_at = judgment["usage"]["cost"], sum(judgment["run"]["start"][3:])
+    cost, start = judgment["usage"]["cost"], judgment["run"]["start"]
+    granted_at = start[3] if len(start) > 3 else 0
     if budgets.max_cost is not None and (cost is None or cost - granted_at >= budgets.max_cost):
         return f"The budget of ${budgets.max_cost:g} is spent."
     return None

@@ -41,11 +41,9 @@ def unread_caveat(lessons: Sequence[str], why: str = "") -> str:
 def held_to(judgment: Judgment, id: str, name: str) -> Judgment:
     """With one more enforced lesson, unless it has one whose id holds this one."""
     known = judgment["run"].get("enforced", [])
-    return (
-        judgment
-        if any(id in other for other, _ in known)
-        else changed(judgment, run={"enforced": [*known, [id, name]]})
-    )
+    if any(id in other for other, _ in known):
+        return judgment
+    return changed(judgment, run={"enforced": [*known, [id, name]]})
 
 
 def with_lessons_read(judgment: Judgment, verdict: Verdict, *, again: bool) -> tuple[Judgment, Verdict]:

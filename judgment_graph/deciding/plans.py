@@ -167,10 +167,17 @@ def at_rest(plan: Plan, steps: Sequence[Step]) -> Plan:
             why = plan.get("stopped") or f"It needs what is not done: {missing}."
             judgments[step.id] = _not_begun(step, judgments[step.id]["name"], "skipped", why)
     failed = [j["status"] for j in plan["steps"].values() if j["status"] not in (*DONE, PENDING)]
-    status = "accepted" if having(plan, ["accepted"]) else "satisfied"
-    status = "awaiting_human" if waiting else "aborted" if "stopped" in plan else next(iter(failed), status)
+    if waiting:
+        status = "awaiting_human"
+    elif "stopped" in plan:
+        status = "aborted"
+    elif failed:
+        status = failed[0]
+    else:
+        status = "accepted" if having(plan, ["accepted"]) else "satisfied"
     verified = f"{len(having(plan, ['satisfied']))} of {count(len(steps), 'step')} verified."
-    reason = " ".join(filter(None, (verified, f"Waiting: {', '.join(waiting)}." * bool(waiting), plan.get("stopped"))))
+    awaited = f"Waiting: {', '.join(waiting)}." if waiting else ""
+    reason = " ".join(filter(None, (verified, awaited, plan.get("stopped"))))
     return {**plan, "status": status, "reason": reason, "steps": judgments, "current": None}
 
 

@@ -126,9 +126,6 @@ def after_results(turn: Turn, fates: Mapping[str | None, Fate]) -> tuple[Turn, s
     for digest, tool in refused.items():
         if repeats[digest] >= MOST_REPEATS or in_a_row.get(tool, 0) >= MOST_IN_A_ROW:
             times = count(max(repeats[digest], in_a_row.get(tool, 0)), "time")
-            return {
-                **turn,
-                "repeats": {},
-                "in_a_row": {},
-            }, f"The agent was stopped, since its call to {tool} was refused {times}."
+            why = f"The agent was stopped, since its call to {tool} was refused {times}."
+            return {**turn, "repeats": {}, "in_a_row": {}}, why
     return turn, None

@@ -224,10 +224,9 @@ def decided(
     `response` is the attempt's reply if no message holds it.
     """
     run, last = judgment["run"], judgment["history"][-1]
+    used_up = ("recheck", "upheld") if question_id else ("recheck", "upheld", *_FOR_A_QUESTION)
     judgment = changed(
-        without(
-            _with_best(judgment, reply_id, response), "recheck", "upheld", *(() if question_id else _FOR_A_QUESTION)
-        ),
+        without(_with_best(judgment, reply_id, response), *used_up),
         history=[*judgment["history"][:-1], {**last, "action": decision.action}],
         run={"failures": run["failures"][-policy.stall_window :] if policy.stall_after else [], "judged_by": []},
     )
@@ -257,9 +256,9 @@ def decided(
 
 
 def cancelled(judgment: Judgment, said: Answer) -> Judgment:
-    judgment = without(judgment, "recheck")
     why = f": {one_line(said.message, 500)}" if said.message else "."
-    return _ended(without(judgment, *_FOR_A_QUESTION), "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
+    judgment = without(judgment, "recheck", *_FOR_A_QUESTION)
+    return _ended(judgment, "aborted", f"{said.by or 'A person'} cancelled the goal{why}")
 
 
 def handed_off(judgment: Judgment, destination: str) -> Judgment:

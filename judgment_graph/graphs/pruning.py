@@ -54,9 +54,8 @@ def refuse_lost_history(state: Mapping[str, Any]) -> Steps[None]:
     run = (state.get("judgment") or {}).get("run")
     if not run or _begins_as_it_did(run, messages_of(state)) or (saver := current_run.checkpointer()) is None:
         return
-    if (yield from _step_numbers(saver, filter={"step": -1}, limit=1)) == [-1] or min(
-        (yield from _step_numbers(saver)), default=0
-    ) <= 0:
+    has_first_checkpoint = (yield from _step_numbers(saver, filter={"step": -1}, limit=1)) == [-1]
+    if has_first_checkpoint or min((yield from _step_numbers(saver)), default=0) <= 0:
         return
     raise StorageError(
         f"Thread {current_run.thread_id()!r} has lost its conversation, since its earlier checkpoints are gone. "

@@ -85,13 +85,7 @@ def with_secrets(edited: Any, shown: Any, real: Any, redactor: Callable[[str], s
             for k, v in edited.items()
         }
     if all(isinstance(each, list) for each in (edited, shown, real)):
-        in_place = len(edited) == len(shown)
-        return [
-            with_secrets(item, shown[at], real[at], redactor)
-            if in_place
-            else real[shown.index(item)]
-            if shown.count(item) == 1
-            else item
-            for at, item in enumerate(edited)
-        ]
+        if len(edited) == len(shown):
+            return [with_secrets(item, shown[at], real[at], redactor) for at, item in enumerate(edited)]
+        return [real[shown.index(item)] if shown.count(item) == 1 else item for item in edited]
     return restored(edited, [real], redactor) if isinstance(edited, str) and isinstance(real, str) else edited

@@ -62,7 +62,9 @@ def side_as_text(side: Mapping[str, Any]) -> str:
 
 def kinds_as_text(gate: Mapping[str, Any]) -> Iterator[str]:
     """How an edit did on the failing cases that its proposer saw, and on those that were kept from it."""
-    for key, label in (("shown", "shown to the proposer"), ("held_out", "kept from it")) if "shown" in gate else ():
+    if "shown" not in gate:
+        return
+    for key, label in (("shown", "shown to the proposer"), ("held_out", "kept from it")):
         if cases := gate[key]["cases"]:
             change = f"{side_as_text(gate[key]['before'])} before, {side_as_text(gate[key]['after'])} after"
             yield f"{count(len(cases), 'failing case')} {label}: {change}."

@@ -69,9 +69,6 @@ def spent(store: Store, before: datetime, open_threads: Collection[str]) -> Iter
     busy = set(map(thread_prefix, open_threads))
     for id in store.keys(DRAFTS):
         with suppress(StorageError):
-            if (
-                (record := read_record(store, DRAFTS, id, _Sealed))
-                and record.created < before
-                and record.thread not in busy
-            ):
+            record = read_record(store, DRAFTS, id, _Sealed)
+            if record and record.created < before and record.thread not in busy:
                 yield id

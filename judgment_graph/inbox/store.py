@@ -27,20 +27,8 @@ _FEW = 100
 """With no more open questions than this, a poll reads them all."""
 _FREE_TEXT_FIELDS = {
     *("reason", "goal", "criteria", "failed_checks", "history", "verdict", "best", "last_reply", "recommendation"),
-    *(
-        "refinement",
-        "message",
-        "fix",
-        "evidence",
-        "caveats",
-        "conversation",
-        "drafts",
-        "tool_call",
-        "args",
-        TRIES,
-        ENDING,
-        RAN,
-    ),
+    *("refinement", "message", "fix", "evidence", "caveats", "conversation", "drafts", "tool_call", "args"),
+    *(TRIES, ENDING, RAN),
 }
 _log = logging.getLogger("judgment_graph")
 OnDamaged = Callable[[str, StorageError], None]
@@ -195,8 +183,9 @@ class QuestionStore:
         is_settled = known.answer is not None and (known.closed or claim == request_id)
         first = self._after_answer(known if is_settled else self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
-        is_same = first is None or self.without_secrets(first.to_json()) == self.without_secrets(offered.to_json())
-        return first if first and not is_same else offered
+        if first is None or self.without_secrets(first.to_json()) == self.without_secrets(offered.to_json()):
+            return offered
+        return first
 
     def with_secrets(self, answer: Answer, asked: Request) -> Answer:
         """A goal, criteria or arguments that were edited in a redacted copy, with the secrets of `asked` put back."""

@@ -183,9 +183,8 @@ def _shown(opinions: Sequence[JudgeEnded], clean: Cleaner) -> list[Shown]:
     judges: dict[str, list[str]] = {}
     for opinion in opinions:
         case = opinion.case
-        for name, text in opinion.shown or [
-            ("judge", judge_request(case, budgeted_evidence(case, Judge.evidence_chars)))
-        ]:
+        shown = opinion.shown or [("judge", judge_request(case, budgeted_evidence(case, Judge.evidence_chars)))]
+        for name, text in shown:
             judges.setdefault(text, []).append(one_line(name, 100))
     texts = list(judges)[:_ITEMS]
     return [

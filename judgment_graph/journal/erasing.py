@@ -125,9 +125,8 @@ def erase(journal: Journal, ids: Collection[str], texts: Collection[str], questi
     """`ids` are the lessons that go, `texts` their words, and `question_id` the question whose answer said them."""
     with journal.reading() as tables:
         concerned = _concerned(tables, ids, question_id)
-    eraser = Eraser(
-        digests := digests_of([*texts, *map(journal.redactor, texts)]) | {_digest(_flat(id).split()) for id in ids}
-    )
+    digests = digests_of([*texts, *map(journal.redactor, texts)]) | {_digest(_flat(id).split()) for id in ids}
+    eraser = Eraser(digests)
     for listed in concerned:
         with writing(journal.store, turn_of(listed)) as tables:
             if (head := tables.head(listed.id)) is None:

@@ -108,9 +108,11 @@ def label_answer(
         return
 
     def reads() -> object:
+        """Make the reads that follow, so that a database can answer them together."""
         with journal.reading() as tables:
             if goal_id and request.history:
-                tables.head(goal_id), tables.attempt(goal_id, request.history[-1]["attempt"])
+                tables.head(goal_id)
+                tables.attempt(goal_id, request.history[-1]["attempt"])
         return journal.store.read(LABELS, request.id), journal.of_question(request), journal.questions.find(request.id)
 
     with journal.store.reading_ahead(reads):

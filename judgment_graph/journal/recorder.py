@@ -198,19 +198,18 @@ class Recorder(Listener):
     def _changes(self, event: Event, recording: Recording) -> list[Change]:
         now, clean, where = recording.journal.clock(), recording.clean, recording.where
 
-        def starting(tables: Tables, head: GoalHead) -> GoalHead:
+        def starting(message: str | None, tables: Tables, head: GoalHead) -> GoalHead:
             if head.step is None:
                 overtake(tables, where, head.loop, head.id, now)
             else:  # A plan's steps share their thread.
                 forget_false_starts(tables, head)
-            assert isinstance(event, events.GoalStarted)
-            return changes.opened_by(head, event.message, clean)
+            return changes.opened_by(head, message, clean)
 
         match event:
             case events.GoalRefused():
                 return [Change(lambda *_: None)]
-            case events.GoalStarted():
-                first = [Change(starting)]
+            case events.GoalStarted(message):
+                first = [Change(partial(starting, message))]
             case events.LessonsChosen(lessons):
                 first = [Change(partial(changes.with_told, told=lessons, clean=clean), reads_lessons=True)]
             case events.DecisionMade() if not event.is_cancellation or recording.heard.started:
@@ -237,8 +236,7 @@ class Recorder(Listener):
         due, recording.held = recording.held, []
         recording.write(*due)
         if isinstance(event, events.GoalStarted):  # This goal's record now shows where the run is.
-            for id in [
-                id for id, other in of_run.copy().items() if other.status not in (None, *OPEN) and not other.held
-            ]:
+            over = [id for id, other in of_run.copy().items() if other.status not in (None, *OPEN) and not other.held]
+            for id in over:
                 if ended := of_run.pop(id, None):
                     _close(ended, None)

@@ -100,10 +100,10 @@ def label(goal: GoalHead) -> str:
 
 def next_step(goal: GoalHead) -> str:
     """What a person can do for a goal that goes no further by itself. Commands are between backticks."""
-    resume = "`judgment resume`" if goal.command else "`resume_answered(interrupted=True)`"
     if goal.status == "awaiting_human":
         if is_answered(goal):
-            return f"It is answered, and its thread goes on at the next {resume.replace('interrupted=True', '')}."
+            resume = "`judgment resume`" if goal.command else "`resume_answered()`"
+            return f"It is answered, and its thread goes on at the next {resume}."
         return f"Answer it: `judgment inbox {goal.questions[-1].id}`" if goal.questions else ""
     if goal.status not in OPEN or goal.status == "active":
         return ""
@@ -115,6 +115,7 @@ def next_step(goal: GoalHead) -> str:
         return "It goes on when your program resumes its thread."
     if goal.tries >= MOST_TRIES and not goal.command:
         return f"A worker has failed {goal.tries} times to go on. Mend the cause and invoke its thread, or cancel it."
+    resume = "`judgment resume`" if goal.command else "`resume_answered(interrupted=True)`"
     return f"It goes on at the next {resume}."
 
 

@@ -98,10 +98,10 @@ def once(questions: QuestionStore, id: str, call: Mapping[str, Any], run: Steps[
     try:
         result = yield from run
     except Exception as error:
-        if isinstance(error, GraphInterrupt) or not is_control_flow(error):
-            yield from _note_end(
-                questions, id, None if isinstance(error, GraphInterrupt) else {"error": describe(error)}
-            )
+        if isinstance(error, GraphInterrupt):
+            yield from _note_end(questions, id, None)
+        elif not is_control_flow(error):
+            yield from _note_end(questions, id, {"error": describe(error)})
         raise
     yield from _note_end(questions, id, _outcome(result, call["id"]))
     return result

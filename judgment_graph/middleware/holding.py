@@ -155,7 +155,7 @@ class Holding:
         thread = messages_of(state)
         if "released" in public["run"]:
             is_rewritten = public["status"] == "satisfied" and public["run"]["released"] != _digest(thread)
-            caveats = list(dict.fromkeys([*public["caveats"], *[_REWRITTEN] * is_rewritten]))
+            caveats = list(dict.fromkeys([*public["caveats"], *([_REWRITTEN] if is_rewritten else [])]))
             return {"judgment": changed(public, caveats=caveats, run={"cursor": last_id(thread)})}
         judgment, drafts = yield from self._options.drafts.open(public)
         if judgment["status"] == "awaiting_human":

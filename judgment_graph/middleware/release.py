@@ -106,15 +106,10 @@ def announce(model: Any, conversation: Sequence[BaseMessage], message: AIMessage
     metadata = {**config.get("metadata", {}), **(getattr(model, "metadata", None) or {})}
     options: dict[str, Any] = {"parent_run_id": getattr(config.get("callbacks"), "parent_run_id", None)}
     options |= {"handlers": handlers, "tags": tags, "metadata": metadata}
-    start: dict[str, Any] = {
-        "serialized": {"name": (name := model.get_name())},
-        "messages": [list(conversation)],
-        "name": name,
-    }
-    chunks, result = (
-        [_as_chunk(message)] if _streams(model) else [],
-        LLMResult(generations=[[ChatGeneration(message=message)]]),
-    )
+    name = model.get_name()
+    start: dict[str, Any] = {"serialized": {"name": name}, "messages": [list(conversation)], "name": name}
+    chunks = [_as_chunk(message)] if _streams(model) else []
+    result = LLMResult(generations=[[ChatGeneration(message=message)]])
 
     def blocking() -> None:
         [run] = CallbackManager(**options).on_chat_model_start(**start)

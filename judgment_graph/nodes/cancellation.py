@@ -26,8 +26,7 @@ class CancellationWatcher:
 
     def latest(self) -> Steps[dict[str, Any] | None]:
         """The thread's last cancellation, which may have been meant for an earlier goal."""
-        store, thread_id = self._store, self._store and current_run.thread_id()
-        if store is None or not isinstance(thread_id, str):
+        if (store := self._store) is None or (thread_id := current_run.thread_id()) is None:
             return None
         return (yield from effects.offload(lambda: last_cancellation(store, thread_id) if store.exists() else None))
 

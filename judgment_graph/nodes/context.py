@@ -109,8 +109,9 @@ class ContextNode(Node):
             return {}
         if "observed" in judgment["run"]:
             return {}
+        judgment = changed(judgment, run=self._budget)
         try:
-            chosen = yield from _chosen(self._options, state, judgment := changed(judgment, run=self._budget))
+            chosen = yield from _chosen(self._options, state, judgment)
         except StorageError as error:
             _log.warning("The goal starts with no lessons: %s", error)
             return {}

@@ -124,7 +124,8 @@ class DecideNode(Node):
             told = feedback.after_decision(self._prompts, policy, before, decision)
         said, text = partial(said_in_attempt, state, before), "\n\n".join(message.text for message in told)
         error = before["run"]["error"]
-        until = (error.get("at", time.time()) if error else time.time()) + decision.wait if decision.wait else None
+        failed_at = error.get("at") if error else None  # A pause counts from the error, if its time is known.
+        until = (time.time() if failed_at is None else failed_at) + decision.wait if decision.wait else None
         made = DecisionMade(decision.action, status, judgment["reason"], decision.wait, said, text, until=until)
         yield from self._events.emit(judgment, made)
 
@@ -135,7 +136,7 @@ class DecideNode(Node):
             if status != "awaiting_human":
                 yield from self._events.emit(judgment, GoalEnded())
             return {"judgment": judgment}
-        left = min(until - time.time(), decision.wait) if until and error and "at" in error else decision.wait
+        left = min(until - time.time(), decision.wait) if until and failed_at is not None else decision.wait
         if decision.wait and (cancellation := (yield from self._cancellation.sleep(judgment, left))):
             return (yield from self._cancelled(state, judgment, cancellation))
         return {"judgment": judgment} | ({"messages": told} if told else {})

@@ -121,7 +121,8 @@ class DraftStore:
 
     def open(self, public: Judgment) -> Steps[tuple[Judgment, Drafts]]:
         """The whole judgment and the drafts. If they are gone, the turn goes on without them."""
-        kept, saver = _IN_MEMORY.get(key := public["run"].get("held", "")), current_run.checkpointer()
+        key, saver = public["run"].get("held", ""), current_run.checkpointer()
+        kept = _IN_MEMORY.get(key)
         if key and kept is None and saver and self._workspace:
             serialized = yield from effects.offload(sealed.unseal, store_of(self._workspace), key)
             kept = serialized and saver.serde.loads_typed(serialized)
@@ -136,8 +137,9 @@ class DraftStore:
         key = sealed.new_key()
         if not (yield from self._written(key, kept, must=judgment["status"] != "active")):
             _IN_MEMORY[key] = kept
-            for oldest in list(_IN_MEMORY)[:-_MOST_IN_MEMORY] if len(_IN_MEMORY) > _MOST_IN_MEMORY else ():
-                _IN_MEMORY.pop(oldest, None)
+            if len(_IN_MEMORY) > _MOST_IN_MEMORY:
+                for oldest in list(_IN_MEMORY)[:-_MOST_IN_MEMORY]:
+                    _IN_MEMORY.pop(oldest, None)
         return changed(withheld(judgment), run={"held": key})
 
     def _written(self, key: str, kept: dict[str, Any], *, must: bool) -> Steps[bool]:

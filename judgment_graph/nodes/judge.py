@@ -70,9 +70,8 @@ class JudgeNode(Node):
         if (address := judgment["run"].get("repo")) is None:
             return None
         budget = (self._verifier.judge or Judge).evidence_chars * 2 // 3
-        return (
-            yield from effects.offload(AttemptFiles.take, address, judgment["attempts"] + 1 if is_new else None, budget)
-        )
+        attempt = judgment["attempts"] + 1 if is_new else None
+        return (yield from effects.offload(AttemptFiles.take, address, attempt, budget))
 
     def _verify(
         self, judgment: Judgment, case: Case, files: AttemptFiles | None, lessons: Sequence[str]
@@ -158,9 +157,8 @@ class JudgeNode(Node):
         judgment = transitions.judged(judgment, verdict, compared, has_judge=has_judge, again=again, files=changes)
         judgment = with_broken_named(judgment)
         judged = replace(case, evidence=work, checks=for_prompts(verdict.checks), criteria=[*case.criteria, *lessons])
-        work = {f"changed tests, under {check.name!r}": check.diff for check in verdict.checks if check.diff} | dict(
-            work
-        )
+        changed_tests = {f"changed tests, under {check.name!r}": check.diff for check in verdict.checks if check.diff}
+        work = {**changed_tests, **work}
         yield from self._events.emit(judgment, VerdictReached(verdict, work, files.changes if files else None, judged))
         shown = {"work": excerpts({**run.get("work", {}), **work})} if work else {}
         return {"judgment": changed(judgment, run={"clock": time.time()} | shown)}

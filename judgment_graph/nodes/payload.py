@@ -58,9 +58,8 @@ def _schema(form: str) -> Any:
     text, one_of = (str | None, None), cast(Any, Literal).__getitem__
     arguments = {key: (_LISTS.get(key, str) | None, None) for key in ARGUMENTS[form]}
     editable = {key: arguments[key] for key in EDITABLE[form]}
-    flags = dict.fromkeys(
-        ["remember", *(["enforce"] * any(a.teaches for a in ACTIONS[form].values()))], (bool | None, None)
-    )
+    teaches = any(action.teaches for action in ACTIONS[form].values())
+    flags = dict.fromkeys(["remember", "enforce"] if teaches else ["remember"], (bool | None, None))
     action = model("Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, **flags)
     args = dict[str, Any] if form == "tool_call" else model("Args", **arguments)
     edited = model("EditedAction", name=(str, _ACTION_NAMES.get(form, "")), args=args)
@@ -125,10 +124,8 @@ def interrupt_value(request: Request) -> dict[str, Any]:
         config |= {"args_schema": call["schema"]} if call["schema"] else {}
     else:
         editable = request.refinement or request.recommendation or dict(request) | {HINT: "", REPLY: ""}
-        name, args = (
-            _ACTION_NAMES[request.form],
-            {key: editable[key] for key in ARGUMENTS[request.form] if key in editable},
-        )
+        name = _ACTION_NAMES[request.form]
+        args = {key: editable[key] for key in ARGUMENTS[request.form] if key in editable}
     return {
         "action_requests": [
             {"name": name, "args": args, "description": f"{ticks}text\n{text}\n{ticks}\n\n{_GUIDES[request.form]}"}

@@ -88,8 +88,8 @@ class Planner:
         if position := current_run.position():
             yield from require_free_thread(self._options, position)
         earlier = state.get(PLAN)
-        for id in plans.having(earlier, ["active", "awaiting_human"])[:1] if earlier else ():
-            yield from self._options.events.emit(earlier["steps"][id], TurnStarted())  # type: ignore[index]
+        if earlier and (unfinished := plans.having(earlier, ["active", "awaiting_human"])):
+            yield from self._options.events.emit(earlier["steps"][unfinished[0]], TurnStarted())
         if earlier and (questions := (yield from self._questions())):
             for id in plans.open_questions(earlier):
                 if (yield from effects.offload(questions.find, id)):

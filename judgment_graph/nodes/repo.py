@@ -80,7 +80,8 @@ class AttemptFiles:
         """A failure is said and not raised, since the checks can still settle the attempt."""
         snapshots = Snapshots(address)
         try:
-            diff = snapshots.diff((taken := snapshots.before_checks(attempt)).tree, budget=budget)
+            taken = snapshots.before_checks(attempt)
+            diff = snapshots.diff(taken.tree, budget=budget)
         except StorageError as error:
             unknown = f"It is not known which files have changed. {describe(error)}"
             return cls(snapshots, None, Work({DIFF: f"[{unknown}]"}), [unknown])
@@ -108,7 +109,10 @@ def mark_best(judgment: Judgment) -> None:
 def back_to_best(judgment: Judgment, prompts: Prompts) -> Judgment:
     """Set the last attempt's files aside for the best's. The next feedback says so, and what was tried."""
     run, best = judgment["run"], judgment["best"]
-    if not best or not (tree := run.get("tree")) or not (record := (snapshots := Snapshots(run["repo"])).read()).best:
+    if not best or not (tree := run.get("tree")):
+        return judgment
+    snapshots = Snapshots(run["repo"])
+    if not (record := snapshots.read()).best:
         return judgment
     if not (tried := snapshots.diff(tree, since=record.best, budget=_TRIED_CHARS).patches):
         return judgment
@@ -123,9 +127,8 @@ def back_to_best(judgment: Judgment, prompts: Prompts) -> Judgment:
 def _watching(judgment: Judgment) -> Iterator[Snapshots]:
     """The goal's own snapshots or, with no `repo`, those of its tests."""
     own = judgment["run"].get("repo")
-    return map(
-        Snapshots, [own] if own else [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
-    )
+    addresses = [own] if own else [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
+    return map(Snapshots, addresses)
 
 
 def have_moved(judgment: Judgment) -> bool:

@@ -41,14 +41,18 @@ def leave_old_questions(
         passed = reads()
     for request in passed:
         questions.withdraw(questions.expire_if_due(request).id)
-    if not (answered := [request for r in passed if not (request := questions.get(r.id)).closed]):
+    current = [questions.get(request.id) for request in passed]
+    if not (answered := [request for request in current if not request.closed]):
         return questions, []
     lock = None if position.claim else questions.try_lock_thread(position.thread_id)
     if lock is None and not position.claim:
         raise busy(position.thread_id)
     try:
         for request in answered:
-            (questions.claim if ends_goal(request) else questions.close)(request.id)
+            if ends_goal(request):
+                questions.claim(request.id)
+            else:
+                questions.close(request.id)
         return questions, answered
     finally:
         if lock:
@@ -108,7 +112,8 @@ def _left_over(options: LoopOptions, questions: QuestionStore, public: Judgment)
     judgment, drafts = yield from options.drafts.open(public)
     if judgment["status"] in REPLIED:
         return LeftOver(drafts.latest)
-    said, asked = judgment["run"].get("said", []) if "held" in judgment["run"] else [], []
+    said = judgment["run"].get("said", []) if "held" in judgment["run"] else []
+    asked: list[Request] = []
     if judgment["question"]:
         asked = yield from effects.offload(questions.on_thread, current_run.thread_id() or "", skip_damaged)
     for request in reversed([request for request in asked if waits_for(judgment, request)]):

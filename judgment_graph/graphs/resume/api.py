@@ -58,7 +58,8 @@ def _the_question(
             fields: dict[str, Any] = question | {"thread_id": thread_id}
             fields |= {"drafts": request.drafts} if request else {}
             request = Request(**fields, created=questions.clock(), checkpoint_id=checkpoint_of(state))
-            questions.add(request := unspent(questions, request)[0])
+            request, _ = unspent(questions, request)
+            questions.add(request)
         known.append(questions.get(request.id))
     if all(request.closed for request in known):
         known = questions.on_thread(thread_id)

@@ -42,10 +42,8 @@ def _still_ours(state: StateSnapshot, request: Request) -> bool:
     if noted(request, IN_PLAN) and state.tasks and first_id(request) in open_questions(state.values.get("plan")):
         return True
     metadata: dict[str, Any] = dict(state.metadata or {})
-    if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) in (
-        request.id,
-        noted(request, ABOUT) or request.id,
-    ):
+    claims = (request.id, noted(request, ABOUT) or request.id)
+    if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) in claims:
         return True
     # `update_state` on a paused thread moves its checkpoint, and leaves the question in its state.
     has_call = request.tool_call is not None and any(task.name == "tools" for task in state.tasks)
@@ -156,9 +154,8 @@ class Continuations:
         assert request.answer is not None
         if (pending := _interrupt_for(request, state.interrupts)) is None:
             result, position = (yield from self._go_on(request, state, lock, position)), {}
-            if (
-                pending := _interrupt_for(request, (yield from self.threads.state(request.thread_id)).interrupts)
-            ) is None:
+            state = yield from self.threads.state(request.thread_id)
+            if (pending := _interrupt_for(request, state.interrupts)) is None:
                 return result
         answer: Command[Any] = Command(resume={pending.id: request.answer.to_json()})
         return (yield from self.threads.run(request, lock, answer, **position))

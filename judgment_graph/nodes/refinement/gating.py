@@ -87,7 +87,8 @@ class GateSteps:
 
     def _prepare(self, run: RefinementRun, flow: Flow, files: FileSet) -> Steps[tuple[str, Split] | str]:
         """The proposers' prompt and its cases, or why no proposal could be gated, found out before one is paid for."""
-        problem = yield from (gate := self._gate(run, flow, files)).measure_baseline()
+        gate = self._gate(run, flow, files)
+        problem = yield from gate.measure_baseline()
         if problem == NOTHING_PASSES:  # Likely a broken replay, whose results should not outlive its mending.
             yield from effects.offload(Memory(self._run_store, run).forget_replays, [files.version])
         if problem:
@@ -119,10 +120,8 @@ class GateSteps:
         run = yield from effects.offload(self._save_progress, run, unusable=failures, error=error, **split._asdict())
         if error:
             raise ValueError(error)
-        dropped, names = (
-            sum(len(t.candidate["dropped"]) for t in tried),
-            files_edited(*(c.candidate for c in contenders)),
-        )
+        dropped = sum(len(t.candidate["dropped"]) for t in tried)
+        names = files_edited(*(c.candidate for c in contenders))
         emit("proposed", run, candidates=len(contenders), dropped=dropped, unusable=len(failures), files=names)
         flow.go_to_gate(run, [one.row() for one in contenders])
         return run
