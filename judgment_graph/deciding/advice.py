@@ -15,13 +15,13 @@ _LOGGED_ATTEMPTS, _PATTERNS, _HINTS = 20, 20, 10
 
 
 def wants_advice(judgment: Judgment, decision: Decision) -> bool:
-    """Only about work that failed. The rest the policy settles alone."""
+    """Whether to ask the advisor. It is asked only about work that failed: the rest the policy settles alone."""
     failed = judgment["history"][-1]["status"] in ("unmet", "agent_error")
     return failed and decision.action != "abort" and decision.cause != "audit"
 
 
 def with_attempt_logged(judgment: Judgment, *, replied: bool) -> Judgment:
-    """The protocol wants more attempts than `history` keeps, so a loop with an advisor keeps these as well."""
+    """Add the last attempt to the advisor's log. The protocol wants more attempts than `history` keeps."""
     run = judgment["run"]
     log, until = run.get("log", []), judgment["usage"]["seconds"]
     entry = [run["error"] is None, round(until - run.get("logged_seconds", 0.0), 3), replied]
@@ -81,7 +81,7 @@ def query_for(judgment: Judgment, job_id: str) -> JudgmentQuery:
 
 
 def as_response(given: object) -> JudgmentResponse:
-    """Any object can advise, so its answer is read as warily as a server's."""
+    """Read what an advisor returned. Any object can advise, so it is read as warily as a server's reply."""
     names = [field.name for field in fields(JudgmentResponse)]
     body = (
         given if isinstance(given, Mapping) else {name: getattr(given, name) for name in names if hasattr(given, name)}
@@ -98,7 +98,7 @@ def with_patterns(judgment: Judgment, response: JudgmentResponse) -> Judgment:
 
 
 def advised(decision: Decision, response: JudgmentResponse) -> Decision:
-    """Advice can stop the loop sooner or steer the next attempt. It can never pass work, or add to a budget."""
+    """The decision after advice, which can stop or steer the loop, and can never pass work or add to a budget."""
     action, said = response.recommended_action, one_line(response.reasoning, 500)
     if action == "abort":
         return Decision("abort", f"The advisor stopped the goal: {said}")

@@ -48,5 +48,5 @@ def spent_budget(budgets: Budgets, judgment: Judgment, wait: float = 0.0) -> str
 
 
 def spent_within_attempt(budgets: Budgets, judgment: Judgment) -> str | None:
-    """The same, for the budgets that stop an attempt in progress."""
+    """Say which of the budgets that stop an attempt in progress is spent."""
     return spent_budget(budgets, judgment) if budgets.hard_limits else _spent_money(budgets, judgment)

@@ -39,7 +39,7 @@ def unread_caveat(lessons: Sequence[str], why: str = "") -> str:
 
 
 def held_to(judgment: Judgment, id: str, name: str) -> Judgment:
-    """With one more enforced lesson, unless it has one whose id holds this one."""
+    """Hold the goal to one more enforced lesson, unless it has one whose id contains this id."""
     known = judgment["run"].get("enforced", [])
     if any(id in other for other, _ in known):
         return judgment

@@ -72,6 +72,7 @@ def _feedback(
 
 
 def after_decision(prompts: Prompts, policy: Policy, judgment: Judgment, decision: Decision) -> list[BaseMessage]:
+    """What the agent is told before its next attempt: what went wrong, and how much budget is left."""
     attempts, tokens, seconds = spent(judgment)
     budget = [f"{policy.max_attempts - attempts} of {count(policy.max_attempts, 'attempt')}"]
     if policy.max_tokens is not None:

@@ -91,7 +91,7 @@ class BadStep(ValueError):
 
 
 def check_order(steps: Sequence[tuple[str, Sequence[str]]]) -> None:
-    """Of each step's id and needs. Raises `BadStep` for an id that stands twice or is unknown, and for a cycle."""
+    """Check each step's id and needs. Raises `BadStep` for an id that stands twice or is unknown, and for a cycle."""
     ids = [id for id, _ in steps]
     if not 0 < len(ids) <= MAX_STEPS:
         raise BadStep(0, f"A plan has 1 to {MAX_STEPS} steps, and this has {len(ids)}.")
@@ -125,7 +125,10 @@ def read_plan(value: Any, steps: Sequence[Step]) -> Plan:
 
 
 def with_step(plan: Plan, id: str, judgment: Judgment, *, is_current: bool, aside: str = "") -> Plan:
-    """A bad key, or a usage limit that cannot be waited out, would meet every other step too."""
+    """The plan with a step's new judgment. `aside` says what became of the step's changes.
+
+    The plan stops if the step ended in an error that would meet every other too, such as a bad key.
+    """
     told = changed(judgment, reason=f"{judgment['reason']} {aside}") if aside and not judgment["question"] else judgment
     plan = {**plan, "steps": plan["steps"] | {id: told}, "current": id if is_current else None, "status": "active"}
     is_hopeless = _meets_every_step(judgment) and judgment["status"] in ("aborted", "blocked", "exhausted")
@@ -137,6 +140,7 @@ def _meets_every_step(judgment: Judgment) -> bool:
 
 
 def having(plan: Plan, statuses: Collection[str]) -> list[str]:
+    """The ids of the steps that have one of these statuses, in the plan's order."""
     return [id for id, judgment in plan["steps"].items() if judgment["status"] in statuses]
 
 
@@ -158,7 +162,7 @@ def finished_lines(plan: Plan) -> str:
 
 
 def at_rest(plan: Plan, steps: Sequence[Step]) -> Plan:
-    """When no step can go on: it waits for an answer, or has ended."""
+    """The plan when no step can go on: it waits for an answer, or has ended."""
     judgments = dict(plan["steps"])
     if not (waiting := having(plan, ["awaiting_human"])):
         done, pending = having(plan, DONE), having(plan, [PENDING])

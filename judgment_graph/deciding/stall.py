@@ -24,7 +24,7 @@ def _hashed(texts: Sequence[str]) -> str:
 
 
 def signature(*texts: str) -> str:
-    """The same for texts that differ only in noise."""
+    """A hash that is the same for texts that differ only in noise."""
     return _hashed([figures.without_noise(clip(text, _READ_CHARS)) for text in texts])
 
 
@@ -48,7 +48,7 @@ def _last_attempt(case: Case) -> list[EvidenceItem]:
 
 
 def _work(case: Case) -> Iterator[str]:
-    """Noise is looked for in only so much of the work. Any change to the rest makes it new."""
+    """The texts by which two attempts' work is compared. Noise is dropped only from the ends of long ones."""
     share = _READ_CHARS // (2 * len(case.evidence) or 1)
     for name, text in sorted(case.evidence.items()):
         ends, middle = ([text], "") if len(text) <= 2 * share else ([text[:share], text[-share:]], text[share:-share])

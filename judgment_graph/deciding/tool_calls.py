@@ -59,7 +59,7 @@ def new_turn() -> Turn:
 
 
 def digest_of(call: Mapping[str, Any]) -> str:
-    """The same for two calls of one tool with the same arguments."""
+    """A hash that is the same for two calls of one tool with the same arguments."""
     written = json.dumps([call["name"], call["args"]], sort_keys=True, default=repr)
     return hashlib.sha256(written.encode()).hexdigest()[:16]
 
@@ -69,13 +69,13 @@ def _ruling(call: Mapping[str, Any], action: Literal["run", "refuse", "ask"], re
 
 
 def settled_by_person(call: Mapping[str, Any], turn: Turn) -> Ruling | None:
-    """A call that a person has rejected is not put to a judge again, which might now let it through."""
+    """Refuse a call that a person has rejected before. A judge that was asked again might let it through."""
     is_rejected = digest_of(call) in turn["rejected"]
     return _ruling(call, "refuse", "A person has already rejected this call.") if is_rejected else None
 
 
 def ruling_on(call: Mapping[str, Any], verdict: Verdict, policy: Policy, *, can_ask: bool) -> Ruling:
-    """Only `met` runs a call, and not even that if the judge saw only part of the arguments."""
+    """Turn a verdict into a ruling. Only `met` runs a call, and only if the judge saw all of the arguments."""
     stored = verdict.to_json()
     reason = stored["reason"] or " ".join(stored["deny_evidence"]) or f"The verdict is {verdict.status}."
     if verdict.status == "unmet":
@@ -96,7 +96,7 @@ def ruling_on(call: Mapping[str, Any], verdict: Verdict, policy: Policy, *, can_
 
 
 def told_apart(rulings: Sequence[Ruling]) -> list[Ruling]:
-    """Two calls with one id and the same arguments would share a question, so neither is put to a person."""
+    """Refuse calls that need a person and have the same id and arguments, since they would share a question."""
     keys = [(ruling["id"], ruling["digest"]) for ruling in rulings]
     return [
         {**ruling, "action": "refuse", "reason": "It was made twice at once. Make it once."}

@@ -22,7 +22,7 @@ def public_reason(status: str) -> str:
 
 
 def _outcomes(verdict: dict[str, Any], criteria: list[str]) -> dict[str, Any]:
-    """Only what is named here stays, so that a field which is added to verdicts cannot leak."""
+    """A verdict without its texts. Only what is named here stays, so that a new field of verdicts cannot leak."""
     outcomes: dict[str, Any] = {"reason": "", "issue": "", "affirm_evidence": [], "deny_evidence": []}
     outcomes |= {key: verdict[key] for key in ("status", "satisfied", "tally", "margin", "dissent") if key in verdict}
     outcomes["criteria"] = [

@@ -28,7 +28,7 @@ _MESSAGES = Field(description="The conversation. With no new message, the goal i
 
 
 def _as_messages(write: Any, history: Sequence[BaseMessage]) -> Any:
-    """Writes are replayed at every read, so a tuple or a string must get the same id each time."""
+    """A write as messages. Writes are replayed at every read, so a tuple or a string gets the same id each time."""
     items = write if isinstance(write, list) else [] if write is None else [write]
     messages = to_messages(items)
     for number, (item, message) in enumerate(zip(items, messages, strict=True)):
@@ -94,6 +94,7 @@ def keys_of(schema: type | None) -> dict[str, Any]:
 
 
 def extended(base: type, keys: Mapping[str, Any]) -> Any:
+    """A `TypedDict` like `base`, with these keys too."""
     if not keys:
         return base
     schema = TypedDict(base.__name__, {**get_type_hints(base, include_extras=True), **keys}, total=False)  # type: ignore[misc]

@@ -39,7 +39,7 @@ def _types_of(schema: object) -> list[str]:
 
 
 def _argument(name: str, value: Any, call: Mapping[str, Any]) -> Any:
-    """Text boxes send every value as text, which is JSON for a parameter that takes none."""
+    """Read one edited argument. Text boxes send every value as text, which is JSON unless the tool takes text."""
     types, before = _types_of(call.get("schema", {}).get("properties", {}).get(name)), call["args"].get(name)
     if value == before and name in call["args"]:
         return value

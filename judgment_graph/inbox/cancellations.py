@@ -32,7 +32,7 @@ def last_cancellation(store: Store, thread_id: str) -> dict[str, Any] | None:
 
 
 def drop_if_cancelled(questions: QuestionStore, request: Request) -> bool:
-    """For a question whose thread is gone, and so will never take a step at which to meet its cancellation."""
+    """Close a question if its thread was cancelled. The thread is gone, and will never meet that cancellation."""
     record = last_cancellation(questions.store, request.thread_id)
     if cancelled := bool(record and datetime.fromisoformat(record["at"]) >= request.created):
         questions.close(request.id)
@@ -40,7 +40,11 @@ def drop_if_cancelled(questions: QuestionStore, request: Request) -> bool:
 
 
 def cancel(questions: QuestionStore, thread: object, message: str | None, by: str | None) -> list[Request]:
-    """We write the record and then list questions, and a gate files and then reads it. So one sees the other."""
+    """Cancel the thread's goal, and end its open questions. Returns those that this has answered.
+
+    The cancellation is written before the questions are listed. A node that asks files its question and then looks
+    for a cancellation, so in a race one sees the other.
+    """
     questions.store.require_person()
     thread_id, answered = thread_name(thread), []
     answer = read_answer({"action": "abort", "message": message, "by": by})

@@ -21,7 +21,7 @@ _log = logging.getLogger("judgment_graph")
 
 
 def send_notice(callback: OnQuestion, request: Request) -> None:
-    """The question is stored already, so neither a failure nor a hang here can cost more than the notice."""
+    """Call `on_question`, and log its failure or delay. The question is stored already, so only the notice is lost."""
     from judgment_graph._util import effects  # It imports asyncio, which listing questions does not need.
 
     notice = effects.spawn(lambda: effects.run(effects.user_call(callback, request)), watch=False)

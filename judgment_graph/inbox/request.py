@@ -81,7 +81,7 @@ class Request(BaseModel):
     forgotten: bool = False
     """The answer's message is dropped once the question is closed."""
     path: list[str]
-    """The nodes from the root graph down to the gate."""
+    """The nodes from the root graph down to the one that asks."""
     checkpoint_id: str
     """The root graph's checkpoint while the question is open."""
     served_by: dict[str, str] | None = None

@@ -25,7 +25,7 @@ def _is_not_ours(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """Apprise and its HTTP client log the addresses that they use. The program's own use of them is still logged."""
+    """Keep what Apprise and its HTTP client log out of the log, since it has the URLs. Others' use of them stays in."""
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(_is_not_ours)
     token = _IS_SENDING.set(True)
@@ -36,7 +36,7 @@ def _unlogged() -> Iterator[None]:
 
 
 def _inert(text: str) -> str:
-    """In a chat, an agent's <!channel> or @everyone would call everybody, and its link would hide where it leads."""
+    """Defuse chat markup. An agent's <!channel> would call everybody, and its link would hide where it leads."""
     return text.replace("<", "\u2039").replace("@", "@\u200b").replace("](", "] (")
 
 
@@ -45,7 +45,7 @@ def _scheme(url: str) -> str:
 
 
 class Services:
-    """Raises `ValueError` for a URL that Apprise does not take, naming only its place and its scheme."""
+    """Sends notices to Apprise URLs. An invalid one raises `ValueError`, which names only its place and scheme."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         if not urls or not all(isinstance(url, str) for url in urls):

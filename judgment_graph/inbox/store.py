@@ -39,7 +39,7 @@ def skip_damaged(id: str, error: StorageError) -> None:
 
 
 def _still_to_send(request: Request) -> dict[str, Any]:
-    """A person's reply or arguments must arrive as they were given, so they are redacted only afterwards."""
+    """The parts of an answer that are not redacted yet. A reply or arguments must arrive as they were given."""
     if (answer := request.answer) is None or request.passed_over:
         return {}
     if answer.args is not None and not noted(request, RAN):
@@ -48,7 +48,7 @@ def _still_to_send(request: Request) -> dict[str, Any]:
 
 
 class QuestionStore:
-    """`on_answer` is told of each answer, perhaps more than once. Its failure loses nothing."""
+    """A workspace's questions. `on_answer` hears of each answer at least once, and its failure loses nothing."""
 
     def __init__(
         self,
@@ -227,7 +227,7 @@ class QuestionStore:
         self._change(request_id, lambda request: with_note(request, RAN, ran))
 
     def erase_message(self, request_id: str) -> None:
-        """A message that its thread still needs stays until then, and is not remembered again."""
+        """Forget an answer's message. It is no lesson any more, and is dropped once the question is closed."""
 
         def change(request: Request) -> Request:
             answer = request.answer and replace(request.answer, remember=False, enforce=None)

@@ -44,7 +44,7 @@ _WITHHELD = "[Left out, since the redactor failed.]"
 
 
 class Cleaner:
-    """Makes any text fit to be stored."""
+    """Redacts and shortens texts, so that they are fit to be stored."""
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
@@ -56,11 +56,11 @@ class Cleaner:
             return _WITHHELD
 
     def text(self, text: str, limit: int) -> str:
-        """A secret that the first cut halves is within what the second leaves out."""
+        """Redact and shorten a text. A secret that the first cut halves is within what the second leaves out."""
         return clip(self._redact(clip(text, 2 * limit + 20_000)), limit)
 
     def data(self, value: Any) -> Any:
-        """For JSON whose size is bounded already."""
+        """Redact JSON whose size is bounded already."""
         return redacted(value, self._redact)
 
     def texts(self, texts: Sequence[str], budget: int) -> list[str]:
@@ -128,7 +128,7 @@ def opened_by(head: GoalHead, message: str | None, clean: Cleaner) -> GoalHead:
 
 
 def answered(head: GoalHead, id: str, answer: Answer, now: datetime, clean: Cleaner) -> GoalHead:
-    """The latest question takes the answer, and the id under which it was put: a replay gives it a new one."""
+    """Record the answer on its question, or else on the latest, which takes its id: a replay gives it a new one."""
     at = next((n for n, asked in enumerate(head.questions) if asked.id == id), len(head.questions) - 1)
     given = Answered(
         action=answer.action,
@@ -147,7 +147,7 @@ def answered(head: GoalHead, id: str, answer: Answer, now: datetime, clean: Clea
 
 
 def with_told(tables: Tables, head: GoalHead, told: Mapping[str, str], clean: Cleaner) -> GoalHead:
-    """Lessons may be chosen again after an answer. Those that the goal was told before stay in its record."""
+    """Record the lessons that the agent is told. Those that it was told before an answer stay in the record."""
     known = {lesson.id: lesson for lesson in tables.lessons(head.id)}
     for id, text in zip(told, clean.texts([*told.values()], WORK_CHARS), strict=True):
         known[id] = GoalLesson(id=id, text=text, broken=id in known and known[id].broken)
@@ -179,7 +179,7 @@ def _tool_uses(messages: Sequence[BaseMessage], clean: Cleaner) -> list[ToolUse]
 
 
 def _shown(opinions: Sequence[JudgeEnded], clean: Cleaner) -> list[Shown]:
-    """A judge that is a function gets the whole case. That is written out as a model would be sent it."""
+    """What the judges were shown. A function gets the whole case, which is written out as a model would be sent it."""
     judges: dict[str, list[str]] = {}
     for opinion in opinions:
         case = opinion.case
@@ -240,7 +240,10 @@ def _both(first: Any, second: Any) -> dict[str, Any]:
 
 
 def _in_place_of(old: AttemptRecord, fields: dict[str, Any]) -> dict[str, Any]:
-    """A step that runs again keeps what only its first run knew. A new verdict keeps a line on the old one."""
+    """The fields of an attempt that is recorded again.
+
+    A step that runs again keeps what only its first run knew. A new verdict keeps a line on the old one.
+    """
     if (old.turn, old.status) == (fields["turn"], fields["status"]):
         return dict(old) | fields
     earlier = [*old.earlier, Turn(status=old.status, reason=one_line(old.reason, _LINE_CHARS), at=old.ended)]

@@ -87,7 +87,7 @@ class Eraser:
 
 
 def kept_erased(tables: Tables, head: GoalHead) -> GoalHead:
-    """An open goal's thread still has the forgotten words, so they are taken out of each later write too."""
+    """Take forgotten words out of this write too, since an open goal's thread still has them."""
     if not head.erasing:
         return head
     eraser = Eraser(head.erasing)
@@ -122,7 +122,10 @@ def _erase_from_labels(journal: Journal, eraser: Eraser, goals: Collection[str],
 
 
 def erase(journal: Journal, ids: Collection[str], texts: Collection[str], question_id: str | None) -> None:
-    """`ids` are the lessons that go, `texts` their words, and `question_id` the question whose answer said them."""
+    """Take forgotten lessons out of goals, their questions and labels.
+
+    `ids` are the lessons that go, `texts` their words, and `question_id` the question whose answer said them.
+    """
     with journal.reading() as tables:
         concerned = _concerned(tables, ids, question_id)
     digests = digests_of([*texts, *map(journal.redactor, texts)]) | {_digest(_flat(id).split()) for id in ids}

@@ -39,7 +39,7 @@ def order_of(goal: GoalHead) -> str:
 
 
 def list_of(status: str | None = None, loop: str | None = None, domain: str | None = None) -> str:
-    """Each combination of filters has a list of its own, so a rare one costs no more than a common one."""
+    """The prefix of the list for these filters. Each mix has its own, so a rare one costs no more than a common one."""
     return f"list/{_digest(status, loop, domain)}/"
 
 
@@ -71,7 +71,7 @@ def totals_of(loop: str | None, domain: str | None) -> str:
 
 
 def name_rows(goal: GoalHead) -> dict[str, object]:
-    """For the choices of a filter."""
+    """The rows that name its loop and domain, for the choices of a filter."""
     return {f"loop/{_digest(goal.loop)}": goal.loop, f"domain/{_digest(goal.domain)}": goal.domain}
 
 
@@ -114,7 +114,7 @@ def figures(goal: GoalHead) -> Counter[str]:
 
 
 def figure_mark(name: str) -> str:
-    """In capitals, which no searched word has."""
+    """What a search finds a figure by. It is in capitals, which no searched word has."""
     return f"[{name.upper()}]"
 
 
@@ -134,7 +134,7 @@ def _searched(goal: GoalHead) -> str:
 
 
 def index_rows(goal: GoalHead | None) -> dict[str, object]:
-    """The list of all goals also holds the words by which each is found."""
+    """The goal's rows in the lists. That of all goals also holds the words by which it is found."""
     if goal is None:
         return {}
     order = order_of(goal)
@@ -150,7 +150,7 @@ def index_rows(goal: GoalHead | None) -> dict[str, object]:
 
 
 def total_rows(goal: GoalHead | None) -> Counter[str]:
-    """A goal counts on the day that it began, in UTC, so open and replaced goals' spending is counted too."""
+    """The goal's share of the totals. It counts on the UTC day that it began, so open goals' spending counts too."""
     if goal is None:
         return Counter()
     day, own = moment_key(goal.started)[:10], figures(goal)

@@ -62,7 +62,7 @@ def ended_as(head: GoalHead, status: str, reason: str, now: datetime) -> GoalHea
 
 
 def _with_question(head: GoalHead, request: Request) -> GoalHead:
-    """The inbox knows of an answer, or that none is wanted any more, before the goal's own run does."""
+    """The head with what the inbox knows before the goal's run does: an answer, or that none is wanted any more."""
     if (answer := request.answer) and request.answered_at:
         said = {key: getattr(answer, key) for key in ("action", "message", "goal", "criteria", "by")}
         last = head.questions[-1].model_copy(update={"answer": Answered(**said, at=request.answered_at)})
@@ -107,6 +107,7 @@ class Journal:
         return None
 
     def as_they_stand(self, heads: Sequence[GoalHead]) -> list[GoalHead]:
+        """The stored heads, brought up to date with the inbox and with processes that have died."""
         dead = {head.id for head in self.dead([head for head in heads if head.status in OPEN])}
 
         def seen(head: GoalHead) -> GoalHead:

@@ -65,14 +65,14 @@ def _group(goal: GoalHead) -> str:
 
 
 def _is_for_a_judge(verdict: dict[str, Any] | None) -> bool:
-    """No judge is asked about an attempt that has failed a required check."""
+    """Whether a judge gave this verdict. None is asked about an attempt that has failed a required check."""
     return verdict is not None and all(check["status"] == "passed" for check in verdict["checks"] if check["required"])
 
 
 def label_attempt(
     journal: Journal, goal: GoalHead, number: int | None, gold: bool, by: str | None, cause: str
 ) -> Label:
-    """A second label replaces the first, and keeps its cause: how the attempt was picked has not changed."""
+    """Store a label. A second replaces the first, and keeps its cause: how the attempt was picked has not changed."""
     journal.store.require_person()
     with journal.reading() as tables:
         attempt = tables.attempt(goal.id, number or goal.last_attempt) if (number or 0) <= goal.last_attempt else None

@@ -39,7 +39,7 @@ def is_on_this_host(process: str) -> bool:
 
 
 def _is_seen_here(process: str) -> bool:
-    """This can only say that it lives: one that we do not see may be in another container of the same name."""
+    """Whether the process runs on this machine. One that is not seen may live in another container of the same name."""
     with suppress(psutil.Error, ValueError, IndexError):
         pid = int(process.split("-")[1])
         return process.startswith(f"{_identity(pid)}-") and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

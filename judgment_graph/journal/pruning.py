@@ -48,7 +48,7 @@ class Pruned:
 
 
 def _is_over(goal: GoalHead) -> bool:
-    """One that stopped with no checkpointer can never go on."""
+    """Whether the goal has ended, or stopped with no checkpointer and so can never go on."""
     return goal.status not in OPEN or (goal.status in ("interrupted", "paused") and goal.place is None)
 
 
@@ -68,7 +68,7 @@ def _remove_goals(journal: Journal, goals: list[GoalHead]) -> None:
 
 
 def _open_threads(journal: Journal) -> set[str]:
-    """Their settled questions still count when a step runs again."""
+    """The threads with open work. Their settled questions are kept, since they count when a step runs again."""
     asking = {request.thread_id for request in journal.questions.open(skip_damaged)}
     goals = (goal for status in OPEN for goal in journal.find(Query(status), None))
     return asking | {goal.thread_id for goal in goals if goal.thread_id and not _is_over(goal)}
@@ -85,7 +85,7 @@ def _old_questions(questions: QuestionStore, before: datetime, open_threads: Col
 
 
 def prune(journal: Journal, before: datetime, *, dry_run: bool) -> Pruned:
-    """Snapshots go before the records that name them, so that a call which is killed can be made again."""
+    """Remove what ended before this time. Snapshots go before their records, so a killed call can be made again."""
     store, open_threads = journal.store, _open_threads(journal)
     pages = [page for page in _old_goals(journal, before) if page]
     goals = [goal for page in pages for goal in page]

@@ -68,7 +68,7 @@ def _attempt(recording: Recording, decision: events.DecisionMade | None) -> Chan
 
 
 def _release(recording: Recording, error: BaseException | None) -> Change:
-    """The run is over. A goal that it left in the middle keeps its `run`, by which a worker finds it."""
+    """The change that lets go of the goal as its run ends. One left in the middle keeps its `run`, for a worker."""
     raised = [error] if error else recording.step.errors() if recording.step else []
     failures = [each for each in raised if not isinstance(each, GraphInterrupt | ParentCommand)]
     has_failed, was_caught, error = bool(failures), error is None, next(iter(failures), None)
@@ -123,7 +123,10 @@ def _close_all(key: tuple[int, UUID | None], error: BaseException | None) -> Non
 
 
 class Recorder(Listener):
-    """With no `journal`, it writes to the one in which the goal began, if this process has built that node."""
+    """Writes a goal's events to the journal.
+
+    With no `journal`, it writes to the one in which the goal began, if this process has built that node.
+    """
 
     wants = (
         events.StepStarted

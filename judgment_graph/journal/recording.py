@@ -91,7 +91,7 @@ def forget_false_starts(tables: Tables, head: GoalHead) -> None:
 
 
 class Recording:
-    """`about` are fields that the head starts with."""
+    """One run's writes to one goal's record. `about` are fields that the head starts with."""
 
     def __init__(self, journal: Journal, judgment: Judgment, about: Mapping[str, str]) -> None:
         self.journal, self.clean, self.heard = journal, Cleaner(journal.redactor), Heard()

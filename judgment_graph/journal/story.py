@@ -99,7 +99,7 @@ def story(goal: GoalRecord) -> list[Line]:
 
 
 def as_text(lines: Iterable[Line]) -> str:
-    """A bar on every line of a quotation keeps it from passing for one of ours."""
+    """A story as plain text, for a terminal."""
 
     def shown(line: Line) -> str:
         if line.kind == "quote":
@@ -112,7 +112,7 @@ def as_text(lines: Iterable[Line]) -> str:
 
 
 def as_code(text: str, limit: int) -> str:
-    """In a code span there is no markup, link or mention."""
+    """The text as a Markdown code span, in which there is no markup, link or mention."""
     text = one_line(text, limit)
     pad = " " * ("`" in text)
     return text and f"{backticks(text, 1)}{pad}{text}{pad}{backticks(text, 1)}"
@@ -128,7 +128,7 @@ def _markdown(line: Line, quote_chars: int) -> str:
 
 
 def as_markdown(lines: Sequence[Line]) -> str:
-    """To fit, quotations are shortened, and then the middle of the story is left out."""
+    """A story as Markdown. To fit a comment, quotations are shortened, and then the middle is left out."""
     for quote_chars in (_QUOTE_CHARS, 600, 200):
         parts = [_markdown(line, quote_chars) for line in lines]
         if len("\n".join(parts)) <= MARKDOWN_CHARS:
@@ -140,7 +140,7 @@ def as_markdown(lines: Sequence[Line]) -> str:
 
 
 def as_cell(text: str, limit: int) -> str:
-    """A table is split at its bars before code spans are read."""
+    """`as_code` for a table's cell. Bars are escaped, since a table is split at them before code spans are read."""
     return as_code(text.replace("\\|", "\\ |"), limit).replace("|", "\\|")
 
 

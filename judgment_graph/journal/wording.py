@@ -66,7 +66,7 @@ def money(dollars: float, is_whole: bool) -> str:
 
 
 def goal_cost(goal: GoalHead) -> str:
-    """A `+` marks the known part of a cost."""
+    """A goal's cost in words. A `+` marks one of which only a part is known."""
     _, dollars, is_whole = index.counted_usage(goal)
     return money(dollars, is_whole and goal.status != "interrupted")
 
@@ -132,7 +132,7 @@ def cause(goal: GoalHead) -> str:
 
 
 def totals_line(totals: Counter[str]) -> str:
-    """Of sums of `index.figures`."""
+    """One line on the outcomes and cost of some goals, from the sum of their `index.figures`."""
     sizes = [(totals[f"status-{status}"], outcome(status).lower()) for status in ("satisfied", *OUTCOMES)]
     outcomes = ", ".join(f"{size:,} {how}" for size, how in dict.fromkeys(sizes) if size)
     dollars, unpriced = totals["cost"] / index.NANO, totals["unpriced"]

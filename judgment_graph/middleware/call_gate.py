@@ -56,6 +56,8 @@ _log = logging.getLogger("judgment_graph")
 
 @dataclass
 class CallGate:
+    """Does the work of `ToolApprovalMiddleware`'s hooks."""
+
     judges: Mapping[str, Judge]
     criteria: Mapping[str, list[str]]
     options: LoopOptions
@@ -90,7 +92,7 @@ class CallGate:
         return Command(update=[*writes, *self._keeping(state, turn).items()] if writes else self._keeping(state, turn))
 
     def _case(self, state: Mapping[str, Any], call: Call) -> Steps[Case]:
-        """The judge sees the conversation end in this call alone, whatever others were made with it."""
+        """The case for a call's judge. Its conversation ends in this call alone, whatever others were made with it."""
         messages, name = messages_of(state), call["name"]
         at = last_calls(messages)[0]
         alone = AIMessage("".join(message.text for message in messages[at : at + 1]), tool_calls=[dict(call)])
@@ -127,7 +129,7 @@ class CallGate:
         )
 
     def _question(self, request: ToolCallRequest, ruling: Ruling, position: current_run.ThreadPosition) -> Request:
-        """Within a goal, it has that goal's domain and, unless it has its own, its deadline."""
+        """The question on a call. Within a goal it has that goal's domain and, unless it has its own, its deadline."""
         limits, name = limits_in_force(), self.options.name
         goal, around = stored(request.state) or (limits and limits.judgment), self.goal_options or limits
         domain = current_run.context_domain() or (goal["domain"] if goal else "default")
@@ -161,7 +163,7 @@ class CallGate:
     def _run(
         self, request: ToolCallRequest, handler: Handler, allowed: Call, *, is_approved: bool = False
     ) -> Steps[ToolResult]:
-        """A call that later middleware changes is judged as it then stands, unless a person approved it as it was."""
+        """Run the call. If later middleware changes it, judge it again, or stop it if a person had approved it."""
         call = request.tool_call
         try:
             result = yield from guarded(handle(handler, request), request, self.judges, allowed, once=is_approved)

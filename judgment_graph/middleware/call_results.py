@@ -42,7 +42,7 @@ def rejected(call: Call, answer: Answer) -> ToolMessage:
 
 
 def begun_before(call: Call, ran: Mapping[str, Any]) -> ToolMessage:
-    """For an approved call that an earlier run of this step has made, and that is never made twice."""
+    """The result of an approved call that an earlier run of this step has made. It is never made twice."""
     if "result" in ran:
         return _result(call, ran["result"], "ran", failed=ran["failed"])
     why = f"It raised {ran['error']}" if "error" in ran else "Its worker stopped before it returned"
@@ -59,7 +59,7 @@ def ran(result: ToolResult, call: Call) -> ToolResult:
 
 
 def with_edit_noted(result: ToolResult, call: Call) -> ToolResult:
-    """The agent learns of a person's changes, or it would report its own arguments."""
+    """The result, with a notice of a person's changes. The agent would otherwise report its own arguments."""
 
     def change(message: ToolMessage) -> ToolMessage:
         if message.response_metadata.get(NOTE) != "ran":
@@ -119,6 +119,7 @@ def _dropped_writes(message_id: str | None) -> Steps[list[tuple[str, Any]]]:
 
 
 def _overtaken(call: Call, turn: Turn, asked: Sequence[Request]) -> ToolMessage | None:
+    """The result of a call that new input has overtaken, unless it was allowed or not judged."""
     if (ruling := ruling_for(call, turn)) is None or ruling["action"] == "run":
         return None
     if ruling["action"] == "refuse":

@@ -37,7 +37,7 @@ Handler = Callable[[Any], Any]
 
 
 def no_reply() -> ModelResponse[Any]:
-    """A reply with no tool calls is the only way from the model to `after_agent`, which removes it."""
+    """An empty reply, which `after_agent` removes. Only a reply with no tool calls leads from the model to there."""
     return ModelResponse([AIMessage("", id=f"{PLACEHOLDER}{uuid.uuid4()}")])
 
 

@@ -80,7 +80,7 @@ class AgentNode(Node):
         return shared_keys(result.state), changed(judgment, run={"kept": kept} if own else {})
 
     def _handed_off(self, command: Command[Any], judgment: Judgment) -> Steps[Update]:
-        """A hand-off leads to another node of the user's graph, where the goal is still open."""
+        """Pass the agent's hand-off on as it is. It leads to another node of the user's graph, with the goal open."""
         yield from ()
         raise ParentCommand(command)
 

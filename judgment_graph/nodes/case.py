@@ -48,7 +48,7 @@ def attempt_case(state: Mapping[str, Any], judgment: Judgment) -> Case:
 
 
 def _reply(state: Mapping[str, Any], judgment: Judgment, own: Sequence[BaseMessage]) -> tuple[str | None, str]:
-    """A structured response has no id, nor has the result of a tool that ends the turn."""
+    """The id and text of the reply. A structured response has no id, nor has a tool's result that ends the turn."""
     reply = last_reply(own)
     if (reply is None or reply is not own[-1]) and (response := work_in(state, judgment).get(RESPONSE)):
         return None, response

@@ -129,7 +129,10 @@ def _messages_at(reader: Pregel[Any, Any, Any, Any], point: _Checkpoint | None) 
 
 
 def _count_old(messages: Sequence[BaseMessage], earlier: Sequence[BaseMessage]) -> int:
-    """By id, which survives trimming, and by place, since a message that was written as a tuple has no id."""
+    """How many of the messages are from `earlier`.
+
+    They are matched by id, which survives trimming, and by place, since one that was written as a tuple has no id.
+    """
     ids = {message.id for message in earlier} - {None}
     by_id = max((number for number, message in enumerate(messages, 1) if message.id in ids), default=0)
     same = [(new.type, new.content) == (old.type, old.content) for new, old in zip(messages, earlier, strict=False)]
@@ -137,7 +140,7 @@ def _count_old(messages: Sequence[BaseMessage], earlier: Sequence[BaseMessage]) 
 
 
 def _faults(points: Sequence[_Checkpoint]) -> list[Fault]:
-    """A goal's faults date from when it stopped: later checkpoints only repeat them, or add a person's answer."""
+    """A thread's errors and its goals' faults. Those date from when a goal stopped: later checkpoints repeat them."""
     goals: dict[str, list[Fault]] = {}
     for point in reversed(points):
         if point.goal:

@@ -37,7 +37,7 @@ def _query(state: Mapping[str, Any], judgment: Judgment) -> list[str]:
 
 
 def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) -> Steps[Chosen | None]:
-    """`None` if the workspace is dormant."""
+    """Choose the goal's lessons from the ledger. `None` if the workspace is dormant."""
     about = judgment["domain"], judgment["name"], _query(state, judgment), judgment["run"].get("token_budget")
     workspace = checked_workspace(options.workspace)
     try:
@@ -47,7 +47,7 @@ def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) 
 
 
 def _with_enforced(judgment: Judgment, chosen: Chosen) -> Judgment:
-    """Every step stores these fields, so a goal has only those that it needs."""
+    """Note the enforced lessons in `run`. Every step stores these fields, so empty ones are left out."""
     run = {
         "enforced": [[e.id, lesson_name(wording(e), e.by or e.enforced_by, e.happened)] for e in chosen.enforced],
         "unread_lessons": chosen.left_out and unread_caveat(chosen.left_out, ", over the limit or unreadable"),
@@ -57,6 +57,7 @@ def _with_enforced(judgment: Judgment, chosen: Chosen) -> Judgment:
 
 
 def _told(options: LoopOptions, judgment: Judgment, chosen: Chosen) -> Steps[Judgment]:
+    """Note the lessons that the agent is to be told, and tell the listeners."""
     if chosen.told:
         yield from options.events.emit(judgment, LessonsChosen(chosen.told))
     context = {

@@ -64,7 +64,10 @@ class Drafts:
         return replace(self.with_asides(said), latest=list(draft), response=response, is_current=True)
 
     def with_call(self, id: str, whole: BaseMessage | None) -> Drafts:
-        """After the message with this id has gone out. A user's message cannot mark a place: it may have no id."""
+        """The drafts after the tool call with this message id has gone out, which now marks the asides' place.
+
+        A user's message cannot mark a place, since it may have no id.
+        """
         asides = [[before or id, message] for before, message in self.asides] or self.asides
         return replace(self, asides=asides, is_current=False, whole=self.whole | ({id: whole} if whole else {}))
 
@@ -107,7 +110,7 @@ class Drafts:
 
 
 class DraftStore:
-    """Keeps them between steps, with the parts of the `judgment` that may quote them."""
+    """Keeps a held turn's drafts between steps, with the parts of the `judgment` that may quote them."""
 
     def __init__(self, workspace: Workspace | None) -> None:
         self._workspace = workspace

@@ -97,7 +97,7 @@ def unspent(questions: QuestionStore, request: Request) -> tuple[Request, Answer
 
 
 def _close_overtaken(questions: QuestionStore, request: Request) -> None:
-    """Of runs that raced on one thread, LangGraph goes on from the latest checkpoint, so its question stays."""
+    """Of the questions of runs that raced on one thread, keep the latest checkpoint's: LangGraph goes on from it."""
     for other in questions.passed(request.thread_id, request.loop, request.checkpoint_id, None):
         questions.close(
             request.id if other.status == "pending" and other.checkpoint_id > request.checkpoint_id else other.id
@@ -107,6 +107,7 @@ def _close_overtaken(questions: QuestionStore, request: Request) -> None:
 def _file(
     workspace: Workspace, request: Request, claim: str | None, is_async: bool
 ) -> tuple[QuestionStore | None, Request, Answer | None]:
+    """Put the question in the inbox, once. Returns the store, the question as filed, and any settled answer."""
     if (questions := questions_if_active(workspace)) is None:
         if (store := store_of(workspace)).has_existed:
             raise StorageError(
@@ -127,7 +128,7 @@ def _file(
 
 
 def _later_offers(request: Request) -> list[Answer]:
-    """On a checkpoint that has been answered, LangGraph hands out the first answer, and only then this run's."""
+    """The answers after the first. On an answered checkpoint LangGraph hands out the old one before this run's."""
     offers = []
     with suppress(GraphInterrupt, ValueError):
         while True:

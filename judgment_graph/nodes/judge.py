@@ -46,7 +46,10 @@ from judgment_graph.workspace import Workspace
 
 
 def _unless_idle(verdict: Verdict, exit_code: int | None, before: Judgment) -> Verdict:
-    """If a command failed and changed nothing, its checks passed before it ran, unless they were seen to fail."""
+    """Turn a `met` into `unmet` if the agent's command failed and changed nothing.
+
+    Its checks then passed before it ran, unless the last attempt saw them fail.
+    """
     if not (verdict and exit_code) or first_unmet_check(before):
         return verdict
     why = f"The command exited with code {exit_code} and changed no file, so the checks that pass show nothing of it."

@@ -117,7 +117,7 @@ class Learner:
                     break
 
     def _codify(self, id: str) -> Steps[bool]:
-        """Say whether it was still raw."""
+        """Have the model draft an entry's five fields. Returns `False` if the entry is no longer raw."""
         if (yield from effects.offload(lambda: ledger_files(self._workspace)[0].find(id, ["raw"])))[0].state != "raw":
             return False
         prompt = yield from effects.offload(self._ledger.codify_prompt, id, prompts=self._prompt_source)
@@ -185,7 +185,7 @@ class Learner:
         learning["status"] = "awaiting_human" if learning["recommendation"] else "done"
 
     def _current(self, learning: Learning) -> Recommendation | None:
-        """`None` if it has been forgotten, which erases its question too."""
+        """The fix that is being asked about. `None` if it has been forgotten, which erases its question too."""
         (files, questions), id = ledger_files(self._workspace), learning["recommendation"]
         if (fix := approvals.find(files, id)) is None and questions.find(learning["question"] or ""):
             raise StorageError(

@@ -82,13 +82,13 @@ class LoopOptions:
             raise ValueError("answer_within needs a workspace, since resume_answered is what keeps the deadline.")
 
     def with_own(self, checks: Sequence[Check], policy: Policy | None) -> LoopOptions:
-        """For one step of a plan."""
+        """A copy with the checks and the policy of one step of a plan."""
         own = copy.copy(self)
         own.checks, own.policy = checked_checks(checks), policy or self.policy
         return own
 
     def with_workspace(self, workspace: Workspace | None) -> LoopOptions:
-        """For tool calls, which may file their questions where their agent's goals are."""
+        """A copy that files its questions in this workspace, as tool calls do in that of their agent's goals."""
         own = copy.copy(self)
         own.workspace, own.cancellation = workspace, CancellationWatcher(workspace)
         return own

@@ -99,7 +99,7 @@ def schema_for(request: Request) -> type[BaseModel]:
 
 
 def _without_drafts(request: Request) -> Request:
-    """A held reply's interrupt goes to the caller, so it has only what is named here."""
+    """A held reply's question with only the harmless fields, since its interrupt goes to the caller."""
     return Request(
         **request.model_dump(include=_HARMLESS_FIELDS),
         reason=f"{public_reason('awaiting_human')} Its drafts are in the inbox.",

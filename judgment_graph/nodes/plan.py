@@ -60,7 +60,7 @@ class Planner:
         return plans.read_plan(state[PLAN], self.steps)
 
     def _checks(self, step: Step, plan: Plan | None) -> list[Check]:
-        """Its own, then those that finished steps passed, and then the plan's."""
+        """A step's checks: its own, then those that finished steps passed, and then the plan's."""
         common, found = self._options.checks, list(step.checks)
         done = {id: plan["steps"][id] for id in plans.having(plan, plans.DONE)} if plan else {}
         for id, judgment in done.items():
@@ -215,6 +215,7 @@ class Planner:
         )
 
     def _take_up(self, state: Mapping[str, Any], plan: Plan, id: str, reply: ReceivedAnswer) -> Steps[Update]:
+        """Apply the answer to a parked step. If the step goes on or is accepted, its changes are put back first."""
         options, before, messages = self.options_for(id, plan), plan["steps"][id], state[PARKED][id]["messages"]
         action, fate, broken = GOAL_ACTIONS[reply.answer.action], None, ""
         view = for_a_step(state) | {"messages": messages}

@@ -60,7 +60,7 @@ def checked_repo(repo: str | os.PathLike[str] | Repo | None) -> Repo | None:
 
 
 def with_late_start(judgment: Judgment, repo: Repo | None) -> Judgment:
-    """For a goal of 0.1.0, whose first snapshot `judgment run` has brought over since it began."""
+    """Give a goal of 0.1.0 the address of its snapshots, if `judgment run` has brought them over since it began."""
     if repo is None or "repo" in judgment["run"] or not (snapshots := repo.snapshots(judgment["run"]["id"])).exist():
         return judgment
     return changed(judgment, run={"repo": snapshots.address})
@@ -77,7 +77,7 @@ class AttemptFiles:
 
     @classmethod
     def take(cls, address: str, attempt: int | None, budget: int) -> AttemptFiles:
-        """A failure is said and not raised, since the checks can still settle the attempt."""
+        """Snapshot the files. A failure becomes a caveat, since the checks can still settle the attempt."""
         snapshots = Snapshots(address)
         try:
             taken = snapshots.before_checks(attempt)
@@ -147,7 +147,7 @@ def can_allow(judgment: Judgment) -> bool:
 
 
 def accepted(judgment: Judgment, *, inherited_too: bool = True) -> None:
-    """A person has taken the work, so later goals take its tests for the originals."""
+    """Let later goals take this goal's tests for the originals, since a person has accepted its work."""
     from judgment_graph.judging.suite.baseline import Baseline
 
     for snapshot in built_in_snapshots(judgment, "tests").values():

@@ -75,7 +75,7 @@ def require_free_thread(options: LoopOptions, position: current_run.ThreadPositi
 
 
 def _paused_judgment(request: Request) -> Steps[Judgment | None]:
-    """Look in the checkpointer, since a paused subgraph's state has not reached its parent."""
+    """Find the question's judgment in the checkpointer, since a paused subgraph's state has not reached its parent."""
     saver = current_run.checkpointer()
     thread: RunnableConfig = {"configurable": {"thread_id": request.thread_id}}
     assert saver is not None
@@ -106,7 +106,7 @@ def _hints(request: Request) -> list[list[str]]:
 
 
 def _left_over(options: LoopOptions, questions: QuestionStore, public: Judgment) -> Steps[LeftOver]:
-    """It is read from the closed question, so that it is the same if this step runs again."""
+    """What the last turn still owes. It is read from the closed question, and so is the same if this step reruns."""
     if not is_for_a_reader(public) or "released" in public["run"]:
         return LeftOver()
     judgment, drafts = yield from options.drafts.open(public)

@@ -93,7 +93,7 @@ def _confidence(value: Any) -> float:
 
 
 def read_response(body: object) -> JudgmentResponse:
-    """Field by field, so that one bad field spoils no other. Raises `ValueError` if there is nothing to read."""
+    """Read a reply field by field, so that one bad field spoils no other. Raises `ValueError` if it is unreadable."""
     if not isinstance(body, Mapping):
         raise ValueError(f"the reply is {type(body).__name__}, not an object")
     action, urgency = body.get("recommended_action", "retry"), body.get("escalation_urgency")

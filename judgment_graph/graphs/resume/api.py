@@ -47,6 +47,7 @@ def _open(
 def _the_question(
     continuations: Continuations, thread_id: str, state: StateSnapshot, request_id: str | None
 ) -> Request:
+    """The question that an answer to this thread is meant for. Raises if there is none, or more than one."""
     questions = continuations.questions
     if state.created_at is None:
         raise NoSuchQuestion(f"The graph's checkpointer has no thread {thread_id!r}.")
@@ -107,7 +108,7 @@ def _resume(
 def _resume_answered(
     opening: Steps[Continuations], name: str | None, at_once: int, only: str = "", journal: Journal | None = None
 ) -> Steps[dict[str, Any]]:
-    """With a `journal`, its interrupted goals go on too."""
+    """Continue the answered threads and, with a `journal`, its interrupted goals. `only` is a question's id."""
     whole_number("max_concurrency", at_once)
     continuations = yield from opening
     takeovers = Takeovers(continuations, journal) if journal else None

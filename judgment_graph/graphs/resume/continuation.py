@@ -68,7 +68,10 @@ def _close(questions: QuestionStore, request: Request, result: object) -> None:
 
 
 class Continuations:
-    """`counts_tries` is for a worker, which would otherwise try a failing thread for ever."""
+    """Continues threads with their stored answers.
+
+    `counts_tries` is for a worker, which would otherwise try a failing thread for ever.
+    """
 
     def __init__(self, threads: Threads, questions: QuestionStore, *, counts_tries: bool = False) -> None:
         self.threads, self.questions, self._counts_tries = threads, questions, counts_tries
@@ -81,7 +84,7 @@ class Continuations:
         return journal.any_alive([goal for goal in journal.in_hand() if goal.thread_id == thread_id])
 
     def try_lock(self, thread_id: str) -> Steps[Lock | None]:
-        """A server's run outlives a killed caller and its lock, so the thread must be idle as well."""
+        """Take the thread's lock if the thread is idle too: a server's run outlives a killed caller and its lock."""
         if (lock := (yield from effects.acquire(self.questions.try_lock_thread, thread_id))) is None:
             return None
         idle = False
@@ -95,7 +98,10 @@ class Continuations:
         return lock if idle else None
 
     def _go_on(self, request: Request, state: StateSnapshot, lock: Lock, position: dict[str, str]) -> Steps[Any]:
-        """A killed worker got past the gate, or the asker was killed before its interrupt was stored."""
+        """Run on a thread that does not stand at the question's interrupt.
+
+        A killed worker got past it, or the asker was killed before the interrupt was stored.
+        """
         if not state.tasks and _has_question(state, request):
             # `update_state` drops the jump to the middleware's approval node, and so ends the thread unanswered.
             yield from self.threads.update(request.thread_id, {"jump_to": "end"}, request.path[0])

@@ -45,6 +45,8 @@ def _judgment_of(goal: GoalHead, state: StateSnapshot) -> dict[str, Any] | None:
 
 
 class Takeovers:
+    """Finds the goals whose run has died, and continues their threads."""
+
     def __init__(self, continuations: Continuations, journal: Journal) -> None:
         self._threads, self._questions, self._journal = continuations.threads, continuations.questions, journal
         self._continuations = continuations
@@ -68,7 +70,7 @@ class Takeovers:
             return tables.replace(old, new)
 
     def _is_left_alone(self, goal: GoalHead) -> bool:
-        """A thread with an answer goes on through that, and one whose first branch is alive is not dead."""
+        """Whether not to take the goal over: its thread has an answer to go on with, or a branch that is alive."""
         others = [other for other in self._journal.in_hand() if other.thread_id == goal.thread_id]
         if goal not in others or self._journal.any_alive(others):
             return True
@@ -106,7 +108,7 @@ class Takeovers:
         return ended_as(goal, "superseded", "Its thread has moved on.", now)
 
     def _hand_back(self, taken: GoalHead, error: BaseException | None) -> None:
-        """For when no node of the goal's ran, and so none recorded how the run ended."""
+        """Record how the run ended, in case no node of the goal's ran and recorded it."""
         assert taken.run is not None
         fields: dict[str, Any] = {"run": None if error is None else taken.run.model_copy(update={"process": None})}
         if taken.status == "active":

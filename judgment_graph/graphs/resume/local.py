@@ -46,10 +46,13 @@ class _LockCheck(BaseCallbackHandler):
 
 
 def with_lock_check(config: RunnableConfig, lock: Lock) -> RunnableConfig:
+    """The config, with a callback that stops the run once the lock is lost."""
     return config if lock.check is None else merge_configs(config, {"callbacks": [_LockCheck(lock.check)]})
 
 
 class Threads(ABC):
+    """Reads and runs a graph's threads, for a continuation."""
+
     poll_seconds = 0.05
     """How often to try a thread that another holds."""
 

@@ -29,7 +29,7 @@ def tries_of(request: Request) -> dict[str, Any]:
 
 
 def next_try(request: Request, checkpoint_id: str) -> dict[str, Any]:
-    """A worker that died after the thread had got further is not held against it."""
+    """The record of the try that is about to begin. The count starts again if a dead worker had got further."""
     last = tries_of(request)
     got_further = last["at"] != checkpoint_id and not last["error"]
     return last | {"count": 1 if got_further else last["count"] + 1, "at": checkpoint_id, "error": None}
@@ -42,13 +42,16 @@ def _is_in_goal(request: Request, state: StateSnapshot) -> bool:
 
 
 def is_spent(request: Request, this_try: dict[str, Any], state: StateSnapshot) -> bool:
-    """A try that raised within the goal may have run the agent. So those get only its attempts, but at least two."""
+    """Whether this try is one too many.
+
+    A try that raised within the goal may have run the agent, so those get only the goal's attempts, but at least two.
+    """
     attempts = noted(request, MAX_ATTEMPTS) if tries_of(request)["error"] and _is_in_goal(request, state) else None
     return bool(this_try["count"] > min(MOST_TRIES, max(2, attempts or MOST_TRIES)))
 
 
 def note_failure(questions: QuestionStore, request: Request, this_try: dict[str, Any], error: BaseException) -> None:
-    """A cancellation, a refusal or trouble with the workspace is not the thread's doing, so that try is given back."""
+    """Count a try that raised. One that was cancelled, refused or failed by the workspace is given back."""
     is_own = isinstance(error, Exception) and not isinstance(error, StorageError | NotTried)
     with suppress(JudgmentError):  # The thread's own error says more.
         if is_own and this_try.get("is_last"):

@@ -60,7 +60,7 @@ class CollectNode(Node):
             raise ValueError("There is no candidate in the input, and no proposer to write one.")
 
     def _fail_abandoned(self) -> None:
-        """A gating whose lock is free has lost its process. Its thread can still take it up again."""
+        """Mark as abandoned each gating whose lock is free: its process is gone. Its thread can still take it up."""
         for run in self._run_store.newest(None, agent_id=self._settings.agent_id, status="gating"):
             if run.question_id and (lock := self.context.try_lock_gating(run.id)):
                 try:
@@ -145,7 +145,7 @@ class CollectNode(Node):
         return transitions.completed(run, list(findings.values()), found.excluded, self._run_store.now)
 
     def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[RefinementRun]:
-        """It is stored only once it is complete, so no crash leaves one `collecting`."""
+        """Collect findings and record the run. It is stored only once complete, so no crash leaves it `collecting`."""
         # The same each time that LangGraph runs this one task.
         id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([current_run.thread_id(), current_run.namespace()])))
         if active and (known := (yield from effects.offload(self._run_store.find, id))):
@@ -181,7 +181,7 @@ class CollectNode(Node):
         return run
 
     def _applied(self, recommendation: object) -> RefinementRun | None:
-        """Catching up may just have finished a killed run of this same recommendation."""
+        """The run that has applied this recommendation, if any. Catching up may just have finished a killed one."""
         runs = self._run_store.newest(None, agent_id=self._settings.agent_id, status="applied")
         return next((run for run in runs if run.recommendation_id == recommendation and not run.rollback), None)
 
