@@ -156,11 +156,8 @@ class Calls:
             return without_loop_keys((yield from self._observed(request, handler, judgment)))
         yield from self._options.events.emit(judgment, StepStarted())
         step = judgment["run"]["id"], last_id(messages_of(request.state))
-        limits, call, began = (
-            self._limits_by_step.setdefault(step, self._limits(judgment)),
-            request.tool_call,
-            time.monotonic(),
-        )
+        limits = self._limits_by_step.setdefault(step, self._limits(judgment))
+        call, began = request.tool_call, time.monotonic()
         result, outcome = yield from _supervised(handler, request, limits, Brief())
         if outcome.meter.unpriced:
             charged = transitions.charged(judgment, outcome.meter.usage, 0.0)
