@@ -17,8 +17,8 @@ from judgment_graph._util.text import clip, encodable, one_line
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.ledger.values import digest
 from judgment_graph.refining.run import Json, RefinementRun
-from judgment_graph.storage.edits import LINE_END, Editable, TextFile, text_hash
-from judgment_graph.storage.strings import NoSuchString
+from judgment_graph.storage.edits import Editable, TextFile, text_hash
+from judgment_graph.storage.strings import LINE_END, NoSuchString
 
 MAX_TOTAL_CHARS = 400_000
 CHANGES = "changes"

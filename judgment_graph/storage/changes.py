@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from judgment_graph.errors import JudgmentError, StorageError
-from judgment_graph.storage.edits import LINE_END, Editable, TextFile
+from judgment_graph.storage.edits import Editable, TextFile
 from judgment_graph.storage.files import reporting, sync_folder
+from judgment_graph.storage.strings import LINE_END
 
 Changes = Mapping[str, Sequence[str]]
 """For each file's name, its text before and its text after."""

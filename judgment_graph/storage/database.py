@@ -81,7 +81,8 @@ class Database:
     def check_with_next(self, query: str, check: Callable[[list[Any]], None] | None) -> None:
         """Send a query before this thread's next statement, and give its rows to `check`. `None` takes it back."""
         self._thread.checks.pop(query, None)
-        self._thread.checks |= {query: check} if check else {}
+        if check:
+            self._thread.checks[query] = check
 
     def _send(self, *statements: Statement) -> Results:
         """One round trip, which also carries all that was waiting for one."""

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from judgment_graph.storage import strings
 from judgment_graph.storage.files import decode_text
-from judgment_graph.storage.strings import NoSuchString
+from judgment_graph.storage.strings import LINE_END, NoSuchString
 from judgment_graph.storage.yaml_files import Damaged, dump_yaml, parse_yaml
 
 MAX_FILE_BYTES = 200_000
@@ -29,7 +29,6 @@ _CODE = {
     *(".c", ".cpp", ".swift", ".ini", ".cfg", ".jsonl", ".ipynb", ".csv"),
 }
 _STRING_NAME = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, strings.SUFFIXES))}))#(.+)", re.I)
-LINE_END = re.compile(r"\r\n?|\n")
 Root = str | os.PathLike[str] | None
 """The folder that an allow-list is under, or `None` for the default."""
 
@@ -118,12 +117,10 @@ class Editable:
             whole = TextFile(file, path, *_decoded(path.read_bytes()))
         except (OSError, ValueError) as error:
             raise ValueError(f"Cannot read {file} as text: {error}.") from error
+        if not key:
+            return whole
         try:
-            return (
-                replace(whole, name=name, text=strings.find(whole.text, path.suffix, key).value, key=key, whole=whole)
-                if key
-                else whole
-            )
+            return replace(whole, name=name, text=strings.find(whole.text, path.suffix, key).value, key=key, whole=whole)
         except ValueError as error:
             kind = NoSuchString if isinstance(error, NoSuchString) else ValueError
             raise kind(f"Cannot use {name}: {error}.") from error

@@ -44,8 +44,9 @@ GITIGNORE = """\
 """
 
 
-def _digest(name: str) -> str:
-    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+def _stem(name: str) -> str:
+    """The name of a lock's file, without its suffix."""
+    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 class FolderStore(Store):
@@ -118,24 +119,28 @@ class FolderStore(Store):
         folder = self._folder("runs") if changing else self.root / "runs"
         return sqlite_rows(folder / "runs.sqlite", write=bool(changing))
 
-    def changing(self, key: str, reads: Reads = tuple) -> AbstractContextManager[None]:
+    def changing(self, key: str, reads: Reads = lambda: None) -> AbstractContextManager[None]:
         """Keys share 256 lock files."""
-        return self._held(_digest(key)[:2], key, SHORT_LOCK_SECONDS)
+        return self._held(_stem(key)[:2], key, SHORT_LOCK_SECONDS)
 
     def holding(self, name: str) -> AbstractContextManager[None]:
-        return self._held(_digest(name)[:32], name, LONG_LOCK_SECONDS)
+        return self._held(_stem(name), name, LONG_LOCK_SECONDS)
+
+    def _wait_for(self, stem: str, name: str, timeout: float) -> Lock:
+        if (lock := self._acquire(stem, timeout)) is None:
+            raise still_held(name, timeout)
+        return lock
 
     @contextmanager
     def _held(self, stem: str, name: str, timeout: float) -> Iterator[None]:
-        if (lock := self._acquire(stem, timeout)) is None:
-            raise still_held(name, timeout)
+        lock = self._wait_for(stem, name, timeout)
         try:
             yield
         finally:
             lock.release()
 
     def try_lock(self, name: str) -> Lock | None:
-        return self._acquire(_digest(name)[:32], 0)
+        return self._acquire(_stem(name), 0)
 
     def _lock_file(self, stem: str) -> Path:
         return self.root / "locks" / f"{stem}.lock"
@@ -147,8 +152,8 @@ class FolderStore(Store):
         lock.release()
 
     def announce(self, name: str) -> Lock:
-        if (lock := self._acquire(stem := _digest(name)[:32], SHORT_LOCK_SECONDS)) is None:
-            raise still_held(name, SHORT_LOCK_SECONDS)
+        stem = _stem(name)
+        lock = self._wait_for(stem, name, SHORT_LOCK_SECONDS)
         return Lock(lambda: self._drop(stem, lock))
 
     def _is_held(self, stem: str) -> bool:
@@ -162,7 +167,7 @@ class FolderStore(Store):
         return True
 
     def present(self, names: Collection[str]) -> set[str]:
-        return {name for name in names if self._is_held(_digest(name)[:32])}
+        return {name for name in names if self._is_held(_stem(name))}
 
     def drop_locks(self, older_than: float, *, dry_run: bool) -> int:
         dropped = 0

@@ -103,7 +103,9 @@ class PostgresStore(Store):
     def records(
         self, collection: str, prefix: str = "", most: int | None = None
     ) -> dict[str, Callable[[], Any]] | None:
-        found = self._rows.unparsed(collection, prefix, most and most + 1) if KEY.fullmatch(prefix or "0") else {}
+        if prefix and not KEY.fullmatch(prefix):
+            return {}
+        found = self._rows.unparsed(collection, prefix, most + 1 if most else None)
         return None if most and len(found) > most else found
 
     def reading_ahead(self, reads: Reads) -> AbstractContextManager[None]:
@@ -121,7 +123,7 @@ class PostgresStore(Store):
             yield self._rows
 
     @contextmanager
-    def changing(self, key: str, reads: Reads = tuple) -> Iterator[None]:
+    def changing(self, key: str, reads: Reads = lambda: None) -> Iterator[None]:
         with self.database.transaction(f"record {key}"), self.database.reading_ahead(reads):
             yield
 

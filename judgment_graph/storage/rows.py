@@ -20,6 +20,7 @@ FORMAT = 1
 AFTER_ALL = "\x7f"
 """It sorts after every key."""
 _SCHEMA = "CREATE TABLE records (collection TEXT, key TEXT, body TEXT, PRIMARY KEY (collection, key))"
+_NO_LIMIT = 2**62
 _AT_ONCE = 300
 """Rows in one statement. Older SQLite takes 999 values."""
 _WRITING: defaultdict[tuple[int, Path], threading.Lock] = defaultdict(threading.Lock)
@@ -99,7 +100,7 @@ class Rows:
 
     def unparsed(self, collection: str, prefix: str, limit: int | None) -> dict[str, Callable[[], Any]]:
         """For each key in order, a function that gives its value, so that one damaged row hides no other."""
-        values = collection, prefix, prefix + AFTER_ALL, limit or 2**62
+        values = collection, prefix, prefix + AFTER_ALL, limit or _NO_LIMIT
         found = self._sql(f"SELECT key, body {self._range} ORDER BY key LIMIT ?", values)
         return {key: partial(_parsed, body, collection, key) for key, body in found}
 
@@ -118,7 +119,7 @@ class Rows:
         `holding` are texts that must each be in the value as it is stored.
         """
         texts = [json.dumps(text)[1:-1] for text in holding]
-        values = (collection, prefix + start, prefix + stop, *texts, min(limit or 2**62, 2**62))
+        values = (collection, prefix + start, prefix + stop, *texts, min(limit or _NO_LIMIT, _NO_LIMIT))
         holds = " AND replace(body, ?, '') <> body" * len(texts)
         found = self._sql(f"SELECT key, body {self._range}{holds} ORDER BY key DESC LIMIT ?", values)
         return {key: _parsed(body, collection, key) for key, body in found}

@@ -92,7 +92,7 @@ class Store(ABC):
         """To write, name what is changed. That makes a transaction, and those with one name take turns."""
 
     @abstractmethod
-    def changing(self, key: str, reads: Reads = tuple) -> AbstractContextManager[None]:
+    def changing(self, key: str, reads: Reads = lambda: None) -> AbstractContextManager[None]:
         """Exclude others during one short read and write of a record, and read ahead. Never nest these."""
 
     @abstractmethod

@@ -19,7 +19,7 @@ import yaml
 from judgment_graph._util.text import describe
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_LINE_END = re.compile(r"\r\n?|\n")
+LINE_END = re.compile(r"\r\n?|\n")
 _JSON_GAP = re.compile(r"[\s,:]*")
 _YAML_PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
 _PYTHON_OPENING = re.compile(r"""(\w*)("{3}|'{3}|"|')(\\\r?\n)?""")
@@ -60,7 +60,8 @@ def _in_yaml(text: str, key: str) -> Found:
     while unvisited:
         for _, child in _yaml_children(unvisited.pop()):
             uses[child] += 1
-            unvisited += [child] if uses[child] == 1 else []
+            if uses[child] == 1:
+                unvisited.append(child)
     if not isinstance(node := path[-1], yaml.ScalarNode) or node.tag != "tag:yaml.org,2002:str":
         raise ValueError("it is not a string")
     if any(uses[each] > 1 for each in path):
@@ -215,8 +216,9 @@ SUFFIXES = tuple(_FORMATS)
 
 def find(text: str, suffix: str, key: str) -> Found:
     """Raises `ValueError` if the file does not parse, or what has that name is no string that can be edited alone."""
+    locate, _ = _FORMATS[suffix.lower()]
     try:
-        return _FORMATS[suffix.lower()][0](text, key)
+        return locate(text, key)
     except (yaml.YAMLError, json.JSONDecodeError, SyntaxError, RecursionError) as error:
         raise ValueError(f"the file does not parse: {describe(error, 300)}") from error
 
@@ -229,8 +231,9 @@ def replaced(text: str, suffix: str, key: str, value: str, *, newline: str, enco
     old = find(text, suffix, key)
     if value == old.value:
         return text
-    ways = [_LINE_END.sub(newline, way) for way in (literal, *_FORMATS[suffix.lower()][1](text, old, value))]
-    if set(_LINE_END.findall(literal)) <= set(_LINE_END.findall(text)):  # Unless git has changed them since.
+    _, spell = _FORMATS[suffix.lower()]
+    ways = [LINE_END.sub(newline, way) for way in (literal, *spell(text, old, value))]
+    if set(LINE_END.findall(literal)) <= set(LINE_END.findall(text)):  # Unless git has changed them since.
         ways.insert(0, literal)
     for written in filter(None, ways):
         new = text[: old.start] + written + text[old.end :]
