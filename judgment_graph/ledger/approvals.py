@@ -39,7 +39,8 @@ class Drafter:
                 with suppress(Damaged):
                     if fix := find(self._files, id):
                         self._patterns[id] = fix.source_pattern
-                        yield from [fix] if fix.source_pattern == pattern_id else []
+                        if fix.source_pattern == pattern_id:
+                            yield fix
 
     def next_for(self, pattern_id: str, records: Mapping[str, int]) -> Recommendation | None:
         """One to ask about, or one that was approved elsewhere and is not applied. `records` counts each domain's.
@@ -56,9 +57,8 @@ class Drafter:
             for fix in earlier:
                 asked = self._questions.find(fix.question_id or "")
                 is_replaced = fix.failed_the_gate and fix.fix in (pattern.ruled_out or ()) and pattern.recommended_fix
-                if (asked and not asked.closed) or (
-                    fix.state == "rejected" and set(fix.members) >= members and not is_replaced
-                ):
+                is_refused = fix.state == "rejected" and set(fix.members) >= members and not is_replaced
+                if is_refused or (asked and not asked.closed):
                     return None
                 if fix.state == "approved":
                     return fix
@@ -85,7 +85,8 @@ def link(files: LedgerFiles, questions: QuestionStore, id: str, thread_id: str, 
     """
     question_id = new_request_id(thread_id)
     with questions.store.holding(_ASKING), questions.store.holding("ledger"):
-        asked = questions.find((fix.question_id or "") if (fix := find(files, id)) else "")
+        fix = find(files, id)
+        asked = questions.find((fix and fix.question_id) or "")
         if asked is None or asked.closed or asked.thread_id == thread_id:
             files.update(FOLDER, id, question_id=question_id, **({"gated": True} if gated else {}))
     return question_id

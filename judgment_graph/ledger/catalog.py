@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ranking import WordRanking
-from judgment_graph.ledger.records import MARKS, Entry, Pattern, failed_fixes
+from judgment_graph.ledger.records import MARKS, Entry, Pattern, failed_fixes, resolved_at
 from judgment_graph.ledger.values import cause_key, digest
 from judgment_graph.ledger.view import View
 
@@ -102,11 +102,8 @@ class Layer:
                 continue
             is_checked = query and len(kinds) < _CHECKED_FOR_NEWER
             kinds.add(newest)
-            for each in (
-                number,
-                newest,
-                *(self._ranking.close_to(self._keys[number], newest)[:1] if is_checked else ()),
-            ):
+            closest_newer = self._ranking.close_to(self._keys[number], newest)[:1] if is_checked else []
+            for each in (number, newest, *closest_newer):
                 if each not in given:
                     given.add(each)
                     yield self.items[each]
@@ -126,8 +123,6 @@ class Scope:
     what_works: Layer
 
 
-def _resolved_at(entry: Entry) -> str:
-    return (entry.resolution or {}).get("resolved_at", "") if entry.state == "resolved" else ""
 
 
 class Catalog:
@@ -145,7 +140,7 @@ class Catalog:
         """The ids of enforced lessons that are damaged or missing, and of lessons whose marks are damaged."""
         self.revision = digest([marks, self.unreadable])[:12] if marks or self.unreadable else ""
         """Differs once a lesson has been enforced, retired or restored."""
-        self._resolved = sorted(filter(None, map(_resolved_at, self.entries)))
+        self._resolved = sorted(filter(None, map(resolved_at, self.entries)))
         self._scopes: dict[tuple[str | None, int], Scope] = {}
 
     def scope(self, agent: str | None, since: str) -> Scope:
@@ -160,7 +155,7 @@ class Catalog:
             (entry, (entry.happened, number))
             for number, entry in reversed(list(enumerate(self.entries)))
             if not entry.retired and (agent is None or entry.agent in (None, agent))
-            if entry.enforced or (entry.state != "archived" and (_resolved_at(entry) or "~") > since)
+            if entry.enforced or (entry.state != "archived" and (resolved_at(entry) or "~") > since)
         ]
         failed = failed_fixes(self.entries, self.patterns)
         retired = {member for pattern in self.patterns if pattern.status == "retired" for member in pattern.members}
@@ -168,8 +163,9 @@ class Catalog:
 
         def correction(entry: Entry, age: tuple[str, int]) -> Item:
             said, diagnosis = own_words(entry), _diagnosis(entry, lambda fix: entry.id in retired or has_failed(fix))
-            lines = ((("", said),), diagnosis) if said else (diagnosis, ())
-            return Item(entry.id, "correction", lines[0], age, lines[1], entry.goal or "")
+            if said:
+                return Item(entry.id, "correction", (("", said),), age, diagnosis, entry.goal or "")
+            return Item(entry.id, "correction", diagnosis, age, goal=entry.goal or "")
 
         def hypotheses(status: str, tag: str) -> Iterator[Item]:
             """Of a pair that no person wrote, only the codified cause."""
@@ -184,23 +180,18 @@ class Catalog:
             if entry.enforced:
                 item = Item(entry.id, "correction", (("Enforced: ", text := wording(entry)),), age)
                 enforced.setdefault(text, (item, entry))  # Letter case may be the very point of one.
-        others = (pair for pair in lessons if not enforced or wording(pair[0]) not in enforced)
+        others = ((entry, age) for entry, age in lessons if not enforced or wording(entry) not in enforced)
         did_not_hold = (
-            Item(entry.id, "ruled_out", (("This fix did not hold: ", fix),), (_resolved_at(entry), age[1]))
+            Item(entry.id, "ruled_out", (("This fix did not hold: ", fix),), (resolved_at(entry), age[1]))
             for entry, age in current
             if (fix := entry.failed_fix)
         )
+        active = [pattern for pattern in self.patterns if pattern.status == "active" and pattern.is_for(agent)]
         did_harm = (
-            Item(
-                pattern.id,
-                "ruled_out",
-                (("This fix did harm when it was tested: ", fix),),
-                (pattern.last_member_added, -1),
-            )
-            for pattern in self.patterns
-            for fix in (pattern.ruled_out or () if pattern.status == "active" and pattern.is_for(agent) else ())
+            Item(p.id, "ruled_out", (("This fix did harm when it was tested: ", fix),), (p.last_member_added, -1))
+            for p in active
+            for fix in p.ruled_out or ()
         )
-        active = (pattern for pattern in self.patterns if pattern.status == "active" and pattern.is_for(agent))
         return Scope(
             enforced=list(enforced.values()),
             patterns=Layer(_pattern(pattern, has_failed) for pattern in active),
@@ -235,5 +226,6 @@ def catalog_of(files: LedgerFiles, domain: str) -> Catalog:
             with files.file_store.reading_ahead(lambda: Catalog(view, domain)):
                 catalog = Catalog(view, domain)
             kept.clear()
-            kept |= {} if version is None else {version: catalog}
+            if version is not None:
+                kept[version] = catalog
     return catalog

@@ -65,31 +65,31 @@ class _Group:
         return {fix["fixed_by_tool"] for fix in fixes if fix["fixed_by_tool"]}
 
 
-def counts(entry: Entry) -> bool:
-    """Whether it can found a pattern."""
+def can_found_a_pattern(entry: Entry) -> bool:
     return entry.state in COUNTED_STATES and _stands(entry)
 
 
 def _stands(entry: Entry) -> bool:
+    """Whether it has a cause that nobody has disproved or taken back."""
     return bool(entry.cause) and entry.injection_status != "rejected" and not entry.retired
 
 
 def _precedence(pattern: Pattern) -> tuple[int, bool]:
     """Of merged patterns the most open one stands for all, so that a cause which is not dealt with stays in view."""
-    return _LAST_TO_ABSORB.index(
-        pattern.status
-    ) if pattern.status in _LAST_TO_ABSORB else -1, pattern.status != "active"
+    closedness = _LAST_TO_ABSORB.index(pattern.status) if pattern.status in _LAST_TO_ABSORB else -1
+    return closedness, pattern.status != "active"
 
 
 def _groups(entries: Sequence[Entry], patterns: Sequence[Pattern], causes: Causes) -> list[_Group]:
     known: defaultdict[str, list[Pattern]] = defaultdict(list)
     for pattern in sorted(patterns, key=_precedence):
         known[causes.root(pattern.cause_key)].append(pattern)
-    # An archived entry founds no pattern, but stays in one that it had joined.
     joined = {member for pattern in patterns for member in pattern.members}
     members: dict[str, list[Entry]] = {key: [] for key in known}
     for entry in entries:
-        if entry.cause and (counts(entry) or (entry.state == "archived" and entry.id in joined and _stands(entry))):
+        # An archived entry founds no pattern, but stays in one that it had joined.
+        stays = entry.state == "archived" and entry.id in joined and _stands(entry)
+        if entry.cause and (stays or can_found_a_pattern(entry)):
             members.setdefault(causes.of(entry.cause), []).append(entry)
     return [_Group(group, next(iter(known[key]), None), known[key][1:]) for key, group in members.items()]
 
@@ -268,7 +268,8 @@ def detect(files: LedgerFiles, domain: str, min_members: int | None = None) -> N
 def recount(files: LedgerFiles, marked: Sequence[Entry]) -> None:
     """Update the patterns after these entries were retired or restored, if that can have changed one."""
     if any(entry.cause for entry in marked):
+        domain = marked[0].domain
         with files.view() as view:
-            has_patterns = view.patterns(domain := marked[0].domain)
+            has_patterns = bool(view.patterns(domain))
         if has_patterns:
             detect(files, domain)

@@ -15,7 +15,7 @@ from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger import marks
 from judgment_graph.ledger.files import Document, LedgerFiles
-from judgment_graph.ledger.records import Entry, read_entry
+from judgment_graph.ledger.records import Entry, read_entry, resolved_at
 from judgment_graph.ledger.values import (
     DEPTHS,
     FIVE_FIELDS,
@@ -48,6 +48,11 @@ def add_entry(
         id = f"{files.now[:10]}_{slug(first_line(title))}_{uuid.uuid4().hex[:8]}_{kind}"
         if entry := _create(files, state, id, fields, change, enforce):
             return entry
+
+
+def add_correction(files: LedgerFiles, fields: Document, *, enforce: bool) -> Entry:
+    """Write a raw entry with the fields that `correction` gave."""
+    return add_entry(files, "raw", fields["raw_correction"], "correction", fields, "captured (raw)", enforce=enforce)
 
 
 def _create(files: LedgerFiles, state: str, id: str, fields: Document, change: str, enforce: bool) -> Entry | None:
@@ -162,8 +167,4 @@ def resolve(files: LedgerFiles, id: str, outcome: str, held: bool | None, **deta
 
 def due_for_archive(files: LedgerFiles, entries: list[Entry]) -> list[Entry]:
     days, now = files.settings().archive_after_days, files.clock()
-    return [
-        entry
-        for entry in entries
-        if entry.state == "resolved" and days_since((entry.resolution or {}).get("resolved_at"), now) >= days
-    ]
+    return [entry for entry in entries if entry.state == "resolved" and days_since(resolved_at(entry), now) >= days]

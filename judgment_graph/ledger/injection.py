@@ -11,7 +11,7 @@ from judgment_graph._util.text import clip, fence, one_line, printable
 from judgment_graph._util.validation import MAX_CRITERIA, MAX_GOAL_CHARS
 from judgment_graph.ledger.catalog import Catalog, Item, Layer, catalog_of, wording
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.ledger.records import Entry
+from judgment_graph.ledger.records import Entry, strongest_first
 from judgment_graph.ledger.settings import Settings
 from judgment_graph.ledger.values import ENGINE_VERSION, digest, stamp
 from judgment_graph.prompts import Prompts
@@ -75,7 +75,8 @@ def _cost(item: Item, text: str, number: int = 999) -> int:
 def _worded(item: Item, said: Iterable[str] = ()) -> str:
     """Each text is on one line, so that it cannot pose as another of the item's lines."""
     lines = [*item.lines, *(line for line in item.diagnosis if line[1] not in said)]
-    lines += [("In answer to the goal: ", one_line(item.goal, _GOAL_CHARS))] if item.goal else []
+    if item.goal:
+        lines.append(("In answer to the goal: ", one_line(item.goal, _GOAL_CHARS)))
     return "\n".join(label + " ".join(printable(text).split()) for label, text in lines)
 
 
@@ -150,8 +151,7 @@ def _patterns(catalog: Catalog, layer: Layer, settings: Settings, now: datetime,
     """Strength and freshness depend on the config and the day, so the catalog cannot keep them."""
     wanted = {item.id: item for item in layer.items}
     current = [settings.as_of(pattern, now) for pattern in catalog.patterns if pattern.id in wanted]
-    current = [pattern for pattern in current if pattern.freshness in ("fresh", "aging")]
-    current.sort(key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
+    current = strongest_first(pattern for pattern in current if pattern.freshness in ("fresh", "aging"))
     return _Queue(layer.ranked(query, [pattern.id for pattern in current]), len(current))
 
 
@@ -201,7 +201,8 @@ def choose(
     taken, told = [*budget.taken[: len(enforced)], *rest], dict[str, str]()
     numbers = {age: number for number, age in enumerate(sorted({item.age for item, _ in taken}), 1)}
     for item, said in taken:
-        told[item.id] = f"{told.get(item.id, '')}\n{'Ruled out: ' * (item.tag == 'ruled_out')}{said}".strip()
+        label = "Ruled out: " if item.tag == "ruled_out" else ""
+        told[item.id] = f"{told.get(item.id, '')}\n{label}{said}".strip()
     lines = "\n".join(_line(item, said, numbers[item.age]) for item, said in taken)
     text = prompts.render("lessons", lessons=lines) if lines else ""
     omitted = len(scope.enforced) + sum(queue.size for queue in queues.values()) - len(taken)

@@ -20,7 +20,7 @@ from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.injection import LessonBlock, choose, too_long
 from judgment_graph.ledger.merges import Causes, merge_id
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
-from judgment_graph.ledger.records import FROM_A_PERSON, Entry, Pattern, failed_fixes
+from judgment_graph.ledger.records import FROM_A_PERSON, Entry, Pattern, failed_fixes, strongest_first
 from judgment_graph.ledger.similarity import Embeddings
 from judgment_graph.ledger.values import SOURCES, STATES, as_mapping, cause_key, choice, first_line
 from judgment_graph.prompts import Prompts, PromptSource
@@ -108,11 +108,13 @@ class Ledger:
         fields = entries.correction(files, text, name, source, depth, originated_from_tool, correction_type, **about)
         if takes_a_person and fields["classification"]["source"] not in FROM_A_PERSON:
             raise ValueError(f"Only a person can enforce or replace a lesson, and the source is {source}.")
-        files.add_baseline(name) if name == "default" else files.require_baseline(name)
+        if name == "default":
+            files.add_baseline(name)
+        else:
+            files.require_baseline(name)
         with nullcontext() if replaces is None else self._locked():
             old = None if replaces is None else marks.replaceable(files, replaces, name)
-            title = fields["raw_correction"]
-            entry = entries.add_entry(files, "raw", title, "correction", fields, "captured (raw)", enforce=enforce)
+            entry = entries.add_correction(files, fields, enforce=enforce)
             if old:
                 detection.recount(files, marks.retire(files, old, entry.by, entry.id))
         if warning := too_long(files, entry):
@@ -390,8 +392,7 @@ class Ledger:
             for p in stored
         )
         settings, now = cache(files.settings), files.clock()
-        current = (settings(pattern.domain).as_of(pattern, now) for pattern in shown)
-        return sorted(current, key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
+        return strongest_first(settings(pattern.domain).as_of(pattern, now) for pattern in shown)
 
     def context(
         self,
@@ -424,8 +425,8 @@ class Ledger:
         """
         if token_budget is not None:
             whole_number("token_budget", token_budget)
-        about = (nonblank("domain", domain), agent_class, [query] if query else [], token_budget)
-        return choose(self._files, Prompts(prompts), *about).block
+        name = nonblank("domain", domain)
+        return choose(self._files, Prompts(prompts), name, agent_class, [query] if query else [], token_budget).block
 
     def resolve(
         self,

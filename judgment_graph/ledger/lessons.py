@@ -63,6 +63,7 @@ class Lesson:
 Counts = Callable[[Collection[str]], Mapping[str, tuple[int, int]]]
 """By the id of each of these entries, in how many goals it was told, and broken."""
 _Lessons = list[Lesson]
+"""For annotations inside `Lessons`, where `list` is a method."""
 
 
 def _lesson(copies: Sequence[Entry]) -> Lesson:
@@ -197,9 +198,10 @@ class Lessons:
             ValueError: There is no such lesson, or it is retired.
         """
         with self._changing(by) as name:
-            if (entry := self._entry(id)).retired and flag("enforced", enforced):
+            entry = self._entry(id)
+            if flag("enforced", enforced) and entry.retired:
                 raise ValueError(f"{id} is retired. Restore it first.")
-            for copy in [entry] if flag("enforced", enforced) else marks.copies_of(self._files, entry):
+            for copy in [entry] if enforced else marks.copies_of(self._files, entry):
                 marks.enforce(self._files, copy, enforced, name)
         return self.get(id)
 
@@ -229,9 +231,9 @@ class Lessons:
         fields = entries.correction(
             files, text, old.domain, SOURCES[0], old.depth, old.originated_from_tool, "regression", **about
         )
-        title, enforce = fields["raw_correction"], enforce or _lesson(marks.copies_of(files, old)).enforced
-        fields |= {"goal": old.goal} if old.goal else {}
-        new = entries.add_entry(files, "raw", title, "correction", fields, "captured (raw)", enforce=enforce)
+        if old.goal:
+            fields["goal"] = old.goal
+        new = entries.add_correction(files, fields, enforce=enforce or _lesson(marks.copies_of(files, old)).enforced)
         recount(files, marks.retire(files, old, by, new.id))
         return new
 
@@ -249,7 +251,7 @@ class Lessons:
         """
         with self._changing(by) as name:
             if replaced_by is None:
-                if not self._set_pattern(id, "retired"):
+                if not self._set_pattern(id, retired=True):
                     recount(self._files, marks.retire(self._files, self._entry(id), name))
                 return
             if (new := self._entry(replaced_by)).retired or new.id == id:
@@ -258,7 +260,8 @@ class Lessons:
                 old = marks.replaceable(self._files, id, new.domain)
                 if new.agent not in (None, old.agent):  # Or the old one's other loops would be left with neither.
                     wider = self._reworded(old, wording(new), new.by or name, enforce=new.enforced)
-                    recount(self._files, marks.retire(self._files, new, name, wider.id) if old.agent is None else [])
+                    if old.agent is None:
+                        recount(self._files, marks.retire(self._files, new, name, wider.id))
                     return
                 if _lesson(marks.copies_of(self._files, old)).enforced and not old.retired:
                     marks.enforce(self._files, new, True, name)
@@ -275,18 +278,18 @@ class Lessons:
             ValueError: There is no such lesson or pattern.
         """
         with self._changing(by) as name:
-            if not self._set_pattern(id, "active"):
+            if not self._set_pattern(id, retired=False):
                 recount(self._files, marks.restore(self._files, self._entry(id), name))
 
-    def _set_pattern(self, id: str, status: str) -> bool:
-        """Say whether the id is a pattern's."""
+    def _set_pattern(self, id: str, *, retired: bool) -> bool:
+        """Retire or restore the pattern with this id, and say whether there is one."""
         if (data := self._files.read("patterns", id)) is None:
             return False
         was = read_pattern(data, id).status
-        if status == "retired" != was:
-            self._files.write("patterns", id, data | {"status": status, "before_retiring": was})
-        elif was == "retired" != status:
-            self._files.write("patterns", id, data | {"status": data.get("before_retiring") or status})
+        if retired and was != "retired":
+            self._files.write("patterns", id, data | {"status": "retired", "before_retiring": was})
+        elif not retired and was == "retired":
+            self._files.write("patterns", id, data | {"status": data.get("before_retiring") or "active"})
         return True
 
 

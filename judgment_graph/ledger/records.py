@@ -129,7 +129,12 @@ class Entry:
         return applied or (self.codified or {}).get("proposed_fix")
 
 
-def restored(kind: type[Record], fields: dict[str, Any]) -> Record:
+def resolved_at(entry: Entry) -> str:
+    """When it was resolved, or empty if it is in another state."""
+    return (entry.resolution or {}).get("resolved_at", "") if entry.state == "resolved" else ""
+
+
+def from_vars(kind: type[Record], fields: dict[str, Any]) -> Record:
     """Rebuild a record from its own `vars`. A frozen dataclass's constructor is too slow for hundreds in a read."""
     record = object.__new__(kind)
     vars(record).update(fields)
@@ -165,14 +170,8 @@ def _state(data: dict[str, Any], folder: str) -> str:
 
     A merge in git can put a new file in the folder to which another branch has moved all its neighbours.
     """
-    named, has = (
-        as_fixed(data.get("state")),
-        {
-            "codified": _codified(data),
-            "paired": is_pair(data),
-            "resolved": data.get("resolution"),
-        },
-    )
+    named = as_fixed(data.get("state"))
+    has = {"codified": _codified(data), "paired": is_pair(data), "resolved": data.get("resolution")}
     return named if named in ("raw", "codified", "paired") and not has.get(folder, True) else folder
 
 
@@ -366,6 +365,10 @@ def read_pattern(data: dict[str, Any], id: str) -> Pattern:
         agents=as_texts(merged_in.get("agents")) or None,
         ruled_out=as_notes(data.get("ruled_out")) or None,
     )
+
+
+def strongest_first(patterns: Iterable[Pattern]) -> list[Pattern]:
+    return sorted(patterns, key=lambda pattern: (-pattern.weighted_confidence, -pattern.member_count))
 
 
 def failed_fixes(entries: Iterable[Entry], patterns: Iterable[Pattern]) -> set[str]:

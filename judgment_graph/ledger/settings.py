@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from judgment_graph.ledger.records import Entry, Pattern, restored
+from judgment_graph.ledger.records import Entry, Pattern, from_vars
 from judgment_graph.ledger.values import (
     DEPTHS,
     ENGINE_VERSION,
@@ -99,7 +99,7 @@ class Settings:
         if depths := pattern.depth_distribution:
             confidence = self._capped(sum(self.weights.get(depth, 0) * count for depth, count in depths.items()))
         freshness = self.freshness(pattern.last_member_added, pattern.half_life_days, now)
-        return restored(Pattern, vars(pattern) | {"weighted_confidence": confidence, "freshness": freshness})
+        return from_vars(Pattern, vars(pattern) | {"weighted_confidence": confidence, "freshness": freshness})
 
 
 def read_settings(config: Mapping[str, Any], baseline: Mapping[str, Any], problems: list[str]) -> Settings:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from judgment_graph.inbox.store import QuestionStore
-from judgment_graph.ledger.detection import counts
+from judgment_graph.ledger.detection import can_found_a_pattern
 from judgment_graph.ledger.entries import due_for_archive
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.ledger import Ledger
@@ -28,8 +28,9 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
         damaged = [f"{path}:{line}" for path, line, _ in view.damaged()]
     asked = questions.open(lambda id, error: damaged.append(f"inbox/open/{id}.json"))
     causes, threshold = cache(lambda domain: Causes(files, domain)), files.settings().threshold
-    keys = {e.id: (e.domain, causes(e.domain).of(e.cause), e.pattern_id) for e in entries if e.cause and counts(e)}
-    sizes = Counter(key[:2] for key in keys.values())
+    counted = {e.id: e for e in entries if can_found_a_pattern(e)}
+    keys = {id: (e.domain, causes(e.domain).of(e.cause or "")) for id, e in counted.items()}
+    sizes = Counter(keys.values())
     # An applied fix whose pattern is active, and has no new member, was rolled back.
     standing = (fix for fix in fixes if fix.state != "applied" and not fix.failed_the_gate)
     handled = {(fix.source_pattern, frozenset(fix.members)) for fix in standing}
@@ -55,7 +56,7 @@ def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore
             "undetected",
             "entries that belong in a pattern",
             "judgment detect",
-            [id for id, key in keys.items() if not key[2] and sizes[key[:2]] >= threshold],
+            [id for id, key in keys.items() if not counted[id].pattern_id and sizes[key] >= threshold],
         ),
         Need("re_emerged", "patterns that came back", "judgment patterns", [p.id for p in live if p.lifecycle]),
         Need(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -95,7 +95,7 @@ def _entry(data: Document, path: Name, has_baseline: set[str], files: LedgerFile
             yield "warning", "diagnostic_hypotheses", "each hypothesis needs its text and a rival"
 
 
-def _findings(data: Document, path: Name, known: set[str], files: LedgerFiles) -> Iterator[_Finding]:
+def _findings(data: Document, path: Name, has_baseline: set[str], files: LedgerFiles) -> Iterator[_Finding]:
     folder = path.parent.name
     kind = "pair" if is_pair(data) else "entry" if path.parent.parent.name == "ledger" else folder.removesuffix("s")
     yield from (
@@ -118,22 +118,17 @@ def _findings(data: Document, path: Name, known: set[str], files: LedgerFiles) -
         if read_marks(data)["enforced"] and not could_be_told(files.find(path.stem)[0]):
             yield "error", "enforced", "its entry has no text that a judge could be given"
     elif kind in ("entry", "pair"):
-        yield from _entry(data, path, known, files)
+        yield from _entry(data, path, has_baseline, files)
 
 
-def _conflicts(files: LedgerFiles, checked: Collection[str]) -> Iterator[Problem]:
-    """Git's conflict markers, in the files that are committed and were not read for another reason."""
-    for path in files.file_store.everything(skipping=_RUN_TIME):
-        if str(path) not in checked:
-            with suppress(StorageError):  # A link, or too large to be one of ours.
-                yield from _markers(files, path)
-
-
-def _markers(files: LedgerFiles, path: Name) -> list[Problem]:
-    content = files.file_store.content(path) or b""
-    found = re.search(rb"^(?:<{7}|>{7})(?: |\r?$)", content, re.M)
-    line = content.count(b"\n", 0, found.start()) + 1 if found else 0
-    return [Problem("error", str(path), line, "it has git's conflict markers")] if found else []
+def _conflict(files: LedgerFiles, path: Name) -> Problem | None:
+    """The first of git's conflict markers in a file, if it has any."""
+    with suppress(StorageError):  # A link, or too large to be one of ours.
+        content = files.file_store.content(path) or b""
+        if found := re.search(rb"^(?:<{7}|>{7})(?: |\r?$)", content, re.M):
+            line = content.count(b"\n", 0, found.start()) + 1
+            return Problem("error", str(path), line, "it has git's conflict markers")
+    return None
 
 
 def validate(files: LedgerFiles) -> list[Problem]:
@@ -143,17 +138,15 @@ def validate(files: LedgerFiles) -> list[Problem]:
     bad_settings: list[str] = []
     files.settings(None, bad_settings)
     problems = [Problem("error", names[0], files.line_of(Name(names[0]), m.split()[0]), m) for m in bad_settings]
-    known: set[str] = set()
+    has_baseline: set[str] = set()
     for name in files.file_store.progress(names):
         path = Name(name)
         try:
             data = files.file_store.mapping(path)
-            for severity, key, message in () if data is None else _findings(data, path, known, files):
+            for severity, key, message in () if data is None else _findings(data, path, has_baseline, files):
                 problems.append(Problem(severity, name, files.line_of(path, key), message))
         except Damaged as error:
-            with suppress(StorageError):
-                error.line, error.problem = next(((p.line, p.message) for p in _markers(files, path)), error.args[1:])
-            problems.append(Problem("error", name, error.line, error.problem))
+            problems.append(_conflict(files, path) or Problem("error", name, error.line, error.problem))
         except (StorageError, ValueError) as error:
             problems.append(Problem("error", name, 1, str(error)))
         if ids[path.stem] > 1 and name.startswith("ledger/"):
@@ -162,4 +155,6 @@ def validate(files: LedgerFiles) -> list[Problem]:
         for path in (Name(folder, name) for name in files.file_store.names(folder)):
             if path.suffix != ".yaml" and re.fullmatch(r"\.ya?ml", path.suffix, re.I):
                 problems.append(Problem("warning", str(path), 1, "only files that end in .yaml are read"))
-    return [*problems, *_conflicts(files, set(names))]
+    checked = set(names)
+    others = (path for path in files.file_store.everything(skipping=_RUN_TIME) if str(path) not in checked)
+    return problems + [conflict for path in others if (conflict := _conflict(files, path))]

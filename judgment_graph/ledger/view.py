@@ -15,10 +15,11 @@ from judgment_graph.ledger.records import (
     Entry,
     Pattern,
     counted_once,
+    from_vars,
     read_entry,
     read_marks,
     read_pattern,
-    restored,
+    resolved_at,
 )
 from judgment_graph.ledger.values import STATES, as_text
 from judgment_graph.storage.rows import Execute
@@ -31,7 +32,7 @@ _log = logging.getLogger("judgment_graph")
 
 
 def columns_of(path: PurePath, folder: str, read: Callable[[], dict[str, Any] | None]) -> tuple[Any, ...] | None:
-    """What is indexed of one file in `FOLDERS`, or `None` if it is gone."""
+    """The values of `COLUMNS` for one file in `FOLDERS`, or `None` if it is gone."""
     try:
         if (data := read()) is None:
             return None
@@ -42,28 +43,17 @@ def columns_of(path: PurePath, folder: str, read: Callable[[], dict[str, Any] | 
             about = "pattern" if pattern.status == "active" else "hidden", pattern.domain, pattern.agent_class
             return None, 0, *about, path.stem, "", False, None, json.dumps(vars(pattern))
         if folder == MARKS:
-            return (
-                None,
-                0,
-                MARKS,
-                as_text(data.get("domain")),
-                None,
-                path.stem,
-                "",
-                False,
-                None,
-                json.dumps(read_marks(data)),
-            )
+            domain, marks = as_text(data.get("domain")), read_marks(data)
+            return None, 0, MARKS, domain, None, path.stem, "", False, None, json.dumps(marks)
         entry = read_entry(data, path.stem, path.parent.name)
     except (StorageError, ValueError) as error:
         line, problem = (error.line, error.problem) if isinstance(error, Damaged) else (1, str(error))
         _log.warning("Skipping %s, line %d: %s", path, line, problem)
         return encodable(problem), line, *NO_COLUMNS[2:]
     is_note = entry.state != "archived" and bool(entry.failed_fix or entry.injection_status not in (None, "plausible"))
-    resolved_at = (entry.resolution or {}).get("resolved_at", "") if entry.state == "resolved" else ""
     role, rank = "lesson" if entry.is_lesson else "entry", f"{entry.created} {as_text(data.get('serial'))} {entry.id}"
     cause = json.dumps(entry.cause) if entry.cause and entry.state != "raw" else None
-    return None, 0, role, entry.domain, entry.agent, rank, resolved_at, is_note, cause, json.dumps(vars(entry))
+    return None, 0, role, entry.domain, entry.agent, rank, resolved_at(entry), is_note, cause, json.dumps(vars(entry))
 
 
 def _parsed(rows: Iterable[Sequence[Any]]) -> list[Any]:
@@ -92,7 +82,7 @@ class View:
         """The entries, oldest first."""
         rows = sorted(self._data("role IN ('lesson', 'entry')", domain), key=lambda row: row[1])
         marks = self.marks(domain)
-        return counted_once(restored(Entry, fields | marks.get(fields["id"], {})) for fields in _parsed(rows))
+        return counted_once(from_vars(Entry, fields | marks.get(fields["id"], {})) for fields in _parsed(rows))
 
     def entries(self, domain: str | None = None) -> list[Entry]:
         """In IVD's order: by state, and then by file name."""
@@ -100,11 +90,11 @@ class View:
 
     def patterns(self, domain: str | None = None) -> list[Pattern]:
         found = _parsed(self._data("folder = 'patterns' AND role IN ('pattern', 'hidden')", domain))
-        return sorted((restored(Pattern, fields) for fields in found), key=lambda pattern: pattern.id)
+        return sorted((from_vars(Pattern, fields) for fields in found), key=lambda pattern: pattern.id)
 
     def notes(self, domain: str | None) -> list[Entry]:
         """The entries that rule something out or in."""
-        return [restored(Entry, fields) for fields in _parsed(self._data("note", domain))]
+        return [from_vars(Entry, fields) for fields in _parsed(self._data("note", domain))]
 
     def causes(self, domain: str) -> list[str]:
         """Each codified entry's cause, without the cost of restoring the entry."""
