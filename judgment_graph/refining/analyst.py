@@ -157,10 +157,8 @@ class Analyst:
         """Give a title to each reading that has none. Earlier titles are offered, so that a cause keeps its key."""
         untitled = list(dict.fromkeys(reading["cause"] for reading in known.values() if "title" not in reading))
         for at in range(0, len(untitled), _GROUPED_AT_ONCE):
-            causes, titles = (
-                untitled[at : at + _GROUPED_AT_ONCE],
-                Counter(r["title"] for r in known.values() if "title" in r),
-            )
+            causes = untitled[at : at + _GROUPED_AT_ONCE]
+            titles = Counter(r["title"] for r in known.values() if "title" in r)
             prompt = self._prompts.render(
                 "group",
                 known="\n".join(fence("known", title) for title, _ in titles.most_common(_GROUPED_AT_ONCE)),
@@ -214,12 +212,11 @@ class Analyst:
             yield from effects.offload(self._save, store, new)
         if total:
             on_progress(total - len(unread), total)
-        spent = [f"The budget of max_tokens was spent before {len(unread)} could be read."] * bool(
-            unread and not calls.has_stopped
-        )
+        if unread and not calls.has_stopped:
+            calls.problems.insert(0, f"The budget of max_tokens was spent before {len(unread)} could be read.")
         yield from self._group(calls, store, known)
         done = {session.id: known[keys[session.id]] for session in failed if keys[session.id] in known}
-        problems = [excerpt(problem, 500, self._redactor) for problem in (*spent, *calls.problems)[:_PROBLEMS]]
+        problems = [excerpt(problem, 500, self._redactor) for problem in calls.problems[:_PROBLEMS]]
         return Analysis(
             _findings(((session, done[session.id]) for session in failed if session.id in done), self._redactor),
             done,

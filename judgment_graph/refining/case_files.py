@@ -48,12 +48,12 @@ def _plain(message: BaseMessage) -> BaseMessage:
     return AIMessage(message.text, tool_calls=message.tool_calls) if isinstance(message, AIMessage) else message
 
 
-def case_from(session: Session, reading: Json | None) -> Json | None:
+def _case_from(session: Session, reading: Json | None) -> Json | None:
     """`None` if nobody asked for anything. The old system prompt, and what the loop said, are left out."""
     if not session.request.strip():
         return None
     opening = _opening(session, reading["turn"] if reading else None)
-    is_sent = [
+    sent = [
         m
         for at, m in enumerate(opening)
         if m.type != "system" and (origin_of(m) is None or (origin_of(m) == "goal" and at < session.background))
@@ -66,7 +66,7 @@ def case_from(session: Session, reading: Json | None) -> Json | None:
         "goal": clip(session.request, MAX_GOAL_CHARS),
         "criteria": list(session.criteria),
         "tell_goal": session.is_goal,
-        "messages": convert_to_openai_messages(list(map(_plain, is_sent))),
+        "messages": convert_to_openai_messages(list(map(_plain, sent))),
     }
     return {key: value for key, value in fields.items() if value}
 
@@ -81,8 +81,10 @@ def new_cases(
     """A case for each session, unless one that is `known` has its id or asks the same."""
     seen = {mark for case in known for mark in (str(case.get("id")), _content(case))}
     for session in sessions:
-        if (case := case_from(session, readings.get(session.id))) and seen.isdisjoint(
-            marks := {(case := redacted(case, redactor))["id"], _content(case)}
-        ):
+        if (case := _case_from(session, readings.get(session.id))) is None:
+            continue
+        case = redacted(case, redactor)
+        marks = {case["id"], _content(case)}
+        if seen.isdisjoint(marks):
             seen |= marks
             yield case

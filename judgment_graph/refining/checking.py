@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from judgment_graph._util import effects
@@ -66,15 +65,11 @@ def files_at(commit: str, editable: Editable) -> FileSet:
                 path.symlink_to(git.run(editable.root, "cat-file", "blob", f"{commit}:./{old}"))
             else:
                 path.write_bytes(os.fsencode(git.run(editable.root, "cat-file", "--filters", f"{commit}:./{old}")))
-        ours = (
-            editable.workspace
-            and editable.workspace.is_relative_to(editable.root)
-            and editable.workspace.relative_to(editable.root)
-        )
+        workspace = None
+        if editable.workspace and editable.workspace.is_relative_to(editable.root):
+            workspace = Path(folder, editable.workspace.relative_to(editable.root))
         try:
-            return FileSet.of(
-                replace(editable, root=Path(folder), workspace=Path(folder, ours) if ours else None), lenient=True
-            )
+            return FileSet.of(Editable(Path(folder), editable.files, workspace), lenient=True)
         except ValueError as error:
             raise ValueError(f"At {commit[:12]}: {error}") from error
 
@@ -97,10 +92,9 @@ def _standing(
         yield from replays.run(
             ReplayTask(side, case, n) for case, count in counts.items() for n in range(count) for side in (base, now)
         )
-        if gap := replays.why_incomplete(base, counts, "at the base") or replays.why_incomplete(
-            now, counts, "with the change"
-        ):
-            return Standing("undecided", gap), {}
+        for side, words in ((base, "at the base"), (now, "with the change")):
+            if gap := replays.why_incomplete(side, counts, words):
+                return Standing("undecided", gap), {}
         sides = {case: [replays.outcomes(side, case, count) for side in (base, now)] for case, count in counts.items()}
         if not any(outcome.passed for both in sides.values() for side in both for outcome in side):
             return Standing("undecided", _NOTHING_PASSES), {}
@@ -127,17 +121,14 @@ def check(
 ) -> Json:
     """The `result`, its `reason`, and each case before and after. No saved replay is used: the code may differ."""
     changed = sorted(name for name in base.texts | now.texts if base.texts.get(name) != now.texts.get(name))
-    standing, trials, tally = (
-        Standing("not worse", "No prompt has changed, so nothing was replayed."),
-        dict[str, Trial](),
-        Tally(),
-    )
+    trials, tally = dict[str, Trial](), Tally()
     if missing:  # The base kept that text somewhere else, or did without it.
         standing = Standing("undecided", f"The base has no {some(missing)}, so it cannot be replayed as it was.")
     elif changed:
-        standing, trials = effects.run(
-            _standing(Replays(settings, tally, redactor, on_progress), rule, settings, base, now)
-        )
+        replays = Replays(settings, tally, redactor, on_progress)
+        standing, trials = effects.run(_standing(replays, rule, settings, base, now))
+    else:
+        standing = Standing("not worse", "No prompt has changed, so nothing was replayed.")
     labels = dict.fromkeys(standing.doubts, "behind") | dict.fromkeys(standing.broken, "broken")
     rounds = min((len(trial.before) for trial in trials.values()), default=0)
     rows: list[Json] = [

@@ -34,12 +34,9 @@ def split_cases(cases: Mapping[str, ReplayCase], outcomes: Mapping[str, Sequence
 
 
 def _last_request(case: ReplayCase) -> object:
-    messages = case.get("messages")
-    users = (
-        (m for m in reversed(messages) if isinstance(m, Mapping) and m.get("role") == "user")
-        if isinstance(messages, list)
-        else ()
-    )
+    if not isinstance(messages := case.get("messages"), list):
+        return None
+    users = (m for m in reversed(messages) if isinstance(m, Mapping) and m.get("role") == "user")
     return next((message.get("content") for message in users), None)
 
 

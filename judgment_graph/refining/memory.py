@@ -141,8 +141,7 @@ class Memory:
             rows.put(COSTS, key, plus(rows.get(COSTS, key) or NO_COST, cost))
             if replay:
                 version, case, number, outcome, reason = replay
-                rows.put(
-                    REPLAYS, key := f"{key_of(self._run.agent_id, version, case)}{number}", [case, number, *outcome]
-                )
+                key = f"{key_of(self._run.agent_id, version, case)}{number}"
+                rows.put(REPLAYS, key, [case, number, *outcome])
                 if reason:
                     rows.put(REASONS, key, [case, reason])

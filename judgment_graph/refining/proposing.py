@@ -40,8 +40,8 @@ def prompt_for(
     settings: Settings,
     files: FileSet,
     findings: list[Json],
-    old: list[Json],
-    cases: Sequence[Json] = (),
+    rejected_edits: list[Json],
+    cases: Sequence[Json],
 ) -> str:
     """`cases` are the failing ones that it may see. They follow the findings, so a replaced prompt has them too."""
     # The files go unescaped, since `before` is quoted from them. No text can hold its own hash, so none ends its tag.
@@ -52,7 +52,7 @@ def prompt_for(
         for f in findings[:SHOWN]
     ]
     failing = [prompts.render("failing", cases="\n".join(tagged_json("case", case) for case in cases))] if cases else []
-    rejected = [tagged_json("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in old[:SHOWN]]
+    rejected = [tagged_json("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in rejected_edits[:SHOWN]]
     return prompts.render(
         "propose",
         findings="\n".join([*(tagged_json("finding", finding) for finding in shown), *failing]),
@@ -74,11 +74,10 @@ class Proposers:
             raise ValueError(f"There are {len(distinct)} proposers; the limit is {MAX_PROPOSERS}.")
         names = [name_of(model) for model in distinct]
         self._prompts = prompts
+        labels = [f"{name} {n}" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
         self.models = {
-            f"{name} {n + 1}" if names.count(name) > 1 else name: endpoints(
-                m, settings.model_options, _SCHEMA, None, ()
-            )
-            for n, (name, m) in enumerate(zip(names, distinct, strict=True))
+            label: endpoints(model, settings.model_options, _SCHEMA, None, ())
+            for label, model in zip(labels, distinct, strict=True)
         }
 
     def _ask(self, name: str, model: Endpoints, prompt: str) -> Steps[tuple[Json | str, Cost]]:
@@ -93,12 +92,4 @@ class Proposers:
 
     def ask(self, prompt: str) -> Steps[list[tuple[Json | str, Cost]]]:
         """For each model, its candidate or why there is none, and what it cost."""
-        asked = []
-        try:
-            for name, model in self.models.items():
-                asked.append((yield from tasks.start(self._ask(name, model, prompt))))
-            while waiting := [task for task in asked if not task.done()]:
-                yield from tasks.wait_for_any(waiting, 60)
-            return [task.result() for task in asked]
-        finally:
-            yield from tasks.cancel_all([task for task in asked if not task.done()])
+        return tasks.together([self._ask(name, model, prompt) for name, model in self.models.items()])

@@ -183,7 +183,7 @@ class Replays:
             return
         failure = classify(outcome)
         if replay_task.tries + 1 < TRIES and failure["kind"] != "permanent" and not isinstance(outcome, CachedReplay):
-            usual = 5.0 * (replay_task.tries + 1) * (failure["kind"] == "rate_limited")
+            usual = 5.0 * (replay_task.tries + 1) if failure["kind"] == "rate_limited" else 0.0
             wait = usual if failure["retry_after"] is None else min(failure["retry_after"], _LONGEST_WAIT_SECONDS)
             queue.appendleft(replay_task._replace(tries=replay_task.tries + 1, wait=wait))
             self.retries[version] = self.retries.get(version, 0) + 1

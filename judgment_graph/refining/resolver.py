@@ -56,9 +56,8 @@ class RunResolver:
         edits = (run.candidate or {})["edits"] if run.plan and remember and answer.by != EXPIRY else []
 
         def change(run: RefinementRun) -> RefinementRun:
-            return (
-                transitions.resolved(run, "rejected", said) if _waits_on(run, question_id) and not run.writing else run
-            )
+            is_open = _waits_on(run, question_id) and not run.writing
+            return transitions.resolved(run, "rejected", said) if is_open else run
 
         return self.run_store.change(run_id, change, rejection(run, ([edit] for edit in edits), said["by"]))
 

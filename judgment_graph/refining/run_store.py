@@ -26,12 +26,9 @@ def key_of(*names: object) -> str:
 
 
 def _index_keys(run: RefinementRun) -> set[str]:
-    lists = (
-        "all/",
-        f"agent/{key_of(run.agent_id)}",
-        f"status/{run.status}/",
-        *[f"status/{WRITING}/"] * bool(run.writing),
-    )
+    lists = ["all/", f"agent/{key_of(run.agent_id)}", f"status/{run.status}/"]
+    if run.writing:
+        lists.append(f"status/{WRITING}/")
     return {f"{name}{run.started_at}/{run.serial:09}" for name in lists}
 
 

@@ -137,10 +137,10 @@ def _faults(fields: Mapping[str, Any]) -> list[Fault]:
     if error := fields.get("error"):
         said = error.get("message") or error if isinstance(error, Mapping) else error
         return [Fault(f"{type(said).__name__}: {said}" if isinstance(said, BaseException) else str(said))]
+    if not failed:
+        return []
     task = _first(fields, ["task"])
-    return (
-        [Fault("marked unsuccessful" if task is None else f"task {task}", named=True, is_label=True)] if failed else []
-    )
+    return [Fault("marked unsuccessful" if task is None else f"task {task}", named=True, is_label=True)]
 
 
 def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
@@ -155,10 +155,8 @@ def _with_distinct_ids(sessions: Sequence[Session]) -> Iterator[Session]:
     """Two with one id are one conversation only if they open alike. Two with none are always two."""
     openings: dict[str, list[object]] = {}
     for session in sessions:
-        known, first = (
-            openings.setdefault(session.id, []),
-            next((m for m in session.messages if m.type != "system"), None),
-        )
+        known = openings.setdefault(session.id, [])
+        first = next((m for m in session.messages if m.type != "system"), None)
         opening = object() if session.id.startswith(_UNNAMED) else first and first.content
         if session.id.startswith(_UNNAMED) or opening not in known:
             known.append(opening)
@@ -174,10 +172,8 @@ def _read_transcript(value: object) -> Session:
     at = max(filter(None, (_time(fields), *times[-1:])), default=None)
     faults, id = _faults(fields), _first(fields, _ID_KEYS)
     judgment = fields.get("judgment") or {}
-    goal, criteria = (
-        _first(fields, ["goal"]) or judgment.get("goal"),
-        fields.get("criteria") or judgment.get("criteria"),
-    )
+    goal = fields.get("goal") or judgment.get("goal")
+    criteria = fields.get("criteria") or judgment.get("criteria")
     return Session(
         _id_from_content(messages, at, faults) if id is None else str(id),
         messages,

@@ -117,7 +117,9 @@ class Writer:
         return {f["key"]: run.patterns[f["key"]] for f in run.addressed if f["key"] in run.patterns}
 
     def _close_patterns(self, run: RefinementRun) -> None:
-        for key, pattern in ({} if run.recommendation_id else self._patterns(run)).items():
+        if run.recommendation_id:  # Applying the recommendation has closed its pattern.
+            return
+        for key, pattern in self._patterns(run).items():
             texts = [e["after"] for e in (run.candidate or {})["edits"] if key in e["addresses"]]
             fix = clip("\n".join(texts).strip() or "Text was deleted.", 2000)
             applying.close_pattern(
