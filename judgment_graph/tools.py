@@ -21,7 +21,7 @@ from judgment_graph.workspace import (
     Workspace,
     checked_workspace,
     create,
-    ledger_files,
+    files_of,
     store_of,
     with_path,
 )
@@ -72,6 +72,14 @@ def _bounded(patterns: Sequence[Pattern]) -> Result:
     note = f"This leaves out {count(omitted, 'pattern')} and the ids of {count(members, 'member')} of those listed."
     more = {"note": f"{note} `judgment patterns --json` has them all."} if omitted or members else {}
     return {"promoted_patterns": listed, "omitted": omitted, "truncated": bool(more), **more}
+
+
+def _workspaces_under(folder: Path, depth: int) -> Iterator[Path]:
+    for parent, folders, _ in os.walk(folder):
+        if FOLDER_NAME in folders and not Path(parent, FOLDER_NAME).is_symlink():
+            yield Path(parent, FOLDER_NAME)
+        deeper = len(Path(parent).relative_to(folder).parts) < depth
+        folders[:] = sorted(name for name in folders if deeper and name[0] != "." and name not in _SKIPPED_FOLDERS)
 
 
 class LedgerTools:
@@ -198,9 +206,8 @@ class LedgerTools:
         min_members cannot go below the configured threshold.
         """
         workspace = self._workspace(project_root)
-        least = max(min_members or 0, ledger_files(workspace)[0].settings().threshold)
-        patterns = workspace.ledger.detect(self._domain(domain), min_members=least)
-        return _bounded(patterns)
+        least = max(min_members or 0, files_of(workspace).settings().threshold)
+        return _bounded(workspace.ledger.detect(self._domain(domain), min_members=least))
 
     def inject_context(
         self,
@@ -212,7 +219,7 @@ class LedgerTools:
     ) -> Result:
         """Get one domain's lessons, ranked for task_type. Read them before you start."""
         workspace, name = self._workspace(project_root), self._domain(domain)
-        domains = [name] if name else ledger_files(workspace)[0].domains() or ["default"]
+        domains = [name] if name else files_of(workspace).domains() or ["default"]
         if len(domains) > 1:
             raise ValueError(f"Lessons never cross domains. Name one of: {', '.join(domains)}.")
         block = workspace.ledger.context(domains[0], agent_class, task_type, token_budget)
@@ -242,20 +249,14 @@ class LedgerTools:
         entry = ledger.resolve(entry_id, outcome, held, fix_applied, notes, source=self._source)
         return {"entry_id": entry.id, "state": entry.state}
 
-    def _found(self, folder: Path, depth: int) -> Iterator[Path]:
-        for parent, folders, _ in os.walk(folder):
-            if FOLDER_NAME in folders and not Path(parent, FOLDER_NAME).is_symlink():
-                yield Path(parent, FOLDER_NAME)
-            deeper = len(Path(parent).relative_to(folder).parts) < depth
-            folders[:] = sorted(name for name in folders if deeper and name[0] != "." and name not in _SKIPPED_FOLDERS)
 
     def check_installed(
         self, workspace_root: str | None = None, max_depth: int = 3, project_root: str | None = None
     ) -> Result:
         """List the .judgment folders below a root, with their versions, domains and counts. It writes nothing."""
         projects = []
-        for path in self._found(self._below(workspace_root or project_root or ""), max_depth):
-            files, _ = ledger_files(Workspace(path))
+        for path in _workspaces_under(self._below(workspace_root or project_root or ""), max_depth):
+            files = files_of(Workspace(path))
             config = as_mapping(files.config().get("judgment_phase"))
             versions = {key: config.get(key) for key in ("ivd_version", "engine_version")}
             counts = Counter(

@@ -151,12 +151,12 @@ class Workspace:
             ValueError: `thread_id` is blank, or `message` or `by` is not text of an allowed length.
             NotInitialized: The workspace is dormant.
         """
-        answered = cancellations.cancel(questions := questions_of(self), thread_id, message, by)
+        questions = questions_of(self)
+        answered = cancellations.cancel(questions, thread_id, message, by)
         said = questions.without_secrets({"message": message})["message"]
+        reason = f"{by or 'A person'} cancelled the goal" + (f": {said}" if said else ".")
         with suppress(StorageError):  # The cancellation stands, and a goal that is resumed meets it.
-            self._journal.give_up(
-                str(thread_id), f"{by or 'A person'} cancelled the goal{f': {said}' if said else '.'}"
-            )
+            self._journal.give_up(str(thread_id), reason)
         return answered
 
     def prune(self, before: Moment, *, dry_run: bool = False) -> Pruned:
@@ -289,9 +289,15 @@ def questions_if_active(workspace: Workspace) -> QuestionStore | None:
     return questions_of(workspace) if workspace._store.exists() else None
 
 
+def files_of(workspace: Workspace) -> LedgerFiles:
+    """The library's own access to the ledger's files. Raises `NotInitialized` for a dormant workspace."""
+    workspace._store.require()
+    return workspace._files
+
+
 def ledger_files(workspace: Workspace) -> tuple[LedgerFiles, QuestionStore]:
-    """The library's own access to the ledger's files."""
-    return workspace._files, questions_of(workspace)
+    """The ledger's files and the inbox, for work that keeps the two in step."""
+    return files_of(workspace), workspace._questions
 
 
 def resolver_of(workspace: Workspace) -> RunResolver:

@@ -63,9 +63,9 @@ def entries(
         "State": lambda entry: f"{entry.state}, retired" if entry.retired else entry.state,
         "Domain": "domain",
         "Cause": "cause",
+        "Text": lambda entry: entry.raw_correction or "; ".join(entry.hypotheses),
     }
-    texts = {"Text": lambda entry: entry.raw_correction or "; ".join(entry.hypotheses)}
-    show_table(open_ledger(workspace).entries(domain, state), columns | texts, "There are no entries.", as_json)
+    show_table(open_ledger(workspace).entries(domain, state), columns, "There are no entries.", as_json)
 
 
 def codify(
@@ -85,7 +85,7 @@ def codify(
     """Save an entry's five fields. With none given, print the prompt that asks for them."""
     ledger = open_ledger(workspace)
     id = entry_id(ledger, id)
-    if expected is cause is fix is None:
+    if expected is None and cause is None and fix is None:
         prompt = ledger.codify_prompt(id)
         return report({"id": id, "prompt": prompt}, prompt, as_json)
     said = {"expected_result": expected, "detected_via": via, "diagnosed_cause": cause, "proposed_fix": fix}

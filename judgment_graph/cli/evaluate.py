@@ -131,8 +131,11 @@ def eval_(
         raise ValueError("--loop, --domain and --random-only choose among labels, and --goal is for a file.")
     if votes and (votes.is_dir() or not votes.parent.is_dir()):
         raise ValueError(f"--votes must name a file in a folder that exists, got {votes}.")
-    labels = None if file else find_workspace(workspace).labels.examples(loop, domain, random_only=random_only)
-    cases, items = read_examples(*_from_file(file, goal)) if file else read_examples(labels or [], None)
+    if file:
+        cases, items = read_examples(*_from_file(file, goal))
+    else:
+        labels = find_workspace(workspace).labels.examples(loop, domain, random_only=random_only)
+        cases, items = read_examples(labels, None)
     judges = _judges(judge or [], model or [])
     result = effects.run(evaluating(judges, cases, items, max_concurrency, cache, None, errors_cut_short=True))
     gates = {} if limit is None else {name: _gate(name, score, limit) for name, score in result.scores.items()}
@@ -142,7 +145,9 @@ def eval_(
             | {"limit": {name: {"exit_code": code, "reason": why} for name, (code, why) in gates.items()}}
         )
     else:
-        say("\n".join([str(result), *[""] * bool(gates), *(why for _, why in gates.values())]))
+        say(str(result))
+        if gates:
+            say("\n" + "\n".join(why for _, why in gates.values()))
     if votes:
         rows = (
             {"id": item.id, "votes": said, "gold": gold, "group": str(item.group)}

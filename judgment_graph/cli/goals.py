@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +11,7 @@ import typer
 from judgment_graph._util.moments import moment
 from judgment_graph._util.text import count, one_line
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, say, say_json
+from judgment_graph.cli.tables import report
 from judgment_graph.errors import NoSuchGoal
 from judgment_graph.workspace import Workspace, journal_of, now_in
 
@@ -35,6 +36,13 @@ def goal_meant(workspace: Workspace, given: str) -> "GoalHead | None":
     if len(names) > 1:
         raise ValueError(f"{given!r} is part of several ids, such as {' and '.join(sorted(names)[:2])}.")
     return journal.head(names.pop()) if names else None
+
+
+def required_goal(workspace: Workspace, given: str) -> "GoalHead":
+    """As `goal_meant`, but raise `NoSuchGoal` if there is none."""
+    if (head := goal_meant(workspace, given)) is None:
+        raise NoSuchGoal(f"No goal or thread {given!r} is known. `judgment goals` lists them.")
+    return head
 
 
 def _show_list(summary: str, goals: "Sequence[GoalHead]", needing: int) -> None:
@@ -102,9 +110,7 @@ def goals(
         raise ValueError("Give --markdown or --json, and not both.")
     journal = journal_of(opened := find_workspace(workspace))
     if goal is not None:
-        if (head := goal_meant(opened, goal)) is None:
-            raise NoSuchGoal(f"No goal or thread {goal!r} is known. `judgment goals` lists them.")
-        [record] = journal.whole([head])
+        [record] = journal.whole([required_goal(opened, goal)])
         lines = story.story(record)
         return say_json(record.to_json()) if as_json else say((story.as_markdown if markdown else story.as_text)(lines))
 
@@ -118,7 +124,7 @@ def goals(
     summary = wording.totals_line(totals) if totals else "Many goals match." if found else "No goal matches."
     if not found and query == Query():
         summary = "No goal is recorded yet. A loop records its goals once it has this workspace."
-    notes = [f"These are the first {limit:,}. --limit shows more."] * (len(found) > limit)
+    notes = [f"These are the first {limit:,}. --limit shows more."] if len(found) > limit else []
     if start and (older := journal.needing_a_person(replace(query, since=None, until=start), limit)):
         who = f"{count(len(older), 'goal')} still {'needs' if len(older) == 1 else 'need'} a person"
         notes += [f"From before that, {who}: see `judgment goals`."]
@@ -144,7 +150,8 @@ def prune(
 
     if (when := before or before_flag) is None or (before and before_flag):
         raise ValueError("Say once how old it must be, as in: judgment prune --before 30d")
-    pruned = (opened := find_workspace(workspace)).prune(moment("--before", when, now_in(opened)), dry_run=dry_run)
+    opened = find_workspace(workspace)
+    pruned = opened.prune(moment("--before", when, now_in(opened)), dry_run=dry_run)
     if not dry_run:
         drop_threads(opened, pruned.threads)
-    say_json(asdict(pruned)) if as_json else say(str(pruned))
+    report(pruned, str(pruned), as_json)

@@ -63,9 +63,8 @@ def judge(
     criteria = criterion or conversation.get("criteria") or []
     case = Case(conversation["goal"] if goal is None else goal, criteria=criteria, messages=conversation["messages"])
     options = {} if max_tokens is None else {"max_tokens": max_tokens}
-    verdict = LLMJudge(model, model_options=options, max_evidence_chars=max_evidence_chars, timeout=timeout).invoke(
-        case
-    )
+    llm_judge = LLMJudge(model, model_options=options, max_evidence_chars=max_evidence_chars, timeout=timeout)
+    verdict = llm_judge.invoke(case)
     if as_json:
         say_json(verdict.to_json() | {"usage": verdict.usage, "caveats": verdict.caveats})
     else:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from judgment_graph._util.text import count, one_line
-from judgment_graph.cli.goals import goal_meant
+from judgment_graph.cli.entries import ByOption
+from judgment_graph.cli.goals import required_goal
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, login_name, say
 from judgment_graph.cli.tables import report
-from judgment_graph.errors import NoSuchGoal
 from judgment_graph.inbox.display import quoted
 from judgment_graph.workspace import Workspace, journal_of
 
@@ -60,7 +60,7 @@ def label(
     attempt: Annotated[int | None, typer.Option(min=1, help="Which attempt. By default, the last.")] = None,
     loop: Annotated[str | None, typer.Option(help="In the queue, only this loop's.")] = None,
     domain: Annotated[str | None, typer.Option(help="In the queue, only this domain's.")] = None,
-    by: Annotated[str | None, typer.Option(help="Who says so. By default, your login name.")] = None,
+    by: ByOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -73,8 +73,7 @@ def label(
         return _go_through_queue(opened, loop, domain, by)
     if goal is None or verdict is None or verdict.lower() not in _WORDS:
         raise ValueError("Name a goal, and say met or unmet: judgment label GOAL met")
-    if (head := goal_meant(opened, goal)) is None:
-        raise NoSuchGoal(f"No goal or thread {goal!r} is known. `judgment goals` lists them.")
+    head = required_goal(opened, goal)
     given = opened.goals.label(head.id, _WORDS[verdict.lower()], attempt, by)
     word = "met" if given.gold else "unmet"
     said = f"Attempt {given.attempt} of goal {head.id} is labelled {word}. Its verdict was {given.verdict}."

@@ -10,7 +10,7 @@ from judgment_graph._util.text import one_line
 from judgment_graph.cli.output import say, warn
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.request import Request
-from judgment_graph.workspace import Workspace, journal_of, ledger_files
+from judgment_graph.workspace import Workspace, journal_of, files_of
 
 _KEEP = "Keep that as a lesson for later goals? yes, no, or enforce (Enter for yes) "
 
@@ -68,7 +68,7 @@ def after_answer(workspace: Workspace, request: Request) -> None:
     from judgment_graph.ledger.injection import too_long
 
     with suppress(StorageError, ValueError):  # A capture that failed has been logged.
-        if id := lesson_id(files := ledger_files(workspace)[0], request):
+        if id := lesson_id(files := files_of(workspace), request):
             if warning := too_long(files, entry := workspace.ledger.get(id)):
                 warn(warning)
             offer_to_replace(workspace, id, entry.by)

@@ -156,11 +156,12 @@ def answer(
     protected files as they are now, and verifies again. **reply** sends your own words in the agent's place.
     """
     opened = find_workspace(workspace)
-    request, keeping = opened.inbox.get(_full_id(opened, id)), {"remember": remember, "enforce": enforce}
+    request = opened.inbox.get(_full_id(opened, id))
     teaches = any(each.name == action and each.teaches for each in ACTIONS[request.form].values())
-    is_open = request.status == "pending" and request.remember and remember is None and not enforce
-    if is_open and teaches and (message or "").strip() and can_ask(as_json):
-        keeping |= how_to_keep(input)
+    may_be_kept = request.status == "pending" and request.remember and teaches and (message or "").strip()
+    if may_be_kept and remember is None and not enforce and can_ask(as_json):
+        keeping = how_to_keep(input)
+        remember, enforce = keeping["remember"], keeping["enforce"]
     request = opened.inbox.answer(
         request.id,
         cast(ActionName, action),
@@ -168,8 +169,8 @@ def answer(
         goal=goal,
         criteria=criterion or None,
         by=by or login_name(),
-        remember=keeping["remember"],
-        enforce=bool(keeping["enforce"]),
+        remember=remember,
+        enforce=enforce,
         fix=fix,
         file=file,
         edits=read_json_values(edits)[0] if edits else None,

@@ -60,8 +60,10 @@ def _summary(run: "RefinementRun") -> Iterator[str]:
             yield one_line(f"{label} by {said['by']} at {said['at']}. {said.get('note', '')}", 1000)
     if run.analysis:
         yield from (analysis_as_text(run.analysis), *(one_line(problem, 500) for problem in run.analysis["problems"]))
-    yield from (one_line(text, 1000) for text in filter(None, [run.error]))
-    yield from (f"Not gated: {one_line(text, 1000)}" for text in ([] if run.error else run.unusable))
+    if run.error:
+        yield one_line(run.error, 1000)
+    else:
+        yield from (f"Not gated: {one_line(text, 1000)}" for text in run.unusable)
     for row in run.candidates:
         for item in row["candidate"].get("dropped", []):
             yield one_line(f"Dropped {item['op']} in {item['file']}: {item['reason']}", 500)
@@ -75,15 +77,17 @@ def _summary(run: "RefinementRun") -> Iterator[str]:
 
 def _show(run: "RefinementRun", as_json: bool) -> None:
     if as_json:
-        return say_json(run.model_dump())
+        say_json(run.model_dump())
+        return
     say("\n".join(_summary(run)))
     if run.status == "no_findings" and "since" in run.window:
         say(f"Only what happened since {run.window['since']} was read. --full reads it all.")
-    whole = run.evidence | {"hidden_lines": 0}
-    say_with_diffs(refinement_as_text(whole)) if run.plan else show_findings(run.findings)
+    if run.plan:
+        say_with_diffs(refinement_as_text(run.evidence | {"hidden_lines": 0}))
+    else:
+        show_findings(run.findings)
     if run.status == "awaiting_approval":
         say(f"\nDecide with: judgment refine approve|reject {run.id[:8]}")
-    return None
 
 
 def run(
@@ -131,7 +135,10 @@ def run(
     options = {"stream_mode": ["custom", "values"], "durability": "sync" if loaded.checkpointer else None}
     with aside(), replay_progress() as show:
         for mode, item in loaded.stream(given | {"full": full, "fresh": fresh}, config, **options):
-            show(item) if mode == "custom" else state.update(item.get("refinement") or {})
+            if mode == "custom":
+                show(item)
+            else:
+                state.update(item.get("refinement") or {})
     result = RefinementRun(**state, plan=state["diff"] and {"diff": state["diff"]})
     _show(result, as_json)
     raise typer.Exit(REFUSED if result.status == "rejected" or result.error else 0)
@@ -154,10 +161,11 @@ def list_(
         "Id": "id",
         "Agent": "agent_id",
         "Status": lambda run: run.status + ", rolled back" * bool(run.rollback) + ", half written" * bool(run.writing),
+        "Started": "started_at",
+        "Findings": lambda run: len(run.findings),
+        "Gate": lambda run: run.error or (run.gate or {}).get("reason"),
     }
-    more = {"Started": "started_at", "Findings": lambda run: len(run.findings)}
-    why = {"Gate": lambda run: run.error or (run.gate or {}).get("reason")}
-    return show_table(list(runs.values()), columns | more | why, "There are no runs.", False)
+    return show_table(list(runs.values()), columns, "There are no runs.", False)
 
 
 def show(id: RunArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
@@ -167,8 +175,11 @@ def show(id: RunArgument, workspace: WorkspaceOption = None, as_json: JsonOption
     store, id = _open(workspace, id)
     if found := store.find(id):
         effect = effect_of(journal_of(find_workspace(workspace)), store, found)
-        say_json(found.model_dump() | {"effect": effect}) if as_json else _show(found, False)
-        if effect and not as_json:
+        if as_json:
+            say_json(found.model_dump() | {"effect": effect})
+            return
+        _show(found, False)
+        if effect:
             say("\n".join(["\nReal goals, before and after it was applied:", *effect_as_text(effect)]))
 
 

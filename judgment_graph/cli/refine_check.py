@@ -41,14 +41,15 @@ def _differing(found: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _as_text(found: dict[str, Any]) -> str:
     lines = [f"{found['result'].capitalize()}. {one_line(found['reason'], 1000)}"]
-    lines += [f"Changed since {found['base'][:12]}: {one_line(', '.join(found['changed']), 1000)}"] * bool(
-        found["changed"]
-    )
-    lines += [_totals(found)] * bool(found["cases"])
+    if found["changed"]:
+        lines += [f"Changed since {found['base'][:12]}: {one_line(', '.join(found['changed']), 1000)}"]
+    if found["cases"]:
+        lines += [_totals(found)]
     for case in _differing(found):
         change = f"{side_as_text(case['before'])} -> {side_as_text(case['after'])}"
         lines += [f"  {one_line(case['id'], 80)}: {change}  {case['outcome'] or ''}".rstrip()]
-        lines += [f"    {case['goal']}"] * bool(case["goal"])
+        if case["goal"]:
+            lines += [f"    {case['goal']}"]
     return "\n".join(lines)
 
 
@@ -61,7 +62,8 @@ def _as_markdown(found: dict[str, Any]) -> str:
     if found["changed"]:
         names = ", ".join(as_code(name, 200) for name in found["changed"][:_LISTED])
         lines += ["", f"Changed since {found['base'][:12]}: {names}"]
-    lines += ["", _totals(found)] * bool(found["cases"])
+    if found["cases"]:
+        lines += ["", _totals(found)]
     if differing := _differing(found):
         lines += ["", "| Case | Base | Now | |", "| --- | --- | --- | --- |"]
         for case in differing[:_LISTED]:
@@ -72,7 +74,8 @@ def _as_markdown(found: dict[str, Any]) -> str:
                 case["outcome"] or "",
             )
             lines += [f"| {' | '.join(cells)} |"]
-        lines += ["", f"And {len(differing) - _LISTED:,} more that differ."] * (len(differing) > _LISTED)
+        if len(differing) > _LISTED:
+            lines += ["", f"And {len(differing) - _LISTED:,} more that differ."]
     return "\n".join(lines)
 
 
@@ -99,12 +102,14 @@ def check(
     if markdown and as_json:
         raise ValueError("Give --markdown or --json, and not both.")
     with printing_to_stderr():
-        settings = (context := _context_of(graph)).settings
+        context = _context_of(graph)
+    settings = context.settings
     settings.require_a_gate("The check")
     check_cases(settings)
     rule = NotWorse(fraction("--margin", margin), max_pairs, settings.deterministic)
     try:
-        old = checking.files_at(commit := checking.commit_of(context.editable.root, base), context.editable)
+        commit = checking.commit_of(context.editable.root, base)
+        old = checking.files_at(commit, context.editable)
     except StorageError as error:  # Its exit code would say "worse".
         raise ValueError(str(error)) from error
     now = FileSet.of(context.editable) if old.files else context.snapshot()
@@ -116,5 +121,8 @@ def check(
 
         found = checking.check(settings, rule, old, now, redactor_of(context.workspace), progress, missing)
     found["base"] = commit
-    say_json(found) if as_json else say((_as_markdown if markdown else _as_text)(found))
+    if as_json:
+        say_json(found)
+    else:
+        say(_as_markdown(found) if markdown else _as_text(found))
     raise typer.Exit(_EXIT_CODES[found["result"]])

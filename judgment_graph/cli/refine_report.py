@@ -100,7 +100,8 @@ class _Sources:
         found = read_transcripts(transcripts_in(self.transcripts or []))
         found += _threads(self.threads, window) if self.threads else []
         if self.goals:
-            if self.goals not in (loops := (journal := journal_of(self.workspace)).names("loop")):
+            journal = journal_of(self.workspace)
+            if self.goals not in (loops := journal.names("loop")):
                 raise ValueError(
                     f"No goal has run in a loop named {self.goals!r}. The loops are: {', '.join(loops) or 'none'}."
                 )
@@ -110,9 +111,9 @@ class _Sources:
     def verified(self, limit: int = 20) -> "list[Session]":
         from judgment_graph.refining.from_journal import verified_goals
 
-        return (
-            verified_goals(journal_of(self.workspace), self.goals, self.domain, limit) if self.goals and limit else []
-        )
+        if not (self.goals and limit):
+            return []
+        return verified_goals(journal_of(self.workspace), self.goals, self.domain, limit)
 
     def analysed(self, sessions: "Sequence[Session]", model: str, max_tokens: int | None) -> "Analysis":
         """Readings are kept in the workspace or, with none, in the user's state folder."""
@@ -125,8 +126,10 @@ class _Sources:
         from judgment_graph.storage.files import state_folder
 
         analyst = Analyst(model, Settings(agent_id="report"), Prompts(), self.redactor)
-        if not (store := store_of(self.workspace)).exists():
-            (store := store_of(Workspace(state_folder() / "analyst"))).create()
+        store = store_of(self.workspace)
+        if not store.exists():
+            store = store_of(Workspace(state_folder() / "analyst"))
+            store.create()
         with replay_progress() as show:
 
             def progress(done: int, total: int) -> None:
@@ -204,27 +207,25 @@ def report_(
     if not (transcripts or threads or goals or domain):
         raise ValueError("There is nothing to read. Give files of transcripts, --threads, --goals or --domain.")
     sources, window = _Sources(transcripts, threads, goals, domain, workspace), _window(since, last, exclude)
-    sessions, options = (
-        sources.sessions(window),
-        dict[str, Any](tools=tool, max_findings=limit, redactor=sources.redactor),
-    )
+    sessions = sources.sessions(window)
+    options: dict[str, Any] = {"tools": tool, "max_findings": limit, "redactor": sources.redactor}
     if goals or domain:
         opened = sources.workspace
         options["patterns"] = [p for p in opened.ledger.patterns(domain) if domain or p.is_about(goals)]
         options["broken"] = often_broken(journal_of(opened), opened.lessons, domain, goals)
-    if analysis := (sources.analysed(within(sessions, window)[0], model, max_tokens) if model else None):
+    analysis = sources.analysed(within(sessions, window)[0], model, max_tokens) if model else None
+    if analysis:
         options |= {"causes": analysis.causes, "explained": analysis.readings}
     found = collect(sessions, window, **options)
     if as_json:
         say_json(vars(found) | ({"analysis": analysis.summary, "cost": analysis.cost} if analysis else {}))
     else:
-        left_out = f" Left out {count(found.excluded, 'turn')}." if exclude else ""
-        read = (
-            f" {analysis_as_text(analysis.summary)} It took {count(analysis.cost['spent'], 'token')}."
-            if analysis
-            else ""
-        )
-        say(f"Read {count(found.sessions, 'conversation')}.{left_out}{read}")
+        summary = f"Read {count(found.sessions, 'conversation')}."
+        if exclude:
+            summary += f" Left out {count(found.excluded, 'turn')}."
+        if analysis:
+            summary += f" {analysis_as_text(analysis.summary)} It took {count(analysis.cost['spent'], 'token')}."
+        say(summary)
         show_findings(found.findings)
     raise typer.Exit(UNSETTLED if analysis and analysis.summary["unread"] else 0)
 
@@ -239,10 +240,8 @@ def _add_lines(path: Path, lines: list[str]) -> None:
         raise ValueError(f"{path} holds a JSON list, and cases are added only to JSON Lines. Name another file.")
     newline = "\r\n" if "\r\n" in text else "\n"
     gap = newline if text and not text.endswith("\n") else ""
-    replace_file(
-        path.resolve(),
-        content + (gap + "".join(line + newline for line in lines)).encode(encoding.removesuffix("-sig"), "replace"),
-    )
+    added = gap + "".join(line + newline for line in lines)
+    replace_file(path.resolve(), content + added.encode(encoding.removesuffix("-sig"), "replace"))
 
 
 def cases(
@@ -280,20 +279,21 @@ def cases(
     if not all(isinstance(case, dict) and "id" in case for case in known):
         raise ValueError(f"{output} is not a file of cases: each needs an id. Name another file.")
     sources, window = _Sources(transcripts, threads, goals, domain, workspace), _window(since, last, exclude)
-    failed, went_well = sorted_out(sessions := within(sources.sessions(window), window)[0], ())
+    sessions, _ = within(sources.sessions(window), window)
+    failed, went_well = sorted_out(sessions, ())
     readings = sources.analysed(sessions, model, max_tokens).readings if model else {}
     new = list(new_cases(failed, readings, known, sources.redactor))
-    good = list(
-        islice(new_cases([*sources.verified(5 * passing), *went_well], {}, [*known, *new], sources.redactor), passing)
-    )
+    successes = [*sources.verified(5 * passing), *went_well]
+    good = list(islice(new_cases(successes, {}, [*known, *new], sources.redactor), passing))
     lines = [json.dumps(case, ensure_ascii=False) for case in (*new, *good)]
     if output is None:
         sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode("utf-8", "replace"))
     elif lines:
         _add_lines(output, lines)
-    made = (
-        f"Made {count(len(new), 'case')} from {count(len(failed), 'failure')}"
-        + f", and {len(good):,} that went well" * bool(passing)
-    )
+    made = f"Made {count(len(new), 'case')} from {count(len(failed), 'failure')}"
+    if passing:
+        made += f", and {len(good):,} that went well"
+    if output and lines:
+        made += f", in {output}"
     advice = " The gate also needs cases that pass: add some with --passing." if new and not (passing or known) else ""
-    (say if output else warn)(f"{made}{f', in {output}' if output and lines else ''}.{advice}")
+    (say if output else warn)(f"{made}.{advice}")

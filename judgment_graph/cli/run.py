@@ -29,7 +29,7 @@ from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
 from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.display import caveat_as_text
-from judgment_graph.workspace import create, ledger_files, questions_of, store_of
+from judgment_graph.workspace import create, files_of, questions_of, store_of
 
 if TYPE_CHECKING:
     from judgment_graph.journal.records import GoalRecord
@@ -104,8 +104,9 @@ def _plan_text(outcome: "JobOutcome") -> str:
         lines += [f"    {caveat_as_text(caveat)}" for caveat in step["caveats"]]
         if step["question"]:
             lines += [f"    A person must answer: judgment inbox {step['question']['id']}"]
-    then = f"After an answer: judgment resume {outcome.thread_id}\n" * bool(outcome.question_id)
-    return "\n".join([*lines, f"{then}Each step's story: judgment goals"])
+    if outcome.question_id:
+        lines += [f"After an answer: judgment resume {outcome.thread_id}"]
+    return "\n".join([*lines, "Each step's story: judgment goals"])
 
 
 def _exit_code(outcomes: "Sequence[JobOutcome | None]") -> int:
@@ -246,11 +247,12 @@ def run(
         repeat=repeat,
     )
     opened = find_or_new_workspace(workspace)
-    runner, store = Runner(job, opened, progress := Progress()), store_of(opened)
+    progress = Progress()
+    runner, store = Runner(job, opened, progress), store_of(opened)
     with _stoppable():
         runner.prepare(as_is=protect_as_is)
         is_new = not store.exists()
-        known = [] if is_new else ledger_files(opened)[0].domains()
+        known = [] if is_new else files_of(opened).domains()
         create(opened, [job.domain])
         if known and job.domain not in (*known, "default"):
             progress.say(f"The domain {job.domain!r} is new, so it has no lessons. The others are {some(known)}.")

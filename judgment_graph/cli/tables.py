@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from judgment_graph._util.text import one_line, printable
 from judgment_graph.cli.output import find_workspace, say, say_json
-from judgment_graph.workspace import Workspace, ledger_files
+from judgment_graph.workspace import Workspace, files_of
 
 if TYPE_CHECKING:
     from judgment_graph.ledger.ledger import Ledger
@@ -33,7 +33,7 @@ def open_ledger(location: str | None) -> Ledger:
 
 def ledger_with_progress(workspace: Workspace) -> Ledger:
     """Return the workspace's ledger, set to show a progress bar while it reads many files."""
-    ledger_files(workspace)[0].file_store.progress = _progress
+    files_of(workspace).file_store.progress = _progress
     return workspace.ledger
 
 

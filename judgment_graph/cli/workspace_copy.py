@@ -22,7 +22,7 @@ from judgment_graph.ledger.values import as_mapping
 from judgment_graph.storage.folder import GITIGNORE
 from judgment_graph.storage.store import PROCESSES
 from judgment_graph.storage.yaml_files import dump_yaml, to_mapping
-from judgment_graph.workspace import Workspace, create, ledger_files, store_of
+from judgment_graph.workspace import Workspace, create, files_of, store_of
 
 _RECORDS = (OPEN, CLOSED, CANCELLED, DRAFTS, LABELS)
 # Copied as records, or made anew by the target.
@@ -42,7 +42,7 @@ class Copied:
 
 
 def _contents(workspace: Workspace) -> tuple[dict[_Address, Any], list[str]]:
-    store, file_store = store_of(workspace), ledger_files(workspace)[0].file_store
+    store, file_store = store_of(workspace), files_of(workspace).file_store
     found: dict[_Address, Any] = {}
     names = [name for name in file_store.everything() if not _NOT_FILES.fullmatch(str(name))]
     for name in names:
@@ -94,7 +94,7 @@ def copy_workspace(source: Workspace, target: Workspace) -> Copied:
             f"{store.location} has data of its own, such as {'/'.join(others[0][1:])}, so nothing was copied."
         )
     create(target)
-    file_store = ledger_files(target)[0].file_store
+    file_store = files_of(target).file_store
     new = {address: value for address, value in wanted.items() if not _same(value, there.get(address))}
     for (kind, folder, name), value in new.items():
         if kind == "file":

@@ -39,12 +39,9 @@ def _explained(request: Request, respond: Callable[[Form], Response]) -> Respons
         if request.method == "POST":
             return respond(typed := read_form(request.state.body))
         return respond(Form(request.query_params))
-    except NoSuchQuestion as error:
-        return problem(
-            path, 404, "No such question", f"{error} It may have been pruned, or be another workspace's.", typed
-        )
-    except NoSuchGoal as error:
-        return problem(path, 404, "No such goal", f"{error} It may have been pruned, or be another workspace's.", typed)
+    except (NoSuchQuestion, NoSuchGoal) as error:
+        title = "No such goal" if isinstance(error, NoSuchGoal) else "No such question"
+        return problem(path, 404, title, f"{error} It may have been pruned, or be another workspace's.", typed)
     except JudgmentError as error:
         return problem(path, 503, "The workspace cannot be used", str(error), typed)
     except ValueError as error:

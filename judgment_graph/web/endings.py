@@ -8,10 +8,10 @@ from judgment_graph._util.text import one_line
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import ABOUT, ENDING, RAN, noted
 from judgment_graph.inbox.request import Request
-from judgment_graph.ledger.recommendations import FOLDER, read_recommendation
+from judgment_graph.ledger import approvals
 from judgment_graph.refining.candidates import files_edited
 from judgment_graph.refining.run import GATE, RefinementRun
-from judgment_graph.workspace import Workspace, journal_of, ledger_files, questions_of
+from judgment_graph.workspace import Workspace, journal_of, files_of, questions_of
 
 _ACTED = "The thread has acted on the answer."
 
@@ -45,8 +45,9 @@ def neighbours(workspace: Workspace, request: Request) -> tuple[Request | None, 
     asked = [r for r in questions_of(workspace).on_thread(request.thread_id, lambda *_: None) if r.loop == request.loop]
     asked = [r for r in asked if not r.passed_over or r.id == request.id]
     at = next((at for at, other in enumerate(asked) if other.id == request.id), len(asked))
-    before = next((other for other in asked[:at][-1:] if follows(request, other)), None)
-    return before, next((other for other in asked[at + 1 :][:1] if follows(other, request)), None)
+    before = asked[at - 1] if at > 0 and follows(request, asked[at - 1]) else None
+    after = asked[at + 1] if at + 1 < len(asked) and follows(asked[at + 1], request) else None
+    return before, after
 
 
 def _applied(request: Request, what: str) -> Ending:
@@ -67,8 +68,7 @@ def _of_edits(request: Request, run: RefinementRun | None) -> Ending | None:
 
 
 def _of_fix(workspace: Workspace, request: Request, id: str) -> Ending | None:
-    data = ledger_files(workspace)[0].read(FOLDER, id)
-    fix = data and read_recommendation(data | {"id": id})
+    fix = approvals.find(files_of(workspace), id)
     if fix and fix.state == "applied":
         return _applied(request, f"The fix is in {fix.file}." if fix.file else "The fix was carried out.")
     if problem := noted(request, ENDING):

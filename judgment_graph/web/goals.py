@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Response
 
 from judgment_graph._util.moments import moment
+from judgment_graph._util.text import count
 from judgment_graph.errors import NoSuchGoal
 from judgment_graph.inbox.cancellations import last_cancellation
 from judgment_graph.journal import index, labelling, story, wording
@@ -29,7 +30,7 @@ _FIGURES = {
     "caveats": "that are verified with a caveat",
     "agreed": "where a person agreed with the judge",
     "overruled": "where a person overruled the judge",
-    **{f"took-{n}": f"that ended after {n} attempt{'s' * (n != 1)}" for n in range(index.MOST_ATTEMPTS)},
+    **{f"took-{n}": f"that ended after {count(n, 'attempt')}" for n in range(index.MOST_ATTEMPTS)},
     f"took-{index.MOST_ATTEMPTS}": f"that ended after {index.MOST_ATTEMPTS} attempts or more",
 }
 
@@ -71,22 +72,22 @@ def goals(site: Site, form: Form) -> Response:
     )
 
 
-def _head(site: Site, id: str) -> GoalHead:
+def required_goal(site: Site, id: str) -> GoalHead:
     if (head := journal_of(site.workspace).head(id)) is None:
         raise NoSuchGoal(f"No goal {id!r} is recorded.")
     return head
 
 
 def _is_being_cancelled(site: Site, head: GoalHead) -> bool:
-    said = (
-        head.status in OPEN and head.thread_id and last_cancellation(journal_of(site.workspace).store, head.thread_id)
-    )
+    if head.status not in OPEN or not head.thread_id:
+        return False
+    said = last_cancellation(journal_of(site.workspace).store, head.thread_id)
     return bool(said and datetime.fromisoformat(said["at"]) > head.started)
 
 
 def goal(site: Site, id: str, error: str | None = None, status: int = 200) -> Response:
-    journal = journal_of(site.workspace)
-    [record] = journal.whole([head := _head(site, id)])
+    journal, head = journal_of(site.workspace), required_goal(site, id)
+    [record] = journal.whole([head])
     values = {"g": record, "steps": story.in_order(record), "question": journal.open_question(head), "error": error}
     values["labels"] = labelling.labels_of(journal, head)
     return page(site, "goal", status, is_open=head.status in OPEN, cancelling=_is_being_cancelled(site, head), **values)
@@ -94,7 +95,7 @@ def goal(site: Site, id: str, error: str | None = None, status: int = 200) -> Re
 
 def cancel(site: Site, id: str, form: Form) -> Response:
     """Only this goal: its thread may have begun another since the page was drawn."""
-    head = _head(site, id)
+    head = required_goal(site, id)
     if form.text("action") != "cancel":
         raise ValueError(f"Unknown action {form.text('action')!r}. A goal can only be cancelled.")
     if head.status in OPEN and head.thread_id:

@@ -6,10 +6,10 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Response
 
-from judgment_graph.errors import NoSuchGoal
 from judgment_graph.journal import blind, labelling
 from judgment_graph.judging.labels import LABELS, Label
 from judgment_graph.storage.typed import read_record
+from judgment_graph.web.goals import required_goal
 from judgment_graph.web.rendering import page, redirect
 from judgment_graph.web.site import Form, Site
 from judgment_graph.workspace import journal_of
@@ -54,8 +54,7 @@ def label(site: Site, form: Form) -> Response:
         or cause not in ("", "sampled", "unsure", "chosen")
     ):
         raise ValueError("A label says met or unmet, of one attempt.")
-    if (goal := journal.head(form.text("goal"))) is None:
-        raise NoSuchGoal(f"No goal {form.text('goal')!r} is recorded.")
+    goal = required_goal(site, form.text("goal"))
     given = labelling.label_attempt(
         journal, goal, int(form["attempt"]), _GOLD[form.text("gold")], site.by, cause or "chosen"
     )

@@ -14,7 +14,7 @@ from judgment_graph.web.lessons import lessons, warnings_on
 from judgment_graph.web.receipts import Receipt
 from judgment_graph.web.rendering import redirect
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import journal_of, ledger_files
+from judgment_graph.workspace import journal_of, files_of
 
 
 class _UnknownLoop(ValueError):
@@ -47,7 +47,7 @@ def _capture(site: Site, form: Form) -> Receipt:
 def _codify(site: Site, form: Form) -> None:
     fields: dict[str, Any] = {key: form.optional(key) for key in (*FIVE_FIELDS, "capability_subtype")}
     entry = site.workspace.ledger.codify(form.text("id"), by=site.by, **fields)
-    if ledger_files(site.workspace)[0].has_baseline(entry.domain):
+    if files_of(site.workspace).has_baseline(entry.domain):
         site.workspace.ledger.detect(entry.domain)
 
 
@@ -111,7 +111,9 @@ def change(site: Site, form: Form) -> Response:
     try:
         key, receipt = site.receipts.once(form, lambda: _STEPS[step](site, form))
     except (ValueError, Damaged) as error:
-        shown |= {"codify": form.text("id")} if step == "codify" else {}
-        shown |= {"new_loop": form.text("agent")} if isinstance(error, _UnknownLoop) else {}
+        if step == "codify":
+            shown["codify"] = form.text("id")
+        if isinstance(error, _UnknownLoop):
+            shown["new_loop"] = form.text("agent")
         return lessons(site, shown, form, str(error))
     return redirect("/lessons", **receipt.address, done=key)

@@ -18,7 +18,7 @@ from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.values import SUBTYPES, as_texts, cause_key, first_line
 from judgment_graph.web.rendering import page, problem, redirect
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import journal_of, ledger_files
+from judgment_graph.workspace import journal_of, files_of
 
 LISTED = 30
 _STATUSES = {"live": "Those told", "enforced": "Enforced", "broken": "Often broken", "retired": "Retired", "all": "All"}
@@ -33,18 +33,18 @@ def _offer(site: Site, id: str) -> dict[str, Any]:
 def offer_after(site: Site, request: Request) -> dict[str, Any] | None:
     """The same for the lesson that a question's answer has made, if there is one."""
     with suppress(StorageError, ValueError):
-        if id := lesson_id(ledger_files(site.workspace)[0], request):
+        if id := lesson_id(files_of(site.workspace), request):
             return _offer(site, id)
     return None
 
 
 def warnings_on(site: Site, id: str) -> list[str]:
-    warning = too_long(ledger_files(site.workspace)[0], site.workspace.ledger.get(id))
+    warning = too_long(files_of(site.workspace), site.workspace.ledger.get(id))
     return [warning] if warning else []
 
 
 def _known_causes(site: Site, domain: str) -> list[str]:
-    with ledger_files(site.workspace)[0].view() as view:
+    with files_of(site.workspace).view() as view:
         return sorted({cause_key(cause): first_line(cause) for cause in reversed(view.causes(domain))}.values())
 
 
@@ -89,7 +89,7 @@ def lessons(site: Site, query: Form, typed: Form | None = None, error: str | Non
         return _codifying(site, id, status, **values)
     if id := query.text("id"):
         return _one(site, id, status, **values)
-    ledger, files = site.workspace.ledger, ledger_files(site.workspace)[0]
+    ledger, files = site.workspace.ledger, files_of(site.workspace)
     with files.view() as view:
         in_use, damaged = view.domains(), view.damaged()
     domain = query.text("domain") or next(iter(in_use or files.domains()), "default")

@@ -15,7 +15,7 @@ class Series:
     name: str
     colour: str
     values: Sequence[int]
-    links: Sequence[str] = ()
+    links: Sequence[str]
     """For each value, where the goals behind it are listed."""
 
 
@@ -53,7 +53,7 @@ class Plot:
                 "width": round(slot * 0.7, 2),
                 "height": round(scale * series.values[at], 2),
                 "colour": series.colour,
-                "link": series.links[at] if series.links else None,
+                "link": series.links[at],
                 "says": f"{self.across} {label}, {series.name.lower()}: {series.values[at]:,}",
             }
             for at, label in enumerate(self.labels)

@@ -35,7 +35,8 @@ def _waiting(requests: Iterable[Request], now: datetime) -> list[Request]:
 
 
 def inbox(site: Site, query: Form) -> Response:
-    (listed, damaged, _), words, now = site.background.questions.listing(), query.text("q"), now_in(site.workspace)
+    listed, damaged, _ = site.background.questions.listing()
+    words, now = query.text("q"), now_in(site.workspace)
     waiting = _waiting(listed, now)
     found = [view.request for view in views_of(site, waiting) if view.matches(words)] if words else waiting
     settled = views_of(site, (request for request in listed if request.answer or request.overdue(now)))
@@ -88,17 +89,21 @@ def question(site: Site, id: str, typed: Form | None = None, error: str | None =
     following, unused = None if view.waiting else _next(site, request), _unused_wording(view)
     if typed and typed.get("action") == "restore":
         typed = Form(unused or {}, action="edit")
-    values = {"q": request, "view": view, "following": following, "typed": typed or Form(), "error": error}
-    more: dict[str, Any] = {
+    values: dict[str, Any] = {
+        "q": request,
+        "view": view,
+        "following": following,
+        "typed": typed or Form(),
+        "error": error,
         "unused": unused,
         "diffs": [name for name, text in request.evidence.items() if is_diff(text)],
+        "lesson": offer_after(site, request),
+        "boxes": _boxes(request.tool_call) if request.tool_call else {},
     }
-    more["lesson"] = offer_after(site, request)
     if request.refinement and (run := site.workspace.refinements.find(request.refinement["id"])):
         effect = effect_of(journal_of(site.workspace), site.workspace.refinements, run)
-        more["effect"] = effect and effect_as_text(effect)
-    more["boxes"] = _boxes(request.tool_call) if request.tool_call else {}
-    return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values, **more)
+        values["effect"] = effect and effect_as_text(effect)
+    return page(site, request.form, status, actions=ACTIONS[request.form].values(), **values)
 
 
 def _new_edits(edits: list[dict[str, Any]], form: Form) -> list[dict[str, Any]] | None:
@@ -179,12 +184,9 @@ def answer(site: Site, id: str, form: Form) -> Response:
         else:
             _store_answer(site, request, form)
     except AlreadyAnswered as first:
-        said = (first.action, first.message, first.by) == (
-            form.text("action"),
-            form.optional("reply") or form.optional("message"),
-            site.by,
-        )
-        if not said or first.action == "edit":  # Or it was a double click.
+        sent = form.text("action"), form.optional("reply") or form.optional("message"), site.by
+        is_double_click = first.action != "edit" and sent == (first.action, first.message, first.by)
+        if not is_double_click:
             late = "The deadline passed first" if first.by == EXPIRY else f"{first.by or 'Someone'} answered first"
             return question(site, id, form, f"{late}, so your answer was not used.", 409)
     except NoSuchQuestion:

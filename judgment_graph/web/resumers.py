@@ -26,7 +26,7 @@ class Resumer(Protocol):
     def can_resume(self, request: Request) -> bool: ...
 
     def resume(self, request: Request) -> object:
-        """The thread's state, or `None` if it was not this carrier's to continue after all."""
+        """Continue the thread and return its state, or `None` if it was not this resumer's after all."""
 
     def stop(self) -> None: ...
 

@@ -10,6 +10,8 @@ from judgment_graph.web.background import BackgroundResumer
 from judgment_graph.web.receipts import Receipts
 from judgment_graph.workspace import Workspace
 
+_MAX_FIELDS = 500
+
 
 @dataclass(frozen=True)
 class Site:
@@ -20,7 +22,6 @@ class Site:
     receipts: Receipts = field(default_factory=Receipts)
 
 
-_MAX_FIELDS = 500
 
 
 class Form(dict[str, str]):

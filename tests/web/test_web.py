@@ -199,7 +199,7 @@ def test_a_correction_becomes_a_pattern(workspace, ledger, client):
 
 @pytest.mark.parametrize("highest", [0, 1, 4, 5, 39, 40, 41, 999, 123_456_789])
 def test_a_plots_scale_reaches_its_highest_bar(highest):
-    ticks = Plot("", "", "", ["a"], [Series("", "", [highest])]).ticks
+    ticks = Plot("", "", "", ["a"], [Series("", "", [highest], ["/goals"])]).ticks
     assert (ticks[-2] < max(highest, 1) <= ticks[-1], len(ticks) <= 5) == (True, True)
 
 
