@@ -27,6 +27,7 @@ class LockLost(StorageError):
 
 
 def refuse_newer(what: object, version: int, newest: int) -> None:
+    """Raise `StorageError` if stored data has a later format than this release reads."""
     if version > newest:
         raise StorageError(
             f"{what} has format {version}, and this release reads up to {newest}. Upgrade judgment-graph."

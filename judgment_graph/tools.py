@@ -94,11 +94,13 @@ class LedgerTools:
         return [_as_tool(getattr(self, name)) for name in NAMES]
 
     def _inside(self, path: Path) -> Path:
+        """Resolve a path. Raises `ValueError` if it is under none of the roots."""
         if not any(path.resolve().is_relative_to(root) for root in self._roots):
             raise ValueError(f"{path} is outside the folders that these tools were given.")
         return path.resolve()
 
     def _below(self, name: str) -> Path:
+        """Resolve a name under the first root."""
         if not self._roots:
             raise ValueError("These tools serve a database, and were given no folder.")
         return self._inside(self._roots[0] / name)
@@ -113,6 +115,7 @@ class LedgerTools:
         return self._home if home and path == home.resolve() else with_path(self._home, path)
 
     def _domain(self, domain: str | None) -> str | None:
+        """The domain to act on. Raises `ValueError` if the tools serve only another."""
         if self._only and domain not in (None, self._only):
             raise ValueError(f"These tools serve only the domain {self._only!r}.")
         return domain or self._only
@@ -124,6 +127,7 @@ class LedgerTools:
 
     @property
     def _source(self) -> str | None:
+        """The source that is forced on what the tools write, unless a person stands behind them."""
         return None if self._from_person else "runtime"
 
     def init(self, domains: list[str] | None = None, project_root: str | None = None) -> Result:
@@ -248,7 +252,6 @@ class LedgerTools:
         ledger = self._for_entry(entry_id, project_root)
         entry = ledger.resolve(entry_id, outcome, held, fix_applied, notes, source=self._source)
         return {"entry_id": entry.id, "state": entry.state}
-
 
     def check_installed(
         self, workspace_root: str | None = None, max_depth: int = 3, project_root: str | None = None

@@ -18,7 +18,10 @@ _CHOICES = "A number, best, start, or the name under which a restore saved what 
 
 
 def _goal_meant(given: str, workspace: str | None) -> "tuple[Snapshots, Record]":
-    """Threads of different projects may share a name, so those of the project that we are in come first."""
+    """The snapshots of the goal that an id or a thread names.
+
+    Threads of different projects may share a name, so those of the project that we are in come first.
+    """
     from judgment_graph.repo import git
     from judgment_graph.repo.snapshots import Snapshots
 

@@ -81,7 +81,10 @@ def _show_panel(panel: dict[str, Any], out: Path | None) -> None:
 def _fit(
     examples: "Examples", max_judges: int, max_error: float | None, max_false_pass: float | None, report: dict[str, Any]
 ) -> "FittedPanel":
-    """Each curve goes into `report` as soon as it is known, since it is of most use when the fit is refused."""
+    """Fit a panel.
+
+    Each curve goes into `report` as soon as it is known, since it is of most use when the fit is refused.
+    """
     from judgment_graph.judging.voting import false_pass, fitting
     from judgment_graph.judging.voting.panel import CONFIDENCE
 

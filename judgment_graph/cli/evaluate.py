@@ -46,7 +46,10 @@ def _judges(given: list[str], models: list[str]) -> dict[str, Any]:
 
 
 def _from_file(path: str, goal: str | None) -> tuple[list[tuple[Any, Any]], list[Any]]:
-    """The label is kept from the judge, which is shown a record's other keys as the case's state."""
+    """A file's cases, each with its label, and their groups.
+
+    The label is kept from the judge, which is shown a record's other keys as the case's state.
+    """
     from judgment_graph.llm.transcripts.files import read_transcripts
 
     try:

@@ -24,7 +24,7 @@ _WHEN = "12h, 7d, yesterday, or a date"
 
 
 def goal_meant(workspace: Workspace, given: str) -> "GoalHead | None":
-    """By its id or its thread, or by a part of either that only one has."""
+    """Find a goal by its id or its thread, or by a part of either that only one has."""
     from judgment_graph.journal.journal import Query
 
     journal = journal_of(workspace)
@@ -46,7 +46,7 @@ def required_goal(workspace: Workspace, given: str) -> "GoalHead":
 
 
 def _show_list(summary: str, goals: "Sequence[GoalHead]", needing: int) -> None:
-    """The first `needing` of them need a person."""
+    """Print goals as a table. The first `needing` of them need a person."""
     from rich.console import Console
     from rich.text import Text
 

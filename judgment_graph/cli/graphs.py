@@ -103,7 +103,10 @@ def opened_graph(address: str) -> Iterator[Any]:
 
 @contextmanager
 def printing_to_stderr() -> Iterator[None]:
-    """What a user's code or its programs print must stay out of a result that is piped on."""
+    """Send standard output to standard error.
+
+    What a user's code or its programs print must stay out of a result that is piped on.
+    """
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)

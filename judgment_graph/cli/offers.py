@@ -10,12 +10,13 @@ from judgment_graph._util.text import one_line
 from judgment_graph.cli.output import say, warn
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.request import Request
-from judgment_graph.workspace import Workspace, journal_of, files_of
+from judgment_graph.workspace import Workspace, files_of, journal_of
 
 _KEEP = "Keep that as a lesson for later goals? yes, no, or enforce (Enter for yes) "
 
 
 def can_ask(as_json: bool = False) -> bool:
+    """Whether a person is at the terminal, and the output is meant for them."""
     return not as_json and sys.stdin.isatty() and sys.stdout.isatty()
 
 
@@ -31,7 +32,7 @@ def _chosen(ask: Callable[[str], str], question: str, *words: str) -> str:
 
 
 def how_to_keep(ask: Callable[[str], str]) -> dict[str, bool]:
-    """An answer's `remember` and `enforce`. A hint is often about its own goal alone."""
+    """Ask for an answer's `remember` and `enforce`, since a hint is often about its own goal alone."""
     chosen = _chosen(ask, _KEEP, "yes", "no", "enforce")
     return {"remember": chosen != "no", "enforce": chosen == "enforce"}
 
@@ -49,7 +50,7 @@ def loop_meant(workspace: Workspace, name: str, as_json: bool) -> str:
 
 
 def offer_to_replace(workspace: Workspace, id: str, by: str | None) -> None:
-    """With no terminal, print the command for each close lesson."""
+    """Offer to retire each older lesson that is close to this one. With no terminal, print the command for each."""
     from judgment_graph.ledger.lessons import close_to
 
     for old in close_to(workspace.lessons, id):

@@ -68,6 +68,8 @@ def find_or_new_workspace(location: str | None) -> Workspace:
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that an expected error becomes one line and an exit code."""
+
     @functools.wraps(command)
     def run(**options: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # An agent's text must print on any terminal.

@@ -72,6 +72,7 @@ def _show(request: Request) -> None:
 
 
 def _when(request: Request) -> str:
+    """When an answered question's thread goes on, as the end of a sentence."""
     from judgment_graph.runner.job import LOOP
 
     if request.loop == LOOP:
@@ -186,7 +187,10 @@ def answer(
 
 
 def _thread_meant(workspace: Workspace, given: str) -> str:
-    """A short name such as `1` is taken as it stands."""
+    """The thread that the id of a question, a run or a goal stands for.
+
+    A short name such as `1` is taken as it stands.
+    """
     from judgment_graph.runner.job import Jobs
 
     if asked := questions_of(workspace).find(given):

@@ -44,7 +44,7 @@ _EXAMPLES = 2
 
 
 def transcripts_in(paths: list[str]) -> list[Any]:
-    """One file among many may be a session in which nothing was said, which is no reason to stop."""
+    """The transcripts in these files. One in which nothing was said gets a warning, and is no reason to stop."""
     from judgment_graph.llm.transcripts import files
 
     found: list[Any] = []
@@ -116,7 +116,10 @@ class _Sources:
         return verified_goals(journal_of(self.workspace), self.goals, self.domain, limit)
 
     def analysed(self, sessions: "Sequence[Session]", model: str, max_tokens: int | None) -> "Analysis":
-        """Readings are kept in the workspace or, with none, in the user's state folder."""
+        """Have a model read the failed sessions.
+
+        Readings are kept in the workspace or, with none, in the user's state folder.
+        """
         from judgment_graph._util import effects
         from judgment_graph.cli.graphs import replay_progress
         from judgment_graph.prompts import Prompts
@@ -142,7 +145,7 @@ class _Sources:
 
 
 def since_as_iso(since: str | None) -> str | None:
-    """An ISO time stays as it is, since here one with no offset is in UTC."""
+    """`--since` as an ISO time. One that is ISO already stays as it is, since here no offset means UTC."""
     from judgment_graph.ledger.values import moment_of
 
     return since if since is None or moment_of(since) else moment("--since", since, datetime.now(UTC)).isoformat()
@@ -231,7 +234,7 @@ def report_(
 
 
 def _add_lines(path: Path, lines: list[str]) -> None:
-    """After what the file has, in its own encoding and line ends."""
+    """Append to a file of JSON Lines, in its own encoding and line ends."""
     from judgment_graph.storage.files import decode_text, replace_file
 
     content = path.read_bytes() if path.exists() else b""

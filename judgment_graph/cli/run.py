@@ -59,6 +59,7 @@ def _stoppable() -> Iterator[None]:
 
 
 def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "JobOutcome | None":
+    """Advance a job, asking its questions on the terminal if there is one, and print how it stands."""
     at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not as_json
     outcome = runner.advance(new=new)
     while outcome and at_terminal and any(answered_here(runner.workspace, id) for id in outcome.question_ids):

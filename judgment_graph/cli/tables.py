@@ -42,6 +42,7 @@ def _plain(value: Any) -> Any:
 
 
 def report(value: Any, text: str, as_json: bool) -> None:
+    """Print a command's result: `value` as JSON, or else `text`."""
     return say_json(_plain(value)) if as_json else say(text)
 
 
@@ -56,7 +57,10 @@ def say_with_diffs(text: str) -> None:
 
 
 def show_table(items: Sequence[Any], columns: dict[str, Any], empty: str, as_json: bool) -> None:
-    """`columns` maps a heading to an attribute's name, or to a function of the item."""
+    """Print items as a table, or as JSON.
+
+    `columns` maps a heading to an attribute's name, or to a function of the item.
+    """
     if as_json or not items:
         return report([_plain(item) for item in items], empty, as_json)
     from rich.console import Console
@@ -73,7 +77,7 @@ def show_table(items: Sequence[Any], columns: dict[str, Any], empty: str, as_jso
 
 
 def full_id(part: str, ids: Iterable[str], what: str) -> str:
-    """Ids are long, so any part that only one of them has will do."""
+    """The id that has `part` in it. Raises `ValueError` unless there is exactly one."""
     known = list(dict.fromkeys(ids))
     matches = [part] if part in known else [id for id in known if part and part in id]
     if len(matches) != 1:

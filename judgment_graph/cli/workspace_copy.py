@@ -78,7 +78,10 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def copy_workspace(source: Workspace, target: Workspace) -> Copied:
-    """The target is new, or just initialised, or holds part of this same copy. The source is not changed."""
+    """Copy all that `source` holds.
+
+    The target is new, or just initialised, or holds part of this same copy. The source is not changed.
+    """
     if source.path and source.path.is_dir() and not any((source.path / name).exists() for name in ("FORMAT", "ledger")):
         raise ValueError(f"{source.path} is not a workspace. Name the .judgment folder itself.")
     store, (wanted, left_behind) = store_of(target), _contents(source)

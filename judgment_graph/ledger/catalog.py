@@ -123,8 +123,6 @@ class Scope:
     what_works: Layer
 
 
-
-
 class Catalog:
     """One domain's entries and patterns, as they were at one moment."""
 
@@ -144,7 +142,10 @@ class Catalog:
         self._scopes: dict[tuple[str | None, int], Scope] = {}
 
     def scope(self, agent: str | None, since: str) -> Scope:
-        """Entries that were resolved before `since` are left out, unless they are enforced."""
+        """What this agent could be told.
+
+        Entries that were resolved before `since` are left out, unless they are enforced.
+        """
         if (scope := self._scopes.get(key := (agent, bisect_right(self._resolved, since)))) is None:
             scope = self._scope(agent, since)
             self._scopes = dict(list(self._scopes.items())[1 - _AGENTS_KEPT :]) | {key: scope}

@@ -75,7 +75,10 @@ def _stands(entry: Entry) -> bool:
 
 
 def _precedence(pattern: Pattern) -> tuple[int, bool]:
-    """Of merged patterns the most open one stands for all, so that a cause which is not dealt with stays in view."""
+    """A sort key that puts the most open pattern first.
+
+    Of merged patterns the most open one stands for all, so that a cause which is not dealt with stays in view.
+    """
     closedness = _LAST_TO_ABSORB.index(pattern.status) if pattern.status in _LAST_TO_ABSORB else -1
     return closedness, pattern.status != "active"
 
@@ -162,6 +165,7 @@ def _document(
     addressed: Collection[str],
     known_failures: set[str],
 ) -> Document:
+    """A pattern's file as its members now make it, with all that a person wrote in it kept."""
     members, known, domain = group.members, group.known, group.members[0].domain
     cause = str(commonest(member.cause for member in members))
     id = known.id if known else _new_id(files, domain, cause)
@@ -217,7 +221,10 @@ def _document(
 
 
 def _set_membership(files: LedgerFiles, members: Iterable[Entry], pattern_id: str | None) -> None:
-    """It writes no time of its own, so that two branches which both detect make the same change."""
+    """Note in each entry which pattern it is in.
+
+    It writes no time of its own, so that two branches which both detect make the same change.
+    """
     for member in members:
         if member.pattern_id != pattern_id:
             membership = {"pattern_id": pattern_id, "joined": member.happened} if pattern_id else None
@@ -225,7 +232,7 @@ def _set_membership(files: LedgerFiles, members: Iterable[Entry], pattern_id: st
 
 
 def _absorb(files: LedgerFiles, pattern: Pattern) -> None:
-    """A retired one stays so, and its fix stays out."""
+    """Mark a pattern as merged into another. A retired one stays so, and its fix stays out."""
     if pattern.status not in ("merged", "retired"):
         files.update("patterns", pattern.id, status="merged", before_merge={"status": pattern.status}, merged_in=None)
 

@@ -64,7 +64,7 @@ def estimate_tokens(text: str) -> int:
 
 
 def _line(item: Item, text: str, number: int) -> str:
-    """The date is outside the fence, where no lesson's text can put one."""
+    """An item as the block has it. The date is outside the fence, where no lesson's text can put one."""
     return f"{item.age[0][:10] or 'Undated'} #{number} {fence(item.tag, text)}"
 
 
@@ -73,7 +73,10 @@ def _cost(item: Item, text: str, number: int = 999) -> int:
 
 
 def _worded(item: Item, said: Iterable[str] = ()) -> str:
-    """Each text is on one line, so that it cannot pose as another of the item's lines."""
+    """An item's text, less the lines of its diagnosis that are `said` already.
+
+    Each text is on one line, so that it cannot pose as another of the item's lines.
+    """
     lines = [*item.lines, *(line for line in item.diagnosis if line[1] not in said)]
     if item.goal:
         lines.append(("In answer to the goal: ", one_line(item.goal, _GOAL_CHARS)))
@@ -113,7 +116,10 @@ class _Budget:
         self.left -= cost
 
     def _fitted(self, item: Item) -> tuple[str, int]:
-        """What could never fit loses its diagnosis, and then its middle, which is marked."""
+        """An item's text and its cost.
+
+        What could never fit loses its diagnosis, and then its middle, which is marked.
+        """
         text = _worded(item, self._said)
         if (cost := _cost(item, text, self._highest)) > self.room and item.diagnosis:
             return self._fitted(item._replace(diagnosis=()))
@@ -148,7 +154,10 @@ class _Queue:
 
 
 def _patterns(catalog: Catalog, layer: Layer, settings: Settings, now: datetime, query: Sequence[str]) -> _Queue:
-    """Strength and freshness depend on the config and the day, so the catalog cannot keep them."""
+    """Queue the patterns that are fresh enough to tell.
+
+    Strength and freshness depend on the config and the day, so the catalog cannot keep them.
+    """
     wanted = {item.id: item for item in layer.items}
     current = [settings.as_of(pattern, now) for pattern in catalog.patterns if pattern.id in wanted]
     current = strongest_first(pattern for pattern in current if pattern.freshness in ("fresh", "aging"))

@@ -67,6 +67,7 @@ _Lessons = list[Lesson]
 
 
 def _lesson(copies: Sequence[Entry]) -> Lesson:
+    """One lesson from its entries, which come oldest first."""
     entry = max(reversed(copies), key=lambda copy: copy.enforced)
     about = {
         key: getattr(entry, key) for key in ("domain", "agent", "by", "goal", "enforced", "retired", "replaced_by")

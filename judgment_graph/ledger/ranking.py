@@ -60,7 +60,10 @@ class WordRanking:
         return math.log((len(self._texts) + 1) / (len(self._holders(stem)) + 0.5))
 
     def _scores(self, stems: Iterable[str], share: float) -> dict[int, float]:
-        """Stems in more than `share` of many texts are passed over: they take most of the time, and say least."""
+        """Score each text that holds some of the stems.
+
+        Stems in more than `share` of many texts are passed over: they take most of the time, and say least.
+        """
         scores: defaultdict[int, float] = defaultdict(float)
         for stem in stems:
             if len(holders := self._holders(stem)) <= max(_FEW, share * len(self._texts)):

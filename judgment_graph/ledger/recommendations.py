@@ -150,7 +150,7 @@ def _obvious_file(pattern: Pattern, editable: Editable) -> str | None:
 
 
 def members_of(files: LedgerFiles, pattern: Pattern) -> Iterator[Entry]:
-    """From their own files, so that it takes no longer in a large ledger."""
+    """A pattern's entries, read from their own files, so that it takes no longer in a large ledger."""
     for id in pattern.members:
         with suppress(ValueError, Damaged):
             yield files.find(id, COUNTED_STATES)[0]

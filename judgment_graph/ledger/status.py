@@ -16,6 +16,8 @@ from judgment_graph.ledger.merges import Causes
 
 @dataclass(frozen=True)
 class Need:
+    """One kind of thing that waits, with the `command` that deals with it and the `ids` of those that do."""
+
     key: str
     what: str
     command: str
@@ -23,6 +25,7 @@ class Need:
 
 
 def needs_attention(ledger: Ledger, files: LedgerFiles, questions: QuestionStore) -> list[Need]:
+    """Every kind of need in the ledger and the inbox, including those with no ids."""
     entries, patterns, fixes = ledger.entries(), ledger.patterns(), ledger.recommendations()
     with files.view() as view:
         damaged = [f"{path}:{line}" for path, line, _ in view.damaged()]

@@ -57,7 +57,7 @@ def moment_of(value: object) -> datetime | None:
 
 
 def stamp_of(value: object) -> str:
-    """Empty if it is no time."""
+    """A time in the stored form, or empty if the value is no time."""
     return stamp(moment) if (moment := moment_of(value)) else ""
 
 

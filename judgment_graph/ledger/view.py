@@ -62,7 +62,10 @@ def _parsed(rows: Iterable[Sequence[Any]]) -> list[Any]:
 
 
 class View:
-    """`version` of a domain differs whenever its rows, or which files are damaged, have changed. `None` is unknown."""
+    """Queries on the indexed files.
+
+    `version` of a domain differs whenever its rows, or which files are damaged, have changed. `None` is unknown.
+    """
 
     def __init__(self, execute: Execute, table: str, version: Callable[[str], Hashable]) -> None:
         self._sql, self._table, self.version = execute, table, version
@@ -85,7 +88,7 @@ class View:
         return counted_once(from_vars(Entry, fields | marks.get(fields["id"], {})) for fields in _parsed(rows))
 
     def entries(self, domain: str | None = None) -> list[Entry]:
-        """In IVD's order: by state, and then by file name."""
+        """The entries in IVD's order: by state, and then by file name."""
         return sorted(self.by_age(domain), key=lambda entry: (STATES.index(entry.state), entry.id))
 
     def patterns(self, domain: str | None = None) -> list[Pattern]:

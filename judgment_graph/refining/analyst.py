@@ -63,7 +63,7 @@ def _titles(reply: Json, size: int) -> dict[int, str]:
 
 
 def _findings(read: Iterable[tuple[Session, Json]], redactor: Redactor) -> list[Finding]:
-    """The counts are ours, and not the model's."""
+    """One finding for each cause. The counts are ours, and not the model's."""
     groups: defaultdict[str, list[Json]] = defaultdict(list)
     for session, reading in read:
         about = {"session": excerpt(session.id, KEY_CHARS, redactor), "title": reading.get("title") or reading["cause"]}
@@ -119,6 +119,8 @@ class _Calls:
 
 
 class Analyst:
+    """Has a model say why conversations failed, and keeps each reading so that it is paid for once."""
+
     def __init__(self, model: object, settings: Settings, prompts: Prompts, redactor: Redactor) -> None:
         self._reader, self._grouper = (
             endpoints(model, settings.model_options, schema, None, ()) for schema in (readings.SCHEMA, _SCHEMA)
@@ -127,7 +129,7 @@ class Analyst:
         self._identity = [name_of(model), prompts.render("analyze")]
 
     def _key(self, session: Session) -> str:
-        """The same for as long as the conversation, the model and the prompt are, whatever it is compared with."""
+        """The key of a session's reading. It depends on the conversation, the model and the prompt alone."""
         return digest([self._identity, whole(readings.case_of(session)), readings.notes_on(session)])
 
     def _known(self, store: Store | None, failed: Sequence[Session]) -> tuple[dict[str, str], dict[str, Json]]:

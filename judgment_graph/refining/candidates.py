@@ -59,7 +59,10 @@ class FileSet:
 
     @staticmethod
     def of(editable: Editable, *, lenient: bool = False) -> FileSet:
-        """A string that its file lacks is left out if a glob found that file, or if `lenient`."""
+        """Read every allow-listed file.
+
+        A string that its file lacks is left out if a glob found that file, or if `lenient`.
+        """
         files, size = dict[str, TextFile](), 0
         for name in editable.names():
             try:
@@ -89,10 +92,11 @@ class FileSet:
         return digest(self.texts)
 
     def with_text(self, file: TextFile, text: str) -> FileSet:
-        """Links to one file change together."""
+        """A copy in which this file has a new text. Links to one file change together."""
         return FileSet({name: replace(f, text=text) if f.place == file.place else f for name, f in self.files.items()})
 
     def changes(self, edited: FileSet) -> dict[str, list[str]]:
+        """The text before and after, for each file that differs in `edited`."""
         names = {file.place: name for name, file in self.files.items() if edited.files[name].text != file.text}
         return {name: [self.files[name].text, edited.files[name].text] for name in names.values()}
 
@@ -107,6 +111,8 @@ class FileSet:
 
 @dataclass(frozen=True)
 class CheckedCandidate:
+    """A candidate whose edits were tried, with the files as they leave them."""
+
     candidate: Json
     edited: FileSet
     proposers: list[str]
@@ -116,7 +122,7 @@ class CheckedCandidate:
 
 
 def read_candidate(value: object, proposer: str = "operator") -> Json:
-    """Its shape alone. Each edit is checked when it is tried."""
+    """Check a candidate's shape, and fill in its defaults. Each edit is checked when it is tried."""
     edits = value.get("edits") if isinstance(value, Mapping) else None
     if not isinstance(value, Mapping) or not isinstance(edits, list | tuple):
         raise ValueError(f'A candidate needs a list under "edits", got {reprlib.repr(value)}.')
@@ -132,7 +138,10 @@ def read_candidate(value: object, proposer: str = "operator") -> Json:
 
 
 def _with_secrets(edit: Json, shown: list[Json], redactor: Redactor) -> Json:
-    """A person edits the inbox's redacted copy, and its marks must not reach the file."""
+    """Put the secrets back in an edit.
+
+    A person edits the inbox's redacted copy, and its marks must not reach the file.
+    """
     own = [old for number, old in enumerate(shown) if edit.get(CHANGES) == number]
     texts = {
         key: restored(edit[key], [old[key] for old in own or shown if old.get(key)], redactor)
@@ -143,7 +152,10 @@ def _with_secrets(edit: Json, shown: list[Json], redactor: Redactor) -> Json:
 
 
 def as_edited(run: RefinementRun, answer: Answer, redactor: Redactor) -> Json:
-    """`fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones."""
+    """The row of the candidate that a person's `edit` answer makes.
+
+    `fix` alone is a new `after` for the first edit. An edit that names no finding is for the same ones.
+    """
     shown = (run.candidate or {})["edits"]
     edits = [{"addresses": [finding["key"] for finding in run.addressed]} | edit for edit in answer.edits or shown]
     edits[0] |= {"after": answer.fix} if answer.fix else {}
@@ -229,7 +241,7 @@ def try_edits(
     limits: Limits,
     objection: Objection = lambda edits: None,
 ) -> CheckedCandidate:
-    """Each edit is checked against the text that the ones before it left."""
+    """Apply a candidate's edits to a copy of the files, each to the text that the ones before it left."""
     kept: list[Json] = []
     current, dropped = files, list(candidate["dropped"])
 

@@ -44,12 +44,15 @@ def _opening(session: Session, turn: int | None) -> Sequence[BaseMessage]:
 
 
 def _plain(message: BaseMessage) -> BaseMessage:
-    """Reasoning blocks are signed for one request, and no provider takes them back in another."""
+    """A message without its reasoning blocks. They are signed for one request, and cannot be sent in another."""
     return AIMessage(message.text, tool_calls=message.tool_calls) if isinstance(message, AIMessage) else message
 
 
 def _case_from(session: Session, reading: Json | None) -> Json | None:
-    """`None` if nobody asked for anything. The old system prompt, and what the loop said, are left out."""
+    """A session as a replay case, or `None` if nobody asked for anything.
+
+    The old system prompt, and what the loop said, are left out.
+    """
     if not session.request.strip():
         return None
     opening = _opening(session, reading["turn"] if reading else None)

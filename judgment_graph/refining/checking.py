@@ -28,7 +28,7 @@ _NOTHING_PASSES = "No case passes, before or after, so a drop could not be seen.
 
 
 def commit_of(root: Path, ref: str) -> str:
-    """Raises `ValueError` unless the folder is in a repository that has it."""
+    """The id of the commit that `ref` names. Raises `ValueError` unless the folder is in a repository that has it."""
     try:
         git.top_of(root)
     except StorageError as error:
@@ -87,6 +87,7 @@ def missing_from(base: FileSet, now: FileSet, editable: Editable) -> list[str]:
 def _standing(
     replays: Replays, rule: NotWorse, settings: Settings, base: FileSet, now: FileSet
 ) -> Steps[tuple[Standing, dict[str, Trial]]]:
+    """Replay both sides in rounds until the rule has a result. Returns that, and each case's replays."""
     counts = dict.fromkeys(settings.case_hashes, rule.screen)
     while True:
         yield from replays.run(

@@ -26,6 +26,7 @@ def _moments(run: RefinementRun) -> list[str]:
 
 
 def _side(journal: Journal, run: RefinementRun, start: str, stop: str) -> Json:
+    """The share of the goals that began between two moments and ended unverified, and how many still wait."""
     domain = (run.plan or {}).get("domain")
     lists = {status: index.list_of(status, run.agent_id, domain) for status in ("satisfied", *UNVERIFIED)}
     with journal.reading() as tables:

@@ -25,7 +25,7 @@ class Fault:
 
 
 def goal_faults(judgment: Mapping[str, Any], at: datetime | None = None) -> list[Fault]:
-    """Empty unless the goal stopped unverified. A verified result that waits to be confirmed is no fault."""
+    """Why a goal stopped unverified, if it did. A verified result that waits to be confirmed is no fault."""
     status, verdict = judgment.get("status"), judgment.get("verdict") or {}
     met = verdict.get("status") == "met"
     if status not in UNVERIFIED or (met and status == "awaiting_human"):

@@ -32,7 +32,10 @@ def _conversation(goal: GoalRecord) -> tuple[list[BaseMessage], int]:
 
 
 def _notes(goal: GoalRecord) -> str:
-    """People's words come first, since they are the rarer and a note is cut from its end."""
+    """What people and the judge said of a goal.
+
+    People's words come first, since they are the rarer and a note is cut from its end.
+    """
     answers = (asked.answer for asked in goal.questions if asked.answer)
     said = [f"{a.by or 'A person'} answered {a.action}: {a.message}" for a in answers if a.message]
     for attempt in goal.attempts[-_ATTEMPTS_NOTED:]:
@@ -64,7 +67,7 @@ def _session(goal: GoalRecord) -> Session:
 
 
 def _sessions(journal: Journal, heads: list[GoalHead]) -> list[Session]:
-    """A goal that 0.1.0 finished has no text."""
+    """These goals as sessions, but for those that 0.1.0 finished, which have no text."""
     return list(map(_session, journal.whole([head for head in heads if head.goal])))
 
 

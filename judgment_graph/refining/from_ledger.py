@@ -47,6 +47,7 @@ def candidate_of(ledger: LedgerFiles, id: str, files: FileSet) -> CheckedCandida
 
 
 def run_for(run: RefinementRun, ledger: LedgerFiles, id: str, files: FileSet) -> RefinementRun:
+    """Complete a run with an approved recommendation as its one candidate, and its pattern as its one finding."""
     row, fix = candidate_of(ledger, id, files).row(), read_recommendation(recommendations.load(ledger, id))
     key = f"pattern:{fix.source_pattern}"
     pattern = {"id": fix.source_pattern, "domain": fix.domain, "members": fix.members}

@@ -18,7 +18,10 @@ Counts = dict[str, int]
 
 
 class Gate:
-    """The rounds follow from the outcomes alone, so after a restart saved replays lead through the same rounds."""
+    """Replays the cases with each candidate and without, and reports on each.
+
+    The rounds follow from the outcomes alone, so after a restart saved replays lead through the same rounds.
+    """
 
     def __init__(self, baseline: FileSet, cases: Sequence[str], rule: GateRule, replays: Replays) -> None:
         self._baseline, self._cases, self._rule, self._replays = baseline, list(cases), rule, replays

@@ -41,7 +41,7 @@ def _last_request(case: ReplayCase) -> object:
 
 
 def as_shown(id: str, case: ReplayCase, outcomes: Sequence[Outcome], reasons: Sequence[str]) -> Json:
-    """A case's other fields may hold its expected answer, and stay out."""
+    """A failing case as a proposer sees it. Its other fields may hold its expected answer, and stay out."""
     asked = {"goal": case.get("goal"), "user": _last_request(case)}
     return {
         "id": id,

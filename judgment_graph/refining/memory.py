@@ -21,7 +21,7 @@ def plus(first: Cost, second: Cost) -> dict[str, int]:
 
 
 def _rejection_key(agent_id: str, edits: Sequence[Json]) -> str:
-    """Labels, order and spacing make no edit a new one."""
+    """The key under which refused edits are remembered. Labels, order and spacing make no edit a new one."""
     parts = (" ".join(f"{e['file']}\0{e['before'] or ''} \0 {e['after']}".split()) for e in edits)
     return key_of(agent_id, sorted(parts))
 
@@ -34,12 +34,18 @@ def rejection(run: RefinementRun, groups: Iterable[Sequence[Json]], by: str) -> 
 
 
 def window_key(agent_id: str, *, report: bool) -> str:
-    """Reports keep a window of their own, so that looking first uses up no evidence."""
+    """The key of how far an agent's runs have read.
+
+    Reports keep a window of their own, so that looking first uses up no evidence.
+    """
     return key_of(agent_id, report)
 
 
 def window_start(run_store: RunStore, key: str) -> str:
-    """Empty if there is none. One in the future was set by a wrong clock, and would hide all that comes until then."""
+    """Where the next window starts, or empty if nothing was read yet.
+
+    A time in the future is ignored: a wrong clock set it, and it would hide all that comes until then.
+    """
     start: str = run_store.row(READ_UNTIL, key) or ""
     return start if start <= run_store.clock().isoformat("T", "microseconds") else ""
 
@@ -82,7 +88,10 @@ class Tally:
 
 
 class Memory:
-    """For one run of one agent. Once `lock` is lost, nothing more is charged or saved."""
+    """One run's access to its agent's saved replays and refused edits, and to its own cost.
+
+    Once `lock` is lost, nothing more is charged or saved.
+    """
 
     def __init__(self, run_store: RunStore, run: RefinementRun, lock: Lock | None = None) -> None:
         self._run_store, self._store, self._run, self._lock = run_store, run_store.store, run, lock
@@ -92,6 +101,7 @@ class Memory:
         return any(finding["key"] in keys and _is_new(finding, evidence) for finding in self._run.findings)
 
     def objection(self, edits: list[Json]) -> str | None:
+        """Why these edits may not be proposed again, if they were refused and nothing new speaks for them."""
         known = self._run_store.row(REJECTIONS, _rejection_key(self._run.agent_id, edits))
         if known is None or self._has_new_evidence(edits, known["evidence"]):
             return None
@@ -133,7 +143,7 @@ class Memory:
         return dict(self._run_store.row(COSTS, key_of(self._run.id)) or NO_COST)
 
     def charge(self, cost: Cost, replay: Replayed | None = None) -> None:
-        """A replay is saved together with what it cost."""
+        """Add to the run's cost, and save the replay in the same transaction."""
         if self._lock and self._lock.check:
             self._lock.check()
         with self._store.rows(f"replays {self._run.id}") as rows:

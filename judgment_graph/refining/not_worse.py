@@ -32,7 +32,7 @@ def differences(trial: Trial) -> list[float]:
 
 
 def _wealth(returns: Sequence[float]) -> float:
-    """Each return is at least -1."""
+    """What one unit grows to when it is bet on each return in turn. Each return is at least -1."""
     return fmean(math.exp(min(sum(math.log1p(stake * each) for each in returns), 50)) for stake in _STAKES)
 
 
@@ -47,12 +47,15 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class NotWorse:
+    """The rule, with the drop that must be ruled out and the most pairs that a case may take."""
+
     margin: float = MARGIN
     max_pairs: int = MAX_PAIRS
     deterministic: bool = False
 
     @property
     def screen(self) -> int:
+        """How many pairs every case gets before any is assessed."""
         return 1 if self.deterministic else min(SCREEN_PAIRS, self.max_pairs)
 
     def _overall(self, pairs: Iterable[float]) -> Result | None:
@@ -62,7 +65,10 @@ class NotWorse:
         return "worse" if _wealth([-each for each in pairs]) >= 1 / FALSE_ALARM else None
 
     def assess(self, trials: Mapping[str, Trial]) -> Standing:
-        """Whole rounds go on until the total is clear. After that, only cases that are behind are replayed."""
+        """The result, or which cases to replay next.
+
+        Whole rounds go on until the total is clear. After that, only cases that are behind are replayed.
+        """
         drops = {id: -fmean(differences(trial) or [0]) for id, trial in trials.items()}
         behind = [id for id, trial in trials.items() if trial.lean == -1 and drops[id] > self.margin]
         broken = [

@@ -43,7 +43,10 @@ def prompt_for(
     rejected_edits: list[Json],
     cases: Sequence[Json],
 ) -> str:
-    """`cases` are the failing ones that it may see. They follow the findings, so a replaced prompt has them too."""
+    """The proposers' prompt.
+
+    `cases` are the failing ones that it may see. They follow the findings, so a replaced prompt has them too.
+    """
     # The files go unescaped, since `before` is quoted from them. No text can hold its own hash, so none ends its tag.
     tag = f"file-{files.version[:12]}"
     keys = ("key", "kind", "count", "title", "detail")
@@ -52,7 +55,9 @@ def prompt_for(
         for f in findings[:SHOWN]
     ]
     failing = [prompts.render("failing", cases="\n".join(tagged_json("case", case) for case in cases))] if cases else []
-    rejected = [tagged_json("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in rejected_edits[:SHOWN]]
+    rejected = [
+        tagged_json("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in rejected_edits[:SHOWN]
+    ]
     return prompts.render(
         "propose",
         findings="\n".join([*(tagged_json("finding", finding) for finding in shown), *failing]),

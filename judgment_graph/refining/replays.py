@@ -68,6 +68,7 @@ class ReplayTask(NamedTuple):
 
 
 def as_outcome(result: Any, min_score: float) -> Outcome:
+    """Read what a replay returned. Raises if it is no bool, score or settled verdict."""
     if isinstance(result, Verdict):
         if result.status not in ("met", "unmet", "blocked"):
             raise result.cause or ValueError(f"The verdict is {result.status}. {result.reason}")
@@ -91,7 +92,10 @@ def why_failed(result: object) -> str:
 
 
 def cost_of(meter: Meter, result: object = None) -> Cost:
-    """A verdict's own count is used where the meter saw less, as it does of a client that is not LangChain's."""
+    """The tokens that one call or replay took.
+
+    A verdict's own count is used where the meter saw less, as it does of a client that is not LangChain's.
+    """
     counts = (meter.usage, result.usage) if isinstance(result, Verdict) else (meter.usage,)
     usage = max(counts, key=lambda usage: usage["total_tokens"])
     unmetered = usage["estimated_calls"] > 0 or not usage["total_tokens"]
@@ -105,7 +109,10 @@ def _copy(value: Any) -> Any:
 
 
 class Replays:
-    """Outcomes by the hash of the files. `errors` names, for the same hash, the case that could not be replayed."""
+    """Runs replays, and keeps their outcomes by the hash of the files.
+
+    `errors` names, for the same hash, the case that could not be replayed.
+    """
 
     def __init__(
         self, settings: Settings, memory: Memory | Tally, redactor: Redactor, on_progress: Callable[[int, int], None]
@@ -164,7 +171,10 @@ class Replays:
         return outcome, cost
 
     def _affordable(self, running: int) -> bool:
-        """Each replay in progress is reckoned at the dearest so far. Until one is priced, it runs alone."""
+        """Whether the budget allows one more replay.
+
+        Each replay in progress is reckoned at the dearest so far. Until one is priced, it runs alone.
+        """
         if (limit := self._settings.max_tokens) is None:
             return True
         if self._highest_cost is None:

@@ -35,7 +35,7 @@ class RunResolver:
         self.writer = Writer(run_store, ledger)
 
     def locked(self) -> AbstractContextManager[None]:
-        """The ledger's own lock, since its fixes edit the same files."""
+        """Hold the ledger's own lock, since its fixes edit the same files."""
         self.run_store.store.require()
         return self.run_store.store.holding("ledger")
 
@@ -51,7 +51,7 @@ class RunResolver:
         return asked and self.questions.expire_if_due(asked)
 
     def reject(self, run_id: str, question_id: str | None, answer: Answer, *, remember: bool = True) -> RefinementRun:
-        """It needs no lock, and does nothing if the run has moved on."""
+        """Reject a run that waits on this question. It needs no lock, and does nothing if the run has moved on."""
         run, said = self.run_store.get(run_id), self.signature(answer)
         edits = (run.candidate or {})["edits"] if run.plan and remember and answer.by != EXPIRY else []
 
@@ -90,7 +90,10 @@ class RunResolver:
         return self._close_one_off_question(self.writer.apply(run, said, editable))
 
     def resolve(self, run_id: str, answer: Answer, root: Root) -> RefinementRun:
-        """A person who repeats an approval that was cut short finishes it, and is not refused."""
+        """Answer a run's question, and carry out the decision.
+
+        A person who repeats an approval that was cut short finishes it, and is not refused.
+        """
         with self.locked():
             run = self.current(self.run_store.get(run_id))
             editable, approves = self.writer.editable(run, root) if run.plan else None, answer.action == "approve"

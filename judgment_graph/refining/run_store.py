@@ -21,7 +21,7 @@ Extras = Mapping[tuple[str, str], Any]
 
 
 def key_of(*names: object) -> str:
-    """Any text can be an id, and a key is short ASCII."""
+    """A key with a hash of each name, since any text can be an id and a key is short ASCII."""
     return "".join(f"{digest(name)[:24]}/" for name in names)
 
 

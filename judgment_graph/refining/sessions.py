@@ -126,7 +126,7 @@ def _read_messages(items: object) -> tuple[list[BaseMessage], list[datetime]]:
 
 
 def _faults(fields: Mapping[str, Any]) -> list[Fault]:
-    """Several fields may tell of one failure, so only the one that says most is read."""
+    """Why a transcript failed. Several fields may tell of one failure, so only the one that says most is read."""
     failed = fields.get("success") is not None and not flag("success", fields["success"])
     if (judgment := fields.get("judgment")) is not None:
         try:
@@ -152,7 +152,10 @@ def _id_from_content(messages: Sequence[BaseMessage], *rest: object) -> str:
 
 
 def _with_distinct_ids(sessions: Sequence[Session]) -> Iterator[Session]:
-    """Two with one id are one conversation only if they open alike. Two with none are always two."""
+    """Number the sessions that share an id.
+
+    Two with one id are one conversation only if they open alike. Two with none are always two.
+    """
     openings: dict[str, list[object]] = {}
     for session in sessions:
         known = openings.setdefault(session.id, [])

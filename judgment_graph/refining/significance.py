@@ -140,6 +140,7 @@ class GateRule:
 
     @property
     def screen(self) -> int:
+        """How many pairs every case gets before any is assessed."""
         return 1 if self.deterministic else SCREEN_PAIRS
 
     def assess(self, trials: Mapping[str, Trial], candidates: int) -> Assessment:

@@ -25,13 +25,16 @@ KEPT_VERSIONS = 20
 
 
 class Writer:
-    """The caller holds the workspace's lock on edits."""
+    """Writes a run's edits to the files, or takes them back. The caller holds the ledger's lock."""
 
     def __init__(self, run_store: RunStore, ledger: LedgerFiles) -> None:
         self._run_store, self._ledger = run_store, ledger
 
     def portable(self, root: Path) -> str:
-        """Relative to the project where it can be, so that a moved or copied project edits its own files."""
+        """A root as it is stored.
+
+        Relative to the project where it can be, so that a moved or copied project edits its own files.
+        """
         root, home = root.resolve(), self._ledger.home.resolve()
         return str(root.relative_to(home) if self._ledger.file_store.folder and root.is_relative_to(home) else root)
 
@@ -45,7 +48,7 @@ class Writer:
         return {name: pair[::-1] if backwards else pair for name, pair in texts.items()}
 
     def require_as_gated(self, run: RefinementRun, editable: Editable, advice: str = "") -> None:
-        """The replays read every allow-listed file, so a change to any of them voids the gate's report."""
+        """Raise `FileChanged` if any allow-listed file has changed since the gate, whose replays read them all."""
         then, now = (run.plan or {})["hashes"], FileSet.of(editable).files
         if changed := sorted(
             name for name in {*then, *now} if name not in now or not has_hash(now[name].text, then.get(name))
@@ -70,7 +73,10 @@ class Writer:
         return self.finish(self._run_store.change(run.id, begin), editable)
 
     def finish(self, run: RefinementRun, editable: Editable) -> RefinementRun:
-        """Every step can be done again. If a file was changed by someone else, the others are put back."""
+        """Write the files of a run whose intent is recorded, and record the result.
+
+        Every step can be done again. If a file was changed by someone else, the others are put back.
+        """
         backwards, signature = run.status == "applied", run.writing or {}
         texts = self._changes(run, backwards=backwards)
         if not any(map(editable.allows, texts)):  # Perhaps another machine's files: leave the work to it.

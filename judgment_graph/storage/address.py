@@ -24,7 +24,10 @@ _SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)", r
 
 
 def _parsed(url: str) -> dict[str, Any] | None:
-    """libpq quotes what it cannot parse, and takes the rest of a password with `@` or `/` in it for a host."""
+    """A URL's settings, or `None` if it cannot be read.
+
+    libpq quotes what it cannot parse, and takes the rest of a password with `@` or `/` in it for a host.
+    """
     try:
         given = conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):
@@ -34,7 +37,10 @@ def _parsed(url: str) -> dict[str, Any] | None:
 
 
 def _why_unreadable(url: str) -> str:
-    """A query with `@` in it may be the end of a password, and none of it is quoted."""
+    """The error message for a URL that cannot be read.
+
+    A query with `@` in it may be the end of a password, and none of it is quoted.
+    """
     start, _, query = url.partition("?")
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     unknown = [name for name, _ in parse_qsl(query) if name not in known and name.isidentifier()]
@@ -50,6 +56,8 @@ def _why_unreadable(url: str) -> str:
 
 @dataclass(frozen=True)
 class Address:
+    """A database's connection `settings`, and its URL without the password, as it is `shown` in messages."""
+
     shown: str
     settings: dict[str, Any] = field(repr=False)
 
@@ -68,10 +76,11 @@ class Address:
 
     @property
     def search_path(self) -> str | None:
-        """The one that the connection's options ask for."""
+        """The search path that the connection's options ask for, if any."""
         asked = _SEARCH_PATH.findall(self.settings.get("options", os.environ.get("PGOPTIONS", "")))
         return re.sub(r"\\(.)", r"\1", asked[-1]) if asked else None
 
     def scrubbed(self, text: str) -> str:
+        """The text with the password masked."""
         password = self.settings.get("password")
         return re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", text) if password else text

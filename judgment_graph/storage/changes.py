@@ -22,7 +22,10 @@ class FileChanged(JudgmentError, ValueError):
 
 
 def _staging(file: TextFile) -> Path:
-    """A fixed name, so that what a kill leaves behind is removed by the call that finishes its work."""
+    """Where a file's new text waits to replace it.
+
+    The name is fixed, so that what a kill leaves behind is removed by the call that finishes its work.
+    """
     return file.path.with_name(f".{file.path.name[:200]}.judgment.tmp")
 
 
@@ -48,7 +51,7 @@ def _whole(texts: Mapping[TextFile, str], literals: Mapping[str, str]) -> dict[T
 
 
 def _write(changed: Mapping[TextFile, str], literals: Mapping[str, str]) -> None:
-    """Nothing is replaced until all is on disk, so a full disk changes no file."""
+    """Replace the files, but only once all the new texts are on disk, so that a full disk changes none."""
     texts = _whole(changed, literals)
     try:
         for file, text in texts.items():
@@ -73,7 +76,7 @@ def _opened(editable: Editable, changes: Changes) -> dict[str, TextFile]:
 
 
 def _as_in(file: TextFile, texts: Sequence[str]) -> Sequence[str]:
-    """With the file's line ends, if those have changed, as in another clone under `core.autocrlf`."""
+    """The texts with the file's line ends, if those have changed, as in another clone under `core.autocrlf`."""
     return texts if file.text in texts else [LINE_END.sub(file.newline, text) for text in texts]
 
 
@@ -84,7 +87,7 @@ def undo(editable: Editable, changes: Changes) -> None:
 
 
 def check(editable: Editable, changes: Changes) -> dict[TextFile, Sequence[str]]:
-    """The files with their two texts. Each has its old text or its new one."""
+    """Open the files, each with its two texts. Raises `FileChanged` unless each has its old text or its new one."""
     files = _opened(editable, changes)
     texts = {file: _as_in(file, changes[name]) for name, file in files.items()}
     if odd := [name for name in changes if name not in files or files[name].text not in texts[files[name]]]:

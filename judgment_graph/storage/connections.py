@@ -30,7 +30,7 @@ FROM current_setting('search_path') path, nullif(nullif(btrim(split_part(path, '
 
 
 def _close(pools: dict[tuple[int, int], ConnectionPool[Connection]]) -> None:
-    """A forked child leaves its parent's connections alone."""
+    """Close this process's pools. A forked child leaves its parent's connections alone."""
     for key in [key for key in list(pools) if key[0] == os.getpid()]:
         if pool := pools.pop(key, None):
             pool.close(timeout=0.2)
@@ -40,7 +40,10 @@ _OPEN = weakref.WeakSet[Connection]()
 
 
 def _let_go_after_fork() -> None:
-    """A child's copy of a socket would keep a lock alive after its holder's death. Closing it would end the session."""
+    """Point a forked child's inherited sockets at the null device.
+
+    A child's copy of a socket would keep a lock alive after its holder's death. Closing it would end the session.
+    """
     if inherited := [connection for connection in _OPEN if not connection.closed]:
         with open(os.devnull, "rb") as nothing:
             for connection in inherited:
@@ -59,7 +62,7 @@ class Borrowed(NamedTuple):
     connection: Connection
 
     def send(self, statements: Sequence[Statement]) -> Results:
-        """In one round trip. The server binds values only for a single statement, so here libpq quotes them."""
+        """Run statements in one round trip. The server binds values only for a single one, so libpq quotes them."""
         with psycopg.ClientCursor(self.connection) as cursor:
             cursor.execute("; ".join([cursor.mogrify(sql, values or None) for sql, values in statements]))
             results = [cursor.fetchall() if cursor.rownumber is not None else []]
@@ -95,13 +98,13 @@ class Pools:
         return StorageError(f"Cannot use {self._address.shown}: {self._address.scrubbed(one_line(str(error), 500))}")
 
     def _probe(self) -> None:
-        """A pool that cannot connect only times out, and never says why."""
+        """Connect once, and check the schema. A pool that cannot connect only times out, and never says why."""
         with closing(psycopg.connect(**self._options)) as connection:
             if asked := self._address.search_path:
                 self._require_schema(asked, *connection.execute(_PATH_IN_FORCE).fetchall()[0])
 
     def _require_schema(self, asked: str, path: str, schema: str | None, first: str | None) -> None:
-        """In any other schema, two teams would share one workspace."""
+        """Refuse a connection that is not in the schema that was asked for, or two teams would share a workspace."""
         if re.sub(r'[\s"]', "", asked) != re.sub(r'[\s"]', "", path):
             raise StorageError(
                 f"Cannot use {self._address.shown}: it asks for the search_path {asked}, and the server has {path}. "
@@ -113,7 +116,10 @@ class Pools:
             )
 
     def _pool(self, size: int) -> ConnectionPool[Connection]:
-        """With no lock of ours, which a fork could inherit while held. In a race, the loser's pool is never opened."""
+        """This process's pool of that size, opened on first use.
+
+        It takes no lock, which a fork could inherit while held. In a race, the loser's pool is never opened.
+        """
         if (pool := self._pools.get(key := (os.getpid(), size))) is None:
             self._probe()
             limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}

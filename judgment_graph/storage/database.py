@@ -44,7 +44,10 @@ OUR_SCHEMA = (
 
 
 def _lock_key(name: str) -> str:
-    """As SQL. Advisory locks belong to the whole database, and a workspace to one schema."""
+    """SQL for a name's advisory lock key.
+
+    It includes the schema, since advisory locks belong to the whole database, and a workspace to one schema.
+    """
     digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
     return f"hashtextextended(coalesce({OUR_SCHEMA}, current_schema(), '') || '{digest}', 0)"
 
@@ -109,7 +112,7 @@ class Database:
         return results[len(checks) :]
 
     def _commit(self, transaction: _Transaction) -> None:
-        """Never in the first round trip, which is sent again if its connection turns out to be dead."""
+        """Commit, but never in the first round trip, which is sent again if its connection turns out to be dead."""
         thread = self._thread
         if transaction.has_failed:
             raise self._pools.failure(psycopg.Error("a statement failed, so its transaction was not committed"))
@@ -144,7 +147,7 @@ class Database:
                     transaction.borrowed.give_back()
 
     def sql(self, text: str, values: Sequence[Any] = ()) -> list[Any]:
-        """With `?` for each value. It joins this thread's transaction, or is one by itself."""
+        """Run SQL that has `?` for each value. It joins this thread's transaction, or is one by itself."""
         # A text column holds neither a NUL nor a lone surrogate.
         values = [encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values]
         thread, statement = self._thread, (text.replace("?", "%s"), values)
@@ -183,7 +186,10 @@ class Database:
                 thread.read_ahead.pop(key, None)
 
     def lock(self, name: str, wait: float) -> Lock | None:
-        """Held by a transaction that stays open, so that the server lets go when the holder's connection ends."""
+        """Take an advisory lock. If it is held, wait `wait` seconds and raise, or with no `wait` return `None`.
+
+        Its transaction stays open, so that the server lets go when the holder's connection ends.
+        """
         function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
         start = _BEGIN, _KEEP_HOLDING, f"SET LOCAL lock_timeout = '{wait}s'", f"SELECT {function}({_lock_key(name)})"
         try:
@@ -211,7 +217,10 @@ class Database:
         return Lock(borrowed.give_back, check)
 
     def try_lock(self, name: str) -> Lock | None:
-        """With too many held here, every lock counts as taken. To wait would tie up the threads that holders need."""
+        """Take a long-lived lock if it is free.
+
+        With too many held here, every lock counts as taken. To wait would tie up the threads that holders need.
+        """
         room = self._lock_slots.setdefault(os.getpid(), threading.Semaphore(LONG_LIVED_LOCKS))
         with ExitStack() as held:
             if not room.acquire(blocking=False):

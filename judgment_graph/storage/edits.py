@@ -42,7 +42,10 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _decoded(data: bytes) -> tuple[str, str]:
-    """What is not Unicode must read as Windows-1252. Other encodings cannot be told apart well enough to write in."""
+    """A file's text and its encoding.
+
+    What is not Unicode must read as Windows-1252. Other encodings cannot be told apart well enough to write in.
+    """
     try:
         text, encoding = decode_text(data)
     except UnicodeDecodeError:
@@ -79,7 +82,7 @@ class Editable:
         return any(file == pattern or _matches(file.parts, pattern.parts) for pattern in patterns)
 
     def allows(self, name: str) -> bool:
-        """Where a link leads must be allowed too."""
+        """Whether the name is on the allow-list, and its file exists. Where a link leads must be allowed too."""
         if "\0" in name:
             return False
         root, (file, key) = Path(os.path.realpath(self.root)), self.split(name)
@@ -105,6 +108,7 @@ class Editable:
         return [entry for entry in self.files if not any(replace(self, files=[entry]).lists(*each) for each in found)]
 
     def open(self, name: str) -> TextFile:
+        """Read a file, or one string in it. Raises `ValueError` if it may not be edited or is not text."""
         if not self.allows(name):
             raise ValueError(
                 f"{name!r} is not an existing file under {self.root} on the allow-list {list(self.files)}."
@@ -120,7 +124,9 @@ class Editable:
         if not key:
             return whole
         try:
-            return replace(whole, name=name, text=strings.find(whole.text, path.suffix, key).value, key=key, whole=whole)
+            return replace(
+                whole, name=name, text=strings.find(whole.text, path.suffix, key).value, key=key, whole=whole
+            )
         except ValueError as error:
             kind = NoSuchString if isinstance(error, NoSuchString) else ValueError
             raise kind(f"Cannot use {name}: {error}.") from error
@@ -131,12 +137,12 @@ def _hash(text: str) -> str:
 
 
 def text_hash(text: str) -> str:
-    """The same whatever the line ends, which git may change from one clone to the next."""
+    """A hash that is the same whatever the line ends, which git may change from one clone to the next."""
     return _hash(LINE_END.sub("\n", text))
 
 
 def has_hash(text: str, known: str | None) -> bool:
-    """0.1.0 hashed a text with its line ends."""
+    """Whether a stored hash is this text's. 0.1.0 hashed a text with its line ends."""
     return known in (text_hash(text), _hash(text), _hash(LINE_END.sub("\r\n", text)))
 
 

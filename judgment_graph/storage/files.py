@@ -15,6 +15,7 @@ from judgment_graph.errors import StorageError
 
 @contextmanager
 def reporting(verb: str, path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `StorageError` that names the path."""
     try:
         yield
     except OSError as error:

@@ -146,7 +146,10 @@ class FolderStore(Store):
         return self.root / "locks" / f"{stem}.lock"
 
     def _drop(self, stem: str, lock: Lock) -> None:
-        """Only a holder may remove the file. Whoever was waiting on it notices, and makes another."""
+        """Remove a lock's file, and release it.
+
+        Only a holder may remove the file. Whoever was waiting on it notices, and makes another.
+        """
         with suppress(OSError):
             self._lock_file(stem).unlink()
         lock.release()
@@ -157,7 +160,10 @@ class FolderStore(Store):
         return Lock(lambda: self._drop(stem, lock))
 
     def _is_held(self, stem: str) -> bool:
-        """A reader who may not write cannot tell, and must not call a living process dead."""
+        """Whether a process holds this lock.
+
+        A reader who may not write cannot tell, and must not call a living process dead.
+        """
         if not self._lock_file(stem).exists():
             return False
         with suppress(StorageError):

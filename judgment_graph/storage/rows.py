@@ -36,13 +36,16 @@ def _parsed(body: str, collection: str, key: str) -> Any:
 
 
 def _batches(keys: Sequence[str]) -> Iterator[Sequence[str]]:
-    """In order, so that two writers lock the same rows in the same order."""
+    """The keys in sorted batches, so that two writers lock the same rows in the same order."""
     keys = sorted(keys)
     return (keys[at : at + _AT_ONCE] for at in range(0, len(keys), _AT_ONCE))
 
 
 class Rows:
-    """The SQL suits SQLite and PostgreSQL alike, and every statement uses the primary key."""
+    """Reads and writes one table of records.
+
+    The SQL suits SQLite and PostgreSQL alike, and every statement uses the primary key.
+    """
 
     def __init__(self, execute: Execute, table: str = "records") -> None:
         self._sql, self._table = execute, table
@@ -114,7 +117,7 @@ class Rows:
         stop: str = AFTER_ALL,
         holding: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """From the highest key down. What follows the prefix is from `start`, and below `stop`.
+        """The values under a prefix, from the highest key down. What follows the prefix is from `start`, below `stop`.
 
         `holding` are texts that must each be in the value as it is stored.
         """
@@ -147,7 +150,10 @@ class Rows:
 
 @contextmanager
 def sqlite_rows(path: Path, *, write: bool) -> Iterator[Rows]:
-    """A connection for each transaction, so that threads, forks and a replaced folder need no care."""
+    """Open a SQLite file for one transaction.
+
+    Each has a connection of its own, so that threads, forks and a replaced folder need no care.
+    """
     if not write and not path.exists():
         yield Rows(lambda *_: [])
         return

@@ -58,7 +58,8 @@ class Store(ABC):
     def require_writable(self, collection: str) -> None: ...
 
     @abstractmethod
-    def where(self, collection: str, key: str) -> object: ...
+    def where(self, collection: str, key: str) -> object:
+        """A record's location, for messages."""
 
     @abstractmethod
     def read(self, collection: str, key: str) -> Any:
@@ -71,7 +72,8 @@ class Store(ABC):
     def move(self, source: str, target: str, key: str) -> None: ...
 
     @abstractmethod
-    def keys(self, collection: str, prefix: str = "", below: str = AFTER_ALL) -> list[str]: ...
+    def keys(self, collection: str, prefix: str = "", below: str = AFTER_ALL) -> list[str]:
+        """The keys that start with `prefix` and sort before `below`, in order."""
 
     def records(
         self, collection: str, prefix: str = "", most: int | None = None
@@ -89,7 +91,10 @@ class Store(ABC):
 
     @abstractmethod
     def rows(self, *changing: str) -> AbstractContextManager[Rows]:
-        """To write, name what is changed. That makes a transaction, and those with one name take turns."""
+        """Open the run-time rows.
+
+        To write, name what is changed. That makes a transaction, and those with one name take turns.
+        """
 
     @abstractmethod
     def changing(self, key: str, reads: Reads = lambda: None) -> AbstractContextManager[None]:

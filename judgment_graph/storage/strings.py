@@ -73,7 +73,7 @@ def _in_yaml(text: str, key: str) -> Found:
 
 
 def _as_yaml(text: str, old: Found, value: str) -> Iterator[str]:
-    """In the style that it had, if that can hold it."""
+    """Ways to write the value in YAML: first in the style that it had, if that can hold it."""
     source, line = text[old.start : old.end], re.split(r"[\r\n]", text[: old.start])[-1]
     header = re.match(r"([|>])[-+\d]*([^\r\n]*)", source)
     if header or "\n" in value:
@@ -187,7 +187,10 @@ def _moved(offsets: Sequence[int], old: str, new: str) -> list[int]:
 
 
 def _as_python(text: str, old: Found, value: str) -> Iterator[str]:
-    """Of adjacent literals only those that change are written anew, so the comments between them stay."""
+    """Ways to write the value in Python.
+
+    Of adjacent literals only those that change are written anew, so the comments between them stay.
+    """
     source = re.sub(r"\r\n?", "\n", f"({text[old.start : old.end]})")
     starts = [0, *accumulate(map(len, _LINE.findall(source)))]
     tokens = [
@@ -215,7 +218,10 @@ SUFFIXES = tuple(_FORMATS)
 
 
 def find(text: str, suffix: str, key: str) -> Found:
-    """Raises `ValueError` if the file does not parse, or what has that name is no string that can be edited alone."""
+    """Locate the string with this key.
+
+    Raises `ValueError` if the file does not parse, or what has that name is no string that can be edited alone.
+    """
     locate, _ = _FORMATS[suffix.lower()]
     try:
         return locate(text, key)

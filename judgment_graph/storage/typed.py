@@ -18,7 +18,7 @@ def first_problem(error: ValidationError) -> str:
 
 
 def as_model(record: object, where: object, model: type[Model]) -> Model:
-    """The model has `format`, whose default is the newest that we read."""
+    """Validate a stored record, or raise `StorageError`. The default of the model's `format` is the newest we read."""
     newest, version = model.model_fields["format"].default, record.get("format") if isinstance(record, dict) else None
     if isinstance(version, int):
         refuse_newer(where, version, newest)
@@ -29,7 +29,7 @@ def as_model(record: object, where: object, model: type[Model]) -> Model:
 
 
 def as_record(record: Any, where: object, key: str, model: type[Model]) -> Model | None:
-    """The model has `id`, which must be the key."""
+    """As `as_model`, for a record that may be missing and whose `id` must be its key."""
     if record is None:
         return None
     read = as_model(record, where, model)

@@ -64,7 +64,10 @@ _Dumper.add_representer(
 
 
 def _check_shape(text: str, path: object) -> None:
-    """From the events alone, before anything is built: an alias counts as all that it stands for."""
+    """Raise `Damaged` for YAML that is too deep or too large, or that has a key twice.
+
+    It reads the events alone, before anything is built. An alias counts as all that it stands for.
+    """
     sizes: dict[str, int] = {}
     open_nodes: list[tuple[str | None, int, list[str | None] | None]] = []
     nodes = aliases = 0
@@ -109,7 +112,7 @@ def parse_yaml(text: str, path: object) -> Any:
 
 
 def read_bytes(path: Path) -> bytes | None:
-    """`None` if there is no such file."""
+    """A plain file's bytes, or `None` if there is no such file."""
     with reporting("read", path):
         try:
             if not stat.S_ISREG(path.lstat().st_mode):

@@ -33,7 +33,7 @@ _log = logging.getLogger("judgment_graph")
 
 
 def _explained(request: Request, respond: Callable[[Form], Response]) -> Response:
-    """`respond` gets a post's form, or else the query."""
+    """Call `respond` with a post's form, or else the query, and turn any error into a page."""
     path, typed = request.scope["path"], None
     try:
         if request.method == "POST":

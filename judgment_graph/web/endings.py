@@ -11,7 +11,7 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.ledger import approvals
 from judgment_graph.refining.candidates import files_edited
 from judgment_graph.refining.run import GATE, RefinementRun
-from judgment_graph.workspace import Workspace, journal_of, files_of, questions_of
+from judgment_graph.workspace import Workspace, files_of, journal_of, questions_of
 
 _ACTED = "The thread has acted on the answer."
 
@@ -106,7 +106,10 @@ def _of_call(request: Request) -> Ending | None:
 
 
 def ending_of(workspace: Workspace, request: Request, after: Request | None) -> Ending | None:
-    """`after` is the next question about the same thing. Edits and fixes can be settled while their thread waits."""
+    """What came of a question's answer, if that is known yet.
+
+    `after` is the next question about the same thing. Edits and fixes can be settled while their thread waits.
+    """
     if request.answer is None or request.passed_over:
         return None
     if request.tool_call:

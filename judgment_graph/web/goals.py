@@ -94,7 +94,7 @@ def goal(site: Site, id: str, error: str | None = None, status: int = 200) -> Re
 
 
 def cancel(site: Site, id: str, form: Form) -> Response:
-    """Only this goal: its thread may have begun another since the page was drawn."""
+    """Cancel this goal if it is still open. Its thread may have begun another since the page was drawn."""
     head = required_goal(site, id)
     if form.text("action") != "cancel":
         raise ValueError(f"Unknown action {form.text('action')!r}. A goal can only be cancelled.")

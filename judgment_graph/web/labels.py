@@ -46,7 +46,7 @@ def queue(site: Site, form: Form) -> Response:
 
 
 def label(site: Site, form: Form) -> Response:
-    """From the queue, which gives a `cause`, or from a goal's own page."""
+    """Save a label from the queue, which gives a `cause`, or from a goal's own page."""
     journal, cause = journal_of(site.workspace), form.text("cause")
     if (
         form.text("gold") not in _GOLD

@@ -14,7 +14,7 @@ from judgment_graph.web.lessons import lessons, warnings_on
 from judgment_graph.web.receipts import Receipt
 from judgment_graph.web.rendering import redirect
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import journal_of, files_of
+from judgment_graph.workspace import files_of, journal_of
 
 
 class _UnknownLoop(ValueError):
@@ -64,6 +64,8 @@ def _replace(site: Site, form: Form) -> Receipt:
 
 
 def _saying(notice: str, act: Callable[[Site, Form], object]) -> Callable[[Site, Form], Receipt]:
+    """A step that acts, and then shows a fixed notice on the page that sent the form."""
+
     def step(site: Site, form: Form) -> Receipt:
         act(site, form)
         return Receipt(notice, _page_of(form))
@@ -101,7 +103,10 @@ _STEPS: dict[str, Callable[[Site, Form], Receipt]] = {
 
 
 def change(site: Site, form: Form) -> Response:
-    """The step `show` changes nothing: it draws the page for another domain, search or preview, with what was typed."""
+    """Carry out the form's `step`.
+
+    The step `show` changes nothing: it draws the page for another domain, search or preview, with what was typed.
+    """
     step = form.text("step")
     shown = Form(_page_of(form), agent=form.text("loop"), **{key: form.text(key) for key in ("goal", "q", "status")})
     if step == "show":

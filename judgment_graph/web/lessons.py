@@ -18,7 +18,7 @@ from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.values import SUBTYPES, as_texts, cause_key, first_line
 from judgment_graph.web.rendering import page, problem, redirect
 from judgment_graph.web.site import Form, Site
-from judgment_graph.workspace import journal_of, files_of
+from judgment_graph.workspace import files_of, journal_of
 
 LISTED = 30
 _STATUSES = {"live": "Those told", "enforced": "Enforced", "broken": "Often broken", "retired": "Retired", "all": "All"}
@@ -58,7 +58,10 @@ def _codifying(site: Site, id: str, status: int, **values: Any) -> Response:
 
 
 def _one(site: Site, id: str, status: int, **values: Any) -> Response:
-    """A goal's record links to its patterns and pairs in this way too, and those are on their domain's page."""
+    """The page of one lesson.
+
+    A goal's record links to its patterns and pairs in this way too, and those are on their domain's page.
+    """
     workspace, journal = site.workspace, journal_of(site.workspace)
     try:
         lesson = workspace.lessons.get(id)

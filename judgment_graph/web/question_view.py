@@ -27,7 +27,10 @@ _LABELS = {
 
 
 class QuestionView:
-    """Each part is read when it is first wanted, since a full inbox shows only some of its questions."""
+    """One question, for a template.
+
+    Each part is read when it is first wanted, since a full inbox shows only some of its questions.
+    """
 
     def __init__(self, site: Site, request: Request, jobs: Jobs, job_ids: Collection[str]) -> None:
         self._site, self._jobs, self._job_ids = site, jobs, job_ids

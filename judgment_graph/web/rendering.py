@@ -24,7 +24,7 @@ def _shown(value: object) -> object:
 
 
 def _share(part: int, whole: int) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """A percentage. Only all is 100%, and only none is 0%."""
     percent = 100 * part / whole
     if 0 < part < whole and not 1 <= percent <= 99:
         return f"{min(max(percent, 0.1), 99.9):.1f}%"
@@ -73,7 +73,10 @@ def redirect(address: str, /, **query: str) -> Response:
 
 
 def problem(path: str, status: int, title: str, detail: str, typed: Form | None = None, **values: Any) -> Response:
-    """It reads nothing from the workspace, which may be what failed. `typed` is offered for sending again."""
+    """An error page, or JSON for the API.
+
+    It reads nothing from the workspace, which may be what failed. `typed` is offered for sending again.
+    """
     if path.startswith("/api/"):
         return JSONResponse({"error": one_line(f"{title}. {detail}", 1000)}, status)
     return _html("problem", status, title=title, detail=detail, typed=typed, code=status, **values)

@@ -45,7 +45,10 @@ def _outcome_in(output: IO[bytes]) -> Mapping[str, Any] | None:
 
 
 class JobResumer:
-    """`location` may hold a password, so it goes into the child's environment and not onto its command line."""
+    """Continues the threads of `judgment run` with `judgment resume` in a child process.
+
+    `location` may hold a password, so it goes into the child's environment and not onto its command line.
+    """
 
     def __init__(self, workspace: Workspace, location: str) -> None:
         self._jobs, self._location = Jobs(workspace), location

@@ -22,8 +22,6 @@ class Site:
     receipts: Receipts = field(default_factory=Receipts)
 
 
-
-
 class Form(dict[str, str]):
     def text(self, name: str) -> str:
         return self.get(name, "").strip()
