@@ -132,8 +132,8 @@ class LedgerTools:
 
     def init(self, domains: list[str] | None = None, project_root: str | None = None) -> Result:
         """Create the .judgment folder, with a stub baseline for each domain. It overwrites nothing."""
-        names = [str(self._domain(domain)) for domain in domains or ()]
-        create(workspace := self._workspace(project_root), [nonblank("A domain", name) for name in names])
+        names = [nonblank("A domain", self._domain(domain) or "") for domain in domains or ()]
+        create(workspace := self._workspace(project_root), names)
         return {"path": store_of(workspace).location}
 
     def capture(
@@ -152,7 +152,7 @@ class LedgerTools:
         """Record a correction: something that was wrong although it passed its checks."""
         entry = self._workspace(project_root).ledger.capture(
             raw_correction,
-            str(self._domain(domain)),
+            self._domain(domain) or "",
             self._source or source,
             domain_depth,
             agent=agent,
@@ -192,7 +192,7 @@ class LedgerTools:
     ) -> Result:
         """Compare two real runs, each with a ref. Each hypothesis is {hypothesis, competing_hypotheses: [...]}."""
         entry = self._workspace(project_root).ledger.pair(
-            str(self._domain(domain)),
+            self._domain(domain) or "",
             run_a,
             run_b,
             observed_differences,

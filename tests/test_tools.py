@@ -206,3 +206,9 @@ def test_the_reply_to_detecting_is_bounded_and_says_what_it_left_out(tmp_path):
     assert (len(json.dumps(reply)) < 21_000, len(listed) + reply["omitted"], reply["truncated"]) == (True, 30, True)
     assert (listed[0]["member_count"], len(listed[0]["members"]), listed[0]["omitted_members"]) == (50, 10, 40)
     assert f"leaves out {reply['omitted']} patterns" in reply["note"]
+
+
+def test_a_blank_domain_is_refused(workspace):
+    use = caller(workspace)
+    assert use("init", domains=[""])["error"] == "A domain is blank."
+    assert use("capture", raw_correction="Use v2.", domain="")["error"] == "domain is blank."
