@@ -17,7 +17,7 @@ _KEEP = "Keep that as a lesson for later goals? yes, no, or enforce (Enter for y
 
 def can_ask(as_json: bool = False) -> bool:
     """Whether a person is at the terminal, and the output is meant for them."""
-    return not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+    return not as_json and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
 
 
 def _chosen(ask: Callable[[str], str], question: str, *words: str) -> str:

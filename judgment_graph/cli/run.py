@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import typer
 from judgment_graph._util.exit_codes import INTERRUPTED, REFUSED, UNSETTLED
 from judgment_graph._util.text import count, one_line, some
 from judgment_graph._util.validation import criteria_list, dollars, duration, goal_text, nonblank
+from judgment_graph.cli.offers import can_ask
 from judgment_graph.cli.output import (
     JsonOption,
     WorkspaceOption,
@@ -60,7 +60,7 @@ def _stoppable() -> Iterator[None]:
 
 def _drive(runner: "Runner", as_json: bool, *, new: bool = False) -> "JobOutcome | None":
     """Advance a job, asking its questions on the terminal if there is one, and print how it stands."""
-    at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not as_json
+    at_terminal = can_ask(as_json)
     outcome = runner.advance(new=new)
     while outcome and at_terminal and any(answered_here(runner.workspace, id) for id in outcome.question_ids):
         outcome = runner.follow()

@@ -139,3 +139,11 @@ def test_the_demo_uses_the_model_that_it_is_given(server):
     result = judgment("demo", "--model", "openai:gpt-4o-mini", "--json")
     assert (result.exit_code, json.loads(result.stdout)["judgment"]["status"]) == (1, "awaiting_human")
     assert len(server.requests) == 6
+
+
+def test_an_answer_is_taken_with_standard_input_closed(workspace):
+    _, request = ask(workspace)
+    command = [sys.executable, "-m", "judgment_graph.cli", "answer", request.id, "retry", "-m", "Use v2."]
+    run = subprocess.run(["sh", "-c", '"$@" <&-', "sh", *command], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert workspace.inbox.get(request.id).answer.message == "Use v2."
