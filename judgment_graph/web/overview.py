@@ -126,12 +126,9 @@ def _plots(figures: Figures, totals: Counter[str]) -> list[Plot]:
 def _edits(site: Site, loop: str | None) -> list[tuple[RefinementRun, list[str], list[str]]]:
     """The latest applied edits, each with its files and how its loop's goals have ended since."""
     store, journal = site.workspace.refinements, journal_of(site.workspace)
-    applied = [
-        run
-        for run in resolver_of(site.workspace).run_store.newest(_EDITS, status="applied")
-        if loop in (None, run.agent_id)
-    ]
-    effects = ((run, effect_of(journal, store, run)) for run in applied)
+    # A limit would count other loops' runs too.
+    applied = resolver_of(site.workspace).run_store.newest(None if loop else _EDITS, agent_id=loop, status="applied")
+    effects = ((run, effect_of(journal, store, run)) for run in applied[:_EDITS])
     return [(run, files_edited(run.candidate or {}), effect_as_text(effect)) for run, effect in effects if effect]
 
 

@@ -123,3 +123,17 @@ def test_the_page_tells_held_out_cases_apart_and_shows_an_applied_edits_effect(w
         goals(workspace, 1, 4)
         for page in (client.read(f"/questions/{request.id}"), client.read("/overview")):
             assert ("Before: 3 of 4 goals" in page, "After: 1 of 5 goals" in page) == (True, True)
+
+
+def test_a_loops_overview_shows_its_edit_after_many_of_other_loops(workspace, tmp_path):
+    goals(workspace, 3, 1)
+    run, _ = proposing(workspace, tmp_path, WORDS, lambda seen: " ".join(WORDS), graph_mode="propose")
+    (runs := workspace.refinements).resolve(run["id"], "applied")
+    for _ in range(10):
+        id = runs.create("other").id
+        runs.complete(id, [{"key": "slow"}])
+        runs.gating(id, {"id": "shorter"})
+        runs.gated(id, {"passed": True})
+        runs.resolve(id, "applied")
+    with serving(workspace) as client:
+        assert "Before: 3 of 4 goals" in client.read("/overview?loop=shop")
