@@ -242,6 +242,8 @@ class Workspace:
         remember(self._files, request)
         if request.refinement:
             self._resolver.on_answer(request)
+        if request.tool_call:
+            self._journal.note_answered_call(request)
 
     def _now(self) -> datetime:
         now = self._clock() if self._clock else datetime.now(UTC)

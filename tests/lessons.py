@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from judgment_graph.workspace import ledger_files
+from judgment_graph.workspace import files_of
 
 FIELDS = {
     "expected_result": "Today's policy is quoted",
@@ -46,7 +46,7 @@ class Row:
 
 
 def file_of(workspace, id):
-    file_store = ledger_files(workspace)[0].file_store
+    file_store = files_of(workspace).file_store
     [name] = (name for name in file_store.everything() if name.name == f"{id}.yaml")
     return workspace.path / name if workspace.path else Row(file_store, name)
 

@@ -57,9 +57,12 @@ def run_context() -> Any:
     return get_runtime().context if namespace() else None
 
 
-def context_domain() -> Any:
-    context = run_context()
+def domain_in(context: object) -> Any:
     return context.get("domain") if isinstance(context, Mapping) else getattr(context, "domain", None)
+
+
+def context_domain() -> Any:
+    return domain_in(run_context())
 
 
 def in_deep_agent() -> bool:

@@ -7,7 +7,7 @@ import typer
 from judgment_graph._util.exit_codes import REFUSED, UNSETTLED
 from judgment_graph._util.text import one_line
 from judgment_graph.cli.output import JsonOption, say, say_json
-from judgment_graph.inbox.display import caveat_as_text
+from judgment_graph.inbox.display import EVIDENCE_LABELS, caveat_as_text
 
 
 def read_transcript(path: str, record: int | None) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def _show(verdict: dict[str, Any]) -> None:
     for item in verdict["criteria"]:
         state = {True: "met", False: "not met", None: "not known"}[item["met"]]
         say(f"  Criterion ({state}): {one_line(item['criterion'], 200)} {item['reason']}")
-    for key, label in (("deny_evidence", "Against"), ("affirm_evidence", "In favour")):
+    for key, label in EVIDENCE_LABELS.items():
         for point in verdict[key]:
             say(f"  {label}: {point}")
 

@@ -16,6 +16,7 @@ from judgment_graph.cli.output import (
     login_name,
 )
 from judgment_graph.cli.tables import ledger_with_progress, open_ledger, report, show_table
+from judgment_graph.inbox.store import skip_damaged
 from judgment_graph.workspace import FOLDER_NAME, Workspace, journal_of, ledger_files, questions_of
 
 _PATTERN_COLUMNS = {
@@ -110,7 +111,7 @@ def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
     needs.append(Need("broken", "lessons that keep being broken", "judgment lessons --broken", broken))
     waiting = [run.id for run in opened.refinements.awaiting_approval(None)]
     needs.append(Need("refinements", "tested edits to approve", "judgment refine list", waiting))
-    asking = {request.thread_id for request in questions_of(opened).open(lambda *_: None)}
+    asking = {request.thread_id for request in questions_of(opened).open(skip_damaged)}
     unfinished = [id for id in Jobs(opened).ids() if id not in asking]
     needs.append(Need("runs", "runs that are interrupted or at work", "judgment resume, or cancel", unfinished))
     stopped = journal_of(opened).needing_a_person(Query("interrupted"), 1000)

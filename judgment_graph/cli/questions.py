@@ -177,11 +177,10 @@ def answer(
         edits=read_json_values(edits)[0] if edits else None,
         args=None if args is None else json_value("--args", args),
     )
-    report(
-        request.model_dump(mode="json"),
-        f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}.",
-        as_json,
-    )
+    said = f"Answered {action}. Thread {request.thread_id!r} goes on {_when(request)}."
+    if request.drafts is not None and message and action in ("skip", "abort"):
+        said += " The customer gets the fallback, and not your message."
+    report(request.model_dump(mode="json"), said, as_json)
     if not as_json:
         after_answer(opened, request)
 

@@ -29,6 +29,7 @@ from judgment_graph.cli.tables import full_id
 from judgment_graph.cli.terminal import answered_here
 from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.display import caveat_as_text
+from judgment_graph.inbox.store import skip_damaged
 from judgment_graph.workspace import create, files_of, questions_of, store_of
 
 if TYPE_CHECKING:
@@ -281,7 +282,7 @@ def resume(
 
     opened = find_workspace(workspace)
     jobs, outcomes, failed = Jobs(opened), [], False
-    known, waiting = jobs.ids(), questions_of(opened).open(lambda *_: None)
+    known, waiting = jobs.ids(), questions_of(opened).open(skip_damaged)
     foreign = sorted({request.thread_id for request in waiting if request.loop == LOOP} - set(known))
     for name in foreign:
         warn(f"{name} was not started by you, on this machine and with this path or URL, so it is not run.")

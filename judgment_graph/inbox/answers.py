@@ -247,7 +247,8 @@ def read_answer(value: object, form: str = "escalation", shown: Mapping[str, Any
         value = {key: item for key, item in value.items() if item is not None}
     given = _fields(value, "An answer", ("action", "message", *EDITABLE[form], "by", "remember", "enforce"))
     if not isinstance(action := given.get("action"), str) or action not in ACTIONS[form]:
-        raise ValueError(f"Unknown action {reprlib.repr(action)}. The actions are {', '.join(ACTIONS[form])}.")
+        offered = (shown or {}).get("actions") or ACTIONS[form]
+        raise ValueError(f"Unknown action {reprlib.repr(action)}. The actions are {', '.join(offered)}.")
     answer = Answer(
         action=action,
         message=_optional("message", given.get("message"), MAX_GOAL_CHARS),

@@ -130,6 +130,8 @@ class Request(BaseModel):
     def require_action(self, answer: Answer) -> None:
         if answer.action not in self.actions:
             raise ValueError(f"This question has no action {answer.action!r}. It has {', '.join(self.actions)}.")
+        if self.drafts is not None and answer.action == "accept" and answer.message:
+            raise ValueError("accept sends the last draft, and takes no message. To send your own words, answer reply.")
 
     def with_answer(self, answer: Answer, now: datetime) -> Request:
         return self.model_copy(update={"answer": self.completed(answer), "answered_at": now, "status": "answered"})

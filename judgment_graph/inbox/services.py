@@ -75,7 +75,7 @@ class Services:
             raise ConnectionError(f"The notice was not delivered to URL {' and '.join(failed)}.")
 
     def __call__(self, request: Request) -> None:
-        lines = [f"Goal: {one_line(request.goal, 200)}", f"Why: {one_line(request.reason, 300)}"]
+        lines = [f"About: {one_line(request.title, 200)}", f"Why: {one_line(request.reason, 300)}"]
         lines += [f"Answer by {request.deadline:%Y-%m-%d %H:%M} UTC."] if request.deadline else []
         self.send(f"A question is waiting ({request.urgency})", [*lines, f"judgment inbox {request.id}"])
 

@@ -254,6 +254,11 @@ class QuestionStore:
             _log.warning("The redactor failed, so only common key formats are removed: %s", type(error).__name__)
             return fields | dict(redacted(prose, redact))
 
+    def as_stored(self, request: Request) -> Request:
+        """The question with its answer redacted, as it will be stored once the answer has been used."""
+        answer = request.answer and Answer(**self.without_secrets(request.answer.to_json()))
+        return request.model_copy(update={"answer": answer})
+
     def claim(self, request_id: str, **notes: object) -> bool:
         """Mark an answered question as being continued. The caller holds the thread's lock."""
 

@@ -17,6 +17,7 @@ from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, first
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.journal.events import DecisionMade, Said, VerdictReached
 from judgment_graph.journal.records import (
+    MOST_QUESTIONS,
     OPEN,
     Answered,
     Asked,
@@ -98,7 +99,7 @@ def standing(head: GoalHead, judgment: Judgment, now: datetime, clean: Cleaner) 
     if question and all(asked.id != question["id"] for asked in questions):
         # One with no answer is from an earlier run of the same step, and was never put.
         new = Asked(id=question["id"], attempt=head.last_attempt, cause=question["cause"], reason=reason, created=now)
-        questions = [*(asked for asked in questions if asked.answer), new][-_ITEMS:]
+        questions = [*(asked for asked in questions if asked.answer), new][-MOST_QUESTIONS:]
     tests = [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
     latest = judgment["history"][-1]["attempt"] if judgment["history"] else judgment["attempts"]  # A replay goes back.
     reviewed, overruled = judgment["run"].get("reviews", (0, 0))

@@ -18,13 +18,13 @@ from judgment_graph.errors import StorageError
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal import index, presence, summaries
-from judgment_graph.journal.records import OPEN, Answered, GoalHead, GoalRecord
+from judgment_graph.journal.records import MOST_QUESTIONS, OPEN, Answered, Asked, GoalHead, GoalRecord
 from judgment_graph.journal.tables import JOURNAL, LESSONS, WRITES, Tables, id_in, reading, turn_of, writing
 
 TAKEOVER = "goal-"
 """How the claim starts with which a worker continues an interrupted goal."""
 _ID = re.compile(r"[0-9a-f]{12}")
-_PAGE, _MOST_NAMES, _MOST_SUMMED = 200, 500, 200
+_PAGE, _MOST_NAMES, _MOST_SUMMED, _REASON_CHARS = 200, 500, 200, 2_000
 _log = logging.getLogger("judgment_graph")
 
 
@@ -61,11 +61,33 @@ def ended_as(head: GoalHead, status: str, reason: str, now: datetime) -> GoalHea
     return head.model_copy(update={"status": status, "reason": reason, "ended": now, "updated": now})
 
 
+def _answer_to(request: Request) -> Answered | None:
+    if not (request.answer and request.answered_at):
+        return None
+    said = {key: getattr(request.answer, key) for key in ("action", "message", "goal", "criteria", "args", "by")}
+    return Answered(**said, at=request.answered_at)
+
+
+def with_calls(head: GoalHead, calls: Sequence[Request]) -> GoalHead:
+    """The head with these questions about tool calls, as they stand. Those that still wait come last."""
+    questions = {asked.id: asked for asked in head.questions}
+    for call in calls:
+        known = questions.get(call.id) or Asked(
+            id=call.id,
+            attempt=head.last_attempt + 1,
+            cause=call.cause,
+            reason=one_line(f"The call {call.goal} needs a person. {call.reason}", _REASON_CHARS),
+            created=call.created,
+        )
+        questions[call.id] = known.model_copy(update={"answer": known.answer or _answer_to(call)})
+    in_order = sorted(questions.values(), key=lambda asked: asked.answer is None)
+    return head.model_copy(update={"questions": in_order[-MOST_QUESTIONS:]})
+
+
 def _with_question(head: GoalHead, request: Request) -> GoalHead:
     """The head with what the inbox knows before the goal's run does: an answer, or that none is wanted any more."""
-    if (answer := request.answer) and request.answered_at:
-        said = {key: getattr(answer, key) for key in ("action", "message", "goal", "criteria", "by")}
-        last = head.questions[-1].model_copy(update={"answer": Answered(**said, at=request.answered_at)})
+    if answer := _answer_to(request):
+        last = head.questions[-1].model_copy(update={"answer": answer})
         head = head.model_copy(update={"questions": [*head.questions[:-1], last]})
     if not request.passed_over:
         return head
@@ -106,13 +128,25 @@ class Journal:
                 return self.questions.find(head.questions[-1].id)
         return None
 
+    def waiting_calls(self, thread_id: str) -> list[Request]:
+        """The thread's questions about tool calls that no run has taken up yet."""
+        calls = (r for r in self.questions.open_on(thread_id) if r.kind == "tool_call" and r.status != "claimed")
+        return list(map(self.questions.as_stored, calls))
+
+    def note_answered_call(self, call: Request) -> None:
+        """Put the answer in the record of the goal that waits for this call, if one does."""
+        with writing(self.store, thread_id := encodable(call.thread_id)) as tables:
+            for head in tables.open_on(thread_id):
+                if any(asked.id == call.id and not asked.answer for asked in head.questions):
+                    tables.put(with_calls(head, [self.questions.as_stored(call)]))
+
     def as_they_stand(self, heads: Sequence[GoalHead]) -> list[GoalHead]:
         """The stored heads, brought up to date with the inbox and with processes that have died."""
         dead = {head.id for head in self.dead([head for head in heads if head.status in OPEN])}
 
         def seen(head: GoalHead) -> GoalHead:
             if request := self.open_question(head):
-                return _with_question(head, request)
+                return _with_question(head, self.questions.as_stored(request))
             if head.id in dead and head.status != "interrupted":
                 return head.model_copy(update={"status": "interrupted", "reason": "Its process has died."})
             return head

@@ -22,10 +22,11 @@ from judgment_graph._util import effects, run_ends
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.deciding.judgment import Judgment
+from judgment_graph.inbox.request import Request
 from judgment_graph.journal import changes, events
 from judgment_graph.journal.changes import Heard
 from judgment_graph.journal.events import Event, Listener
-from judgment_graph.journal.journal import Journal
+from judgment_graph.journal.journal import Journal, with_calls
 from judgment_graph.journal.recording import Change, Recording, Where, forget_false_starts, overtake
 from judgment_graph.journal.records import OPEN, GoalHead
 from judgment_graph.journal.tables import Tables, writing
@@ -74,6 +75,9 @@ def _release(recording: Recording, error: BaseException | None) -> Change:
     has_failed, was_caught, error = bool(failures), error is None, next(iter(failures), None)
     said = recording.clean.text(describe(error), 500) if isinstance(error, Exception) else ""
     reason = f"Its run raised {said}" if said else "Its run was stopped."
+    calls, thread_id = list[Request](), recording.where.thread_id
+    if thread_id and recording.status == "active" and not has_failed:
+        _safely(lambda: calls.extend(recording.journal.waiting_calls(thread_id)))
 
     def apply(_: Tables, head: GoalHead) -> GoalHead | None:
         if not head.goal:  # The record has been removed.
@@ -83,7 +87,10 @@ def _release(recording: Recording, error: BaseException | None) -> Change:
             fields["place"] = None
         elif has_failed and not was_caught and head.place and head.status in OPEN:
             fields["run"] = recording.run.model_copy(update={"process": None})
-        if head.status == "active":
+        if head.status == "active" and calls:
+            head = with_calls(head, calls)
+            fields |= {"status": "awaiting_human", "reason": head.questions[-1].reason, "finding": ""}
+        elif head.status == "active":
             fields |= (
                 {"status": "interrupted", "reason": reason} if has_failed else {"status": "paused", "reason": _PAUSED}
             )

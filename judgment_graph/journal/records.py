@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 FORMAT = 1
-MOST_TRIES = 5
+MOST_TAKEOVERS = 5
 """Takeovers that end no attempt. After these an interrupted goal is left for a person."""
+MOST_QUESTIONS = 50
 OPEN = ("active", "awaiting_human", "interrupted", "paused")
 STATUSES = (
     *OPEN,
@@ -112,12 +113,14 @@ class Answered(_Stored):
     message: str | None = None
     goal: str | None = None
     criteria: list[str] | None = None
+    args: dict[str, Any] | None = None
+    """For a tool call that a person edited: its new arguments."""
     by: str | None = None
     at: AwareDatetime
 
 
 class Asked(_Stored):
-    """A question about a goal. It outlasts the inbox's own record."""
+    """A question about a goal, or about a tool call that was made for it. It outlasts the inbox's own record."""
 
     id: str
     attempt: int
@@ -231,7 +234,8 @@ class GoalRecord(GoalHead):
         judge_usage: The part of the tokens and the cost that went on judging.
         attempt_count: How many attempts it has had.
         attempts: Each of them, oldest first.
-        questions: The latest 50, each with `id`, `attempt`, `cause`, `reason`, `created` and `answer`.
+        questions: The latest 50, about it or its tool calls, each with `id`, `attempt`, `cause`, `reason`, `created`
+            and `answer`.
         lessons: What the agent was told, each with the ledger's `id`, the `text`, and whether it was `broken`.
         step: In a plan, its step's id.
         message: Under a standing goal, what the user said.

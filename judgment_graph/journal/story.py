@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -82,7 +83,8 @@ def _question(asked: Asked) -> Iterator[Line]:
     yield Line("fact", "Why", asked.reason)
     if answer := asked.answer:
         yield Line("fact", f"Answered {answer.action} at {local(answer.at)}, by", answer.by or "someone unnamed")
-        if said := "\n".join(filter(None, (answer.message, answer.goal, *(answer.criteria or ())))):
+        args = json.dumps(answer.args, ensure_ascii=False) if answer.args else None
+        if said := "\n".join(filter(None, (answer.message, answer.goal, *(answer.criteria or ()), args))):
             yield Line("quote", "", said)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from judgment_graph._util.text import count
 from judgment_graph.inbox.display import as_dollars
 from judgment_graph.journal import index
-from judgment_graph.journal.records import MOST_TRIES, OPEN, AttemptRecord, GoalHead
+from judgment_graph.journal.records import MOST_TAKEOVERS, OPEN, AttemptRecord, GoalHead
 
 OUTCOMES = {
     "awaiting_human": ("Waiting", "warn"),
@@ -113,7 +113,7 @@ def next_step(goal: GoalHead) -> str:
         return 'A worker found no checkpoint of it, as after a crash under `durability="exit"`. Send its input again.'
     if goal.status == "paused":
         return "It goes on when your program resumes its thread."
-    if goal.tries >= MOST_TRIES and not goal.command:
+    if goal.tries >= MOST_TAKEOVERS and not goal.command:
         return f"A worker has failed {goal.tries} times to go on. Mend the cause and invoke its thread, or cancel it."
     resume = "`judgment resume`" if goal.command else "`resume_answered(interrupted=True)`"
     return f"It goes on at the next {resume}."

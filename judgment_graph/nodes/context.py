@@ -23,7 +23,7 @@ from judgment_graph.nodes.node import Node, Update
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.prompts import PromptSource
-from judgment_graph.workspace import Workspace, checked_workspace, ledger_files
+from judgment_graph.workspace import Workspace, checked_workspace, files_of
 
 _MESSAGES = 3
 _log = logging.getLogger("judgment_graph")
@@ -41,7 +41,7 @@ def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) 
     about = judgment["domain"], judgment["name"], _query(state, judgment), judgment["run"].get("token_budget")
     workspace = checked_workspace(options.workspace)
     try:
-        return (yield from effects.offload(lambda: choose(ledger_files(workspace)[0], options.prompts, *about)))
+        return (yield from effects.offload(lambda: choose(files_of(workspace), options.prompts, *about)))
     except NotInitialized:
         return None
 

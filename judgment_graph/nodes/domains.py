@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
+from judgment_graph._util.current_run import domain_in
 from judgment_graph._util.validation import nonblank
 from judgment_graph.inbox.request import Request
 from judgment_graph.nodes.options import Domain
@@ -14,11 +14,7 @@ def refuse_other_domain(request: Request, rule: Domain, context: Any) -> None:
     """Raise `ValueError` if, by the loop's `domain` option, the context is of another domain than the question."""
     if context is None or request.kind == "approval":
         return
-    named: object
-    if callable(rule):
-        named = rule(context)
-    else:
-        named = context.get("domain") if isinstance(context, Mapping) else getattr(context, "domain", None)
+    named = rule(context) if callable(rule) else domain_in(context)
     if named is not None and nonblank("The run's domain", named) != request.domain:
         raise ValueError(
             f"Thread {request.thread_id!r} is in the domain {request.domain!r}, and the context is for {named!r}. "

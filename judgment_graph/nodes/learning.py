@@ -30,7 +30,7 @@ from judgment_graph.nodes.node import AskingNode, Update
 from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.storage.edits import Root
 from judgment_graph.storage.yaml_files import Damaged
-from judgment_graph.workspace import Workspace, ledger_files, questions_if_active, questions_of
+from judgment_graph.workspace import Workspace, files_of, ledger_files, questions_if_active, questions_of
 
 FORMAT = 1
 Learning = dict[str, Any]
@@ -118,7 +118,7 @@ class Learner:
 
     def _codify(self, id: str) -> Steps[bool]:
         """Have the model draft an entry's five fields. Returns `False` if the entry is no longer raw."""
-        if (yield from effects.offload(lambda: ledger_files(self._workspace)[0].find(id, ["raw"])))[0].state != "raw":
+        if (yield from effects.offload(lambda: files_of(self._workspace).find(id, ["raw"])))[0].state != "raw":
             return False
         prompt = yield from effects.offload(self._ledger.codify_prompt, id, prompts=self._prompt_source)
         fields = yield from ask_for_json(self._models["codify"], self._prompts, prompt, _drafted_fields, "codify")
@@ -126,7 +126,7 @@ class Learner:
         return True
 
     def _records(self) -> dict[str, int]:
-        with ledger_files(self._workspace)[0].view() as view:
+        with files_of(self._workspace).view() as view:
             return view.sizes()
 
     def detect(self, learning: Learning) -> Steps[None]:

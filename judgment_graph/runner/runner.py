@@ -332,7 +332,7 @@ class Runner:
             if (own := self._jobs.try_lock(thread_id)) is None:
                 return None
             held.callback(own.release)
-            if (lock := store_of(self.workspace).try_lock(f"thread {thread_id}")) is None:
+            if (lock := questions_of(self.workspace).try_lock_thread(thread_id)) is None:
                 return None
             held.callback(lock.release)
             try:

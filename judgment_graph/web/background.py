@@ -16,7 +16,7 @@ from judgment_graph.errors import JudgmentError
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.watching import OpenQuestions
 from judgment_graph.web.resumers import Resumer
-from judgment_graph.workspace import Workspace, journal_of, now_in, redactor_of, store_of
+from judgment_graph.workspace import Workspace, journal_of, now_in, questions_of, redactor_of
 
 AT_ONCE = 8
 LOOK_SECONDS = 2.0
@@ -113,7 +113,7 @@ class BackgroundResumer:
     def _offer(self, request: Request, resumers: Sequence[Resumer], known: ResumeStatus) -> None:
         if len(self._running) >= AT_ONCE or request.thread_id in self._running:
             state = ResumeStatus("queued", failures=known.failures)
-        elif (lock := store_of(self._workspace).try_lock(f"thread {request.thread_id}")) is None:
+        elif (lock := questions_of(self._workspace).try_lock_thread(request.thread_id)) is None:
             state = ResumeStatus("elsewhere", failures=known.failures)
         else:
             lock.release()

@@ -8,6 +8,7 @@ from judgment_graph._util.text import one_line
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import ABOUT, ENDING, RAN, noted
 from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.store import skip_damaged
 from judgment_graph.ledger import approvals
 from judgment_graph.refining.candidates import files_edited
 from judgment_graph.refining.run import GATE, RefinementRun
@@ -42,7 +43,7 @@ def follows(later: Request, earlier: Request) -> bool:
 
 def neighbours(workspace: Workspace, request: Request) -> tuple[Request | None, Request | None]:
     """The questions about the same thing that came just before and just after this one."""
-    asked = [r for r in questions_of(workspace).on_thread(request.thread_id, lambda *_: None) if r.loop == request.loop]
+    asked = [r for r in questions_of(workspace).on_thread(request.thread_id, skip_damaged) if r.loop == request.loop]
     asked = [r for r in asked if not r.passed_over or r.id == request.id]
     at = next((at for at, other in enumerate(asked) if other.id == request.id), len(asked))
     before = asked[at - 1] if at > 0 and follows(request, asked[at - 1]) else None

@@ -1,7 +1,7 @@
 """What a round left behind, as plain JSON."""
 
 from judgment_graph.inbox.notes import ABOUT, noted
-from judgment_graph.workspace import ledger_files, questions_of
+from judgment_graph.workspace import files_of, questions_of
 from tests.crashes import support
 from tests.crashes.journal import only
 from tests.crashes.site import FILES, WAYS
@@ -36,7 +36,7 @@ def _question(asked):
 
 
 def _fix(site, approved):
-    ledger, files, domain = site.workspace.ledger, ledger_files(site.workspace)[0], approved["domain"]
+    ledger, files, domain = site.workspace.ledger, files_of(site.workspace), approved["domain"]
     return {
         "state": [fix.state for fix in ledger.recommendations(domain)],
         "entries": [entry.state for entry in ledger.entries(domain)],

@@ -5,7 +5,7 @@ import pytest
 from judgment_graph import JudgmentError, StorageError, Workspace
 from judgment_graph._util import inside
 from judgment_graph.ledger.lessons import close_to
-from judgment_graph.workspace import ledger_files, store_of
+from judgment_graph.workspace import files_of, store_of
 from tests.lessons import FIELDS, codified, edit, everything_in, file_of, pattern_of
 
 pytestmark = pytest.mark.both_back_ends
@@ -183,7 +183,7 @@ def test_a_fix_that_failed_for_one_loop_is_no_fix_for_any(ledger):
 
 
 def test_marks_of_a_later_release_are_not_misread(workspace, ledger):
-    entry, files = ledger.capture("Use v2.", enforce=True), ledger_files(workspace)[0]
+    entry, files = ledger.capture("Use v2.", enforce=True), files_of(workspace)
     files.update("marks", entry.id, format=2)
     with pytest.raises(StorageError, match="a later release"):
         workspace.lessons.retire(entry.id)

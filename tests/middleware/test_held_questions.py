@@ -1,12 +1,14 @@
 """A held reply that waits for a person. The models are scripted."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 from langchain.agents.structured_output import ToolStrategy
 from langgraph.types import Command
 
-from judgment_graph import NoSuchQuestion, Workspace, resume
+import judgment_graph
+from judgment_graph import NoSuchQuestion, ResumeFailed, Workspace, resume, resume_answered
 from judgment_graph.cli.workspace_copy import copy_workspace
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.sealed import DRAFTS
@@ -15,7 +17,7 @@ from judgment_graph.workspace import store_of
 from tests.chat import BAD, GOOD, Chat, calls, conversation, leaks, quoting_judge, says
 from tests.lessons import Clock
 from tests.middleware.test_held import FALLBACK, Reply, bystander, held, look_up
-from tests.ways import HttpError, as_subgraph, create_deep_agent, question, quick, status, thread
+from tests.ways import HttpError, as_subgraph, call, create_deep_agent, question, quick, status, thread
 
 SECOND, KEY = "Zebra again.", "sk-ant-api03-" + "a1B2" * 10
 
@@ -48,6 +50,51 @@ def test_a_person_sees_the_message_and_each_draft_with_why_it_failed(workspace, 
         ["retry", "edit", "accept", "skip", "abort", "reply"],
     )
     assert f"Draft 1, not sent:\n  | {BAD}" in as_text(asked)
+
+
+def test_accept_takes_no_message_which_could_be_taken_for_the_reply(workspace):
+    chat, asked = waiting(workspace)
+    with pytest.raises(ValueError, match="answer reply"):
+        workspace.inbox.answer(asked.id, "accept", "We will ring you.")
+    with pytest.raises(ValueError, match="answer reply"):
+        chat.answer({"action": "accept", "message": "We will ring you."})
+    with pytest.raises(ValueError, match=r"actions are retry, edit, accept, skip, abort, reply\."):
+        workspace.inbox.answer(asked.id, "approve")
+    assert workspace.inbox.pending() == [asked]
+
+
+@pytest.mark.both_back_ends
+@pytest.mark.parametrize("mishap", [ConnectionError, KeyboardInterrupt])
+def test_a_late_reply_is_handed_over_until_that_has_worked(mode, workspace, mishap):
+    (chat, asked), sent = waiting(workspace, mode), []
+
+    def deliver(thread_id, state):
+        sent.append((thread_id, state["messages"][-1].text, state["messages"][-1].id))
+        if len(sent) == 1:
+            raise mishap
+
+    def poll():
+        return call(mode, judgment_graph, "resume_answered", chat.graph, workspace, on_result=deliver)
+
+    workspace.inbox.answer(asked.id, "reply", "We will ring you.")
+    with pytest.raises(ResumeFailed if mishap is ConnectionError else mishap):
+        poll()
+    assert (list(poll()), poll(), len(sent), sent[0] == sent[1]) == (["t1"], {}, 2, True)
+    assert (sent[0][:2], workspace.inbox.get(asked.id).status) == (("t1", "We will ring you."), "done")
+
+
+def test_a_reply_that_can_never_be_handed_over_goes_back_to_a_person(workspace):
+    (chat, asked), sent = waiting(workspace), []
+    workspace.inbox.answer(asked.id, "reply", "We will ring you.")
+    for _ in range(6):
+        with suppress(ResumeFailed):
+            resume_answered(chat.graph, workspace, on_result=lambda thread_id, state: 1 / 0)
+    [again] = workspace.inbox.pending()
+    workspace.inbox.answer(again.id, "retry")
+    resume_answered(chat.graph, workspace, on_result=lambda _, state: sent.append(state["messages"][-1].text))
+    assert ("ZeroDivisionError" in again.reason, sent) == (True, ["We will ring you."])
+    with pytest.raises(TypeError, match="on_result"):
+        resume_answered(chat.graph, workspace, on_result="send")
 
 
 ANSWERS = {

@@ -22,6 +22,7 @@ from judgment_graph import (
     resume,
     resume_answered,
 )
+from judgment_graph.journal import story
 from judgment_graph.middleware import JudgmentMiddleware, ToolApprovalMiddleware
 from judgment_graph.testing import ScriptedJudge, ScriptedModel
 from tests.chat import BAD, GOAL, GOOD, Chat, calls, conversation, leaks, says
@@ -106,6 +107,24 @@ def raising(error):
         raise error
 
     return mishap
+
+
+@pytest.mark.both_back_ends
+@pytest.mark.parametrize("way", ["after a goal", "held", "in goal_loop"])
+def test_a_goals_record_waits_with_its_calls_and_keeps_who_answered(workspace, way):
+    shop = Shop([refunds(101, 102), GOOD], workspace, way)
+    shop.send()
+    asked = shop.asked()
+    for amount in (102, 101):
+        [goal] = workspace.goals.list(status="awaiting_human")
+        assert ("needs a person" in goal.reason, goal.questions[-1].answer) == (True, None)
+        workspace.inbox.answer(asked[amount].id, "edit", args={"order": KEY, "amount": amount - 100}, by="ana")
+        assert KEY not in str(workspace.goals.get("t1"))
+        shop.go_on()
+    goal = workspace.goals.get("t1")
+    answers = {each.id: (each.attempt, each.answer.by, each.answer.args["amount"]) for each in goal.questions}
+    assert (goal.status, answers) == ("satisfied", {asked[101].id: (1, "ana", 1), asked[102].id: (1, "ana", 2)})
+    assert '"amount": 2' in story.as_text(story.story(goal))
 
 
 @pytest.mark.parametrize("way", WAYS)

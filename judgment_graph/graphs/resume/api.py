@@ -14,7 +14,7 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph._util.validation import flag, thread_name, whole_number
 from judgment_graph.errors import NoSuchQuestion, ResumeFailed
-from judgment_graph.graphs.resume.continuation import Continuations, checkpoint_of
+from judgment_graph.graphs.resume.continuation import Continuations, OnResult, checkpoint_of
 from judgment_graph.graphs.resume.interrupted import Takeovers
 from judgment_graph.graphs.resume.local import ContextFor, LocalThreads
 from judgment_graph.graphs.resume.ownership import Graph
@@ -36,12 +36,16 @@ def _open(
     context: Any,
     context_for: ContextFor | None,
     any_user: bool = False,
+    on_result: OnResult | None = None,
 ) -> Steps[Continuations]:
     flag("any_user", any_user)
     questions = yield from effects.offload(questions_of, checked_workspace(workspace))
-    if isinstance(graph, RemoteGraph):
-        return Continuations(RemoteThreads(graph, config, context, context_for, any_user), questions, counts_tries=True)
-    return Continuations(LocalThreads(graph, config, context, context_for), questions, counts_tries=True)
+    threads = (
+        RemoteThreads(graph, config, context, context_for, any_user)
+        if isinstance(graph, RemoteGraph)
+        else LocalThreads(graph, config, context, context_for)
+    )
+    return Continuations(threads, questions, counts_tries=True, on_result=on_result)
 
 
 def _the_question(
@@ -228,6 +232,7 @@ def resume_answered(
     max_concurrency: int = 1,
     interrupted: bool = False,
     any_user: bool = False,
+    on_result: OnResult | None = None,
 ) -> dict[str, Any]:
     """Continue every answered thread that this graph asked about.
 
@@ -247,6 +252,9 @@ def resume_answered(
             those, `context_for` gets a question whose `cause` is `interrupted`.
         any_user: On an Agent Server with auth, also continue threads that other users began. Their agents then run
             with this caller's identity and rights. Without it such a thread is refused, and its answer is kept.
+        on_result: A plain or async function of a thread's id and its state, called as each thread stops and while it
+            is still held. An answered thread is done only once this has returned: if it raises, or the worker dies
+            first, the next call gives it that state again. What this call returns, by contrast, a crash can lose.
 
     Returns:
         The state of each thread that was continued, by its id.
@@ -254,7 +262,7 @@ def resume_answered(
     Raises:
         ResumeFailed: At the end, if any thread failed. Those threads are tried again by the next call.
     """
-    opening = _open(graph, workspace, config, context, context_for, any_user)
+    opening = _open(graph, workspace, config, context, context_for, any_user, on_result)
     return effects.run(_resume_answered(opening, name, max_concurrency, journal=_journal_if(interrupted, workspace)))
 
 
@@ -269,9 +277,10 @@ async def aresume_answered(
     max_concurrency: int = 1,
     interrupted: bool = False,
     any_user: bool = False,
+    on_result: OnResult | None = None,
 ) -> dict[str, Any]:
     """The async form of `resume_answered`, with the same arguments, result and errors."""
-    opening = _open(graph, workspace, config, context, context_for, any_user)
+    opening = _open(graph, workspace, config, context, context_for, any_user, on_result)
     return await effects.arun(
         _resume_answered(opening, name, max_concurrency, journal=_journal_if(interrupted, workspace))
     )

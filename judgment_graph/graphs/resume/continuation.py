@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from langgraph.types import Command, Interrupt, StateSnapshot
@@ -23,6 +23,8 @@ from judgment_graph.journal.journal import Journal
 from judgment_graph.nodes.one_goal import REFUSED
 from judgment_graph.nodes.payload import question_in
 from judgment_graph.storage.store import Lock
+
+OnResult = Callable[[str, Any], object]
 
 
 def _interrupt_for(request: Request, interrupts: Iterable[Interrupt]) -> Interrupt | None:
@@ -73,8 +75,23 @@ class Continuations:
     `counts_tries` is for a worker, which would otherwise try a failing thread for ever.
     """
 
-    def __init__(self, threads: Threads, questions: QuestionStore, *, counts_tries: bool = False) -> None:
+    def __init__(
+        self,
+        threads: Threads,
+        questions: QuestionStore,
+        *,
+        counts_tries: bool = False,
+        on_result: OnResult | None = None,
+    ) -> None:
+        if on_result is not None and not callable(on_result):
+            raise TypeError(f"on_result must be a function of a thread's id and its state, got {on_result!r}.")
         self.threads, self.questions, self._counts_tries = threads, questions, counts_tries
+        self._on_result = on_result
+
+    def hand_over(self, thread_id: str, result: Any) -> Steps[None]:
+        """Give the caller a thread's state as soon as it has stopped."""
+        if self._on_result:
+            yield from effects.user_call(self._on_result, thread_id, result)
 
     def _is_at_work(self, thread_id: str) -> bool:
         """Whether a plan is running, which takes up its own answers. Its first run holds no lock."""
@@ -184,6 +201,7 @@ class Continuations:
             if not (yield from effects.offload(self.questions.claim, request.id, **{TRIES: this_try})):
                 return None
             result = yield from self._run(request, state, lock, position)
+            yield from self.hand_over(request.thread_id, result)  # While it is claimed, so that a kill repeats this.
         except (Exception, CancelledError) as error:
             yield from effects.offload(note_failure, self.questions, request, this_try, error)
             raise

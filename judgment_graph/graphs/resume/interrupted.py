@@ -17,7 +17,7 @@ from judgment_graph.graphs.resume.tries import NotTried
 from judgment_graph.inbox.request import Request
 from judgment_graph.journal import presence
 from judgment_graph.journal.journal import TAKEOVER, Journal, ended_as
-from judgment_graph.journal.records import MOST_TRIES, OPEN, GoalHead, Run
+from judgment_graph.journal.records import MOST_TAKEOVERS, OPEN, GoalHead, Run
 from judgment_graph.journal.tables import turn_of, writing
 from judgment_graph.storage.store import Lock
 
@@ -52,7 +52,7 @@ class Takeovers:
         self._continuations = continuations
 
     def _dead(self, name: str | None) -> list[GoalHead]:
-        goals = [goal for goal in self._journal.in_hand() if goal.place and goal.tries < MOST_TRIES]
+        goals = [goal for goal in self._journal.in_hand() if goal.place and goal.tries < MOST_TAKEOVERS]
         return self._journal.dead([goal for goal in goals if self._threads.asked(_as_request(goal), name)])
 
     def find(self, name: str | None) -> Steps[Sequence[GoalHead]]:
@@ -160,4 +160,5 @@ class Takeovers:
                 yield from effects.offload(self._hand_back, taken, error)
             raise
         yield from effects.offload(self._hand_back, taken, None)
+        yield from self._continuations.hand_over(request.thread_id, result)
         return result
