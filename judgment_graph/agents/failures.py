@@ -10,10 +10,12 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from judgment_graph._util.text import one_line
-from judgment_graph.llm.errors import ClassifiedError, Kind
+from judgment_graph.llm.errors import ClassifiedError, Kind, error_of
 
 
 class Sign(NamedTuple):
+    """Words by which a refusal of one kind is known."""
+
     kind: Kind
     pattern: str
     """How a line starts, after any `_LEAD`."""
@@ -118,11 +120,11 @@ def _on_the_clock(found: re.Match[str], now: float) -> float:
     if found["month"]:
         then = then.replace(month=_MONTHS.index(found["month"].lower()) + 1, day=int(found["day"]))
         return (then.replace(year=then.year + 1) if then < here - timedelta(days=180) else then).timestamp()
-    return (then + timedelta(days=then < here - _JUST_PAST)).timestamp()
+    return (then + timedelta(days=1) if then < here - _JUST_PAST else then).timestamp()
 
 
 def seconds_to_reset(text: str, now: float) -> float | None:
-    """Until the time that the text names, if that is still to come. With no zone it is this machine's."""
+    """The seconds until the time that the text names, if that is still to come. With no zone it is this machine's."""
     then = now
     with suppress(ValueError, OverflowError):
         if found := _AFTER.search(text):
@@ -137,34 +139,34 @@ def seconds_to_reset(text: str, now: float) -> float | None:
     return then - now if then > now else None
 
 
-def failure(kind: Kind, said: str, about_time: str = "") -> ClassifiedError:
+def _failure(kind: Kind, said: str, about_time: str = "") -> ClassifiedError:
     """The error for a refusal in these words. `about_time` is more text, in which a reset time may be."""
-    error = ClassifiedError(kind=kind, text=one_line(said, 500), retry_after=None)
+    error = error_of(kind, one_line(said, 500))
     if kind != "rate_limited":
         return error
     now = time.time()
     return error | {"retry_after": seconds_to_reset(f"{said} {about_time}", now), "at": now}
 
 
-def failure_in_error(message: str) -> ClassifiedError | None:
-    """For text that is known to be an error's, such as a protocol's."""
-    plain = message.replace("\u2019", "'")
-    return next((failure(sign.kind, message) for sign, pattern in _ANYWHERE if pattern.search(plain)), None)
-
-
 def failure_in_reply(code: object, message: str, data: object) -> ClassifiedError | None:
-    """For an error over the Agent Client Protocol. Its words come first, since they tell no credit from a limit."""
+    """Find a provider's refusal in an error over the Agent Client Protocol.
+
+    Its words outrank its code, since only they tell an empty account from a usage limit.
+    """
+    plain = message.replace("\u2019", "'")
+    by_words = next((sign.kind for sign, pattern in _ANYWHERE if pattern.search(plain)), None)
     named = [code, *(data.values() if isinstance(data, dict) else ())]
     by_code = next((kind for kind, codes in CODES.items() if any(name in codes for name in named)), None)
-    kind = known["kind"] if (known := failure_in_error(message)) else by_code
-    return failure(kind, message, str(data)) if kind else None
+    kind = by_words or by_code
+    return _failure(kind, message, str(data)) if kind else None
 
 
 def failure_in_output(output: str, exit_code: int, *, changed: bool) -> ClassifiedError | None:
-    """For a command's output, in which its own prose and its tests' may say the same words.
+    """Find a provider's refusal in a command's output. `changed` says whether the command did any work.
 
-    So a sign must start one of the last lines, and those must not be a test runner's. An agent that exits with 0 and
-    has changed something was not refused, except for Aider, which always exits so and writes files of its own.
+    The agent's own prose and its tests may say the same words. So a sign must start one of the last lines, and those
+    must not be a test runner's. An agent that exits with 0 and has changed something was not refused, except for
+    Aider, which always exits so and writes files of its own.
     """
     lines = [line[:_LINE_CHARS] for line in output.splitlines() if line.strip() and not _OF_A_TRACE.match(line)]
     lines = lines[-_LAST_LINES:]
@@ -179,5 +181,5 @@ def failure_in_output(output: str, exit_code: int, *, changed: bool) -> Classifi
             # One that exits with 0 and goes on talking has only quoted it, unless that is its client's way.
             is_last = exit_code or at >= len(lines) - 2 or "litellm." in lines[at]
             if is_last and start.match(lines[at].replace("\u2019", "'")):
-                return failure(sign.kind, " ".join(dict.fromkeys(lines[at : at + 3])), " ".join(lines))
+                return _failure(sign.kind, " ".join(dict.fromkeys(lines[at : at + 3])), " ".join(lines))
     return None

@@ -20,7 +20,7 @@ from judgment_graph.agents.brief import Brief, restore
 from judgment_graph.deciding import budgets, transitions
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.deciding.policy import Policy
-from judgment_graph.llm.errors import ClassifiedError, Kind, classify, is_control_flow
+from judgment_graph.llm.errors import ClassifiedError, classify, error_of, is_control_flow
 from judgment_graph.llm.usage import Meter, metering, of_replies, total
 
 SHORTEST_GRACE, LONGEST_GRACE = 5.0, 60.0
@@ -136,20 +136,16 @@ class Outcome:
         return True
 
 
-def _error(kind: Kind, text: str) -> ClassifiedError:
-    return ClassifiedError(kind=kind, text=text, retry_after=None)
-
-
 def _in_time(work: Steps[None], limits: Limits, timeout: float, stop: threading.Event) -> Steps[ClassifiedError | None]:
     """Do the work unless time runs out first, and never beside work of the same thread that could not be stopped."""
     key = (current_run.thread_id() or limits.judgment["run"]["id"], limits.judgment["name"])
     grace = min(max(timeout, SHORTEST_GRACE), LONGEST_GRACE)
     for earlier in _UNSTOPPED.get(key, []):
         if not (yield from effects.has_stopped(earlier, grace)):
-            return _error("blocked", "An earlier attempt that timed out may still be running, so no other was started.")
+            return error_of("blocked", "An earlier attempt that timed out may still be running, so no other was started.")
     timed_out = f"The attempt timed out after {timeout:g} s"
     if limits.elapsed >= timeout:
-        return _error("transient", f"{timed_out}, and was stopped.")
+        return error_of("transient", f"{timed_out}, and was stopped.")
     try:
         with effects.watching() as started:
             yield from effects.within(timeout - limits.elapsed, work)
@@ -158,12 +154,12 @@ def _in_time(work: Steps[None], limits: Limits, timeout: float, stop: threading.
     else:
         return None
     if (yield from effects.has_stopped(started, grace)):
-        return _error("transient", f"{timed_out}, and was stopped.")
+        return error_of("transient", f"{timed_out}, and was stopped.")
     for other, works in list(_UNSTOPPED.items()):
         if not any(earlier.running() for earlier in works):
             _UNSTOPPED.pop(other, None)
     _UNSTOPPED.setdefault(key, []).append(started)
-    return _error("blocked", f"{timed_out}, and did not stop in {grace:g} s more. It may still be running.")
+    return error_of("blocked", f"{timed_out}, and did not stop in {grace:g} s more. It may still be running.")
 
 
 def supervise(
@@ -205,6 +201,6 @@ def supervise(
         finally:
             _WATCHER.reset(token)
     if watcher.limit and (outcome.error is None or outcome.error["kind"] != "blocked"):
-        outcome.error, outcome.cause = _error("limit", watcher.limit), None
+        outcome.error, outcome.cause = error_of("limit", watcher.limit), None
     outcome.failure = watcher.failure
     return outcome

@@ -44,6 +44,11 @@ class ClassifiedError(TypedDict):
     """When a usage limit was met. Its wait counts from then, however often the run is resumed, and grows if untimed."""
 
 
+def error_of(kind: Kind, text: str) -> ClassifiedError:
+    """Make an error that names no time to try again."""
+    return ClassifiedError(kind=kind, text=text, retry_after=None)
+
+
 class Refused(Exception):
     """An agent's provider has refused it, in a way that is known."""
 
@@ -139,15 +144,18 @@ def _declared_kind(error: BaseException) -> Kind | None:
     return "transient" if isinstance(error, TimeoutError | ConnectionError) else None
 
 
+def _kind_by_wording(text: str) -> Kind:
+    if _RATE_LIMIT.search(text):
+        return "rate_limited"
+    return "permanent" if _ACCESS.search(text) else "transient"
+
+
 def classify(error: BaseException) -> ClassifiedError:
-    """By type or HTTP status, along the chain of causes, and only then by wording."""
+    """Sort an exception by its type or HTTP status, along the chain of causes, and only then by its wording."""
     if isinstance(error, Refused):
         return error.error
     text = describe(error)
-    kind = next(filter(None, map(_declared_kind, _chain(error))), None)
-    kind = kind or (
-        "rate_limited" if _RATE_LIMIT.search(text) else "permanent" if _ACCESS.search(text) else "transient"
-    )
+    kind = next(filter(None, map(_declared_kind, _chain(error))), None) or _kind_by_wording(text)
     retry_after = next((seconds for seconds in map(_retry_after, _chain(error)) if seconds is not None), None)
     return ClassifiedError(kind=kind, text=text, retry_after=retry_after)
 

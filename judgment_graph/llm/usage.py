@@ -65,6 +65,11 @@ def typical(parts: Sequence[Usage]) -> Usage:
     return tokens(spent["input_tokens"] // calls, spent["output_tokens"] // calls, 1, cost)
 
 
+def estimated_tokens(chars: int) -> int:
+    """About how many tokens a text of this length has, and at least one."""
+    return chars // _CHARS_PER_TOKEN + 1
+
+
 def _chars(message: BaseMessage) -> int:
     content = message.content
     size = len(content if isinstance(content, str) else message.text)
@@ -89,7 +94,7 @@ def from_cache(reply: BaseMessage) -> bool:
 
 def _of_call(sent_chars: int, reply: BaseMessage, asked: Asked = UNNAMED) -> Usage:
     reported = _reported(reply)
-    sent, received = reported or (sent_chars // _CHARS_PER_TOKEN + 1, _chars(reply) // _CHARS_PER_TOKEN + 1)
+    sent, received = reported or (estimated_tokens(sent_chars), estimated_tokens(_chars(reply)))
     cost = 0.0 if from_cache(reply) else prices.price_of(reply, sent, received, asked)
     return tokens(sent, received, int(reported is None), cost)
 

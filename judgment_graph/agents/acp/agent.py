@@ -22,7 +22,7 @@ from judgment_graph.agents.brief import with_brief
 from judgment_graph.agents.command import checked_command, prompt_for
 from judgment_graph.agents.supervision import supervise
 from judgment_graph.journal.events import CommandEnded, CommandStarted
-from judgment_graph.llm.errors import ClassifiedError, Refused
+from judgment_graph.llm.errors import Refused, error_of
 
 
 def _told(attempt: Attempt) -> Json:
@@ -88,8 +88,7 @@ class AcpAgent(Agent):
         try:
             link = Link(self.command, self.cwd, os.environ | dict(self.env or {}) | inside.variables())
         except OSError as error:
-            text = f"The agent cannot be started. {describe(error)}"
-            raise Refused(ClassifiedError(kind="permanent", text=text, retry_after=None)) from error
+            raise Refused(error_of("permanent", f"The agent cannot be started. {describe(error)}")) from error
         with self._lock:
             link.in_use, self._links[run, goal] = True, link
         return link

@@ -22,13 +22,12 @@ from judgment_graph.agents.base import Attempt
 from judgment_graph.deciding import transitions
 from judgment_graph.journal.events import CommandOutput, ToolUsed
 from judgment_graph.judging.judge import Judge
-from judgment_graph.llm.errors import ClassifiedError, Kind, Refused
-from judgment_graph.llm.usage import Usage, tokens, total
+from judgment_graph.llm.errors import Kind, Refused, error_of
+from judgment_graph.llm.usage import Usage, estimated_tokens, tokens, total
 
 PROTOCOL = 1
 GREETING_SECONDS, CANCEL_SECONDS = 30.0, 3.0
 _POLL_SECONDS, _QUIET_SECONDS, _LOOK_SECONDS = 0.05, 0.2, 1.0
-_CHARS_PER_TOKEN = 4
 
 
 class _NoAnswer(ConnectionError):
@@ -36,7 +35,7 @@ class _NoAnswer(ConnectionError):
 
 
 def _ended(kind: Kind, text: str) -> Refused:
-    return Refused(ClassifiedError(kind=kind, text=text, retry_after=None))
+    return Refused(error_of(kind, text))
 
 
 @dataclass
@@ -63,7 +62,7 @@ class Turn:
         if self.spending is None:
             return tokens()
         said = self.transcript.reply
-        guess = tokens(len(self._prompt) // _CHARS_PER_TOKEN + 1, len(said) // _CHARS_PER_TOKEN + 1)
+        guess = tokens(estimated_tokens(len(self._prompt)), estimated_tokens(len(said)))
         return total([self.spending.usage(guess if said or self.transcript.calls else None), self._judging])
 
     def _check(self, link: Link) -> None:
