@@ -7,7 +7,7 @@ from itertools import groupby
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from judgment_graph.llm.transcripts.parts import Record, agent_said, blocks_of, call, content_of, mapping, result
+from judgment_graph.llm.transcripts.parts import Record, agent_said, blocks_of, call, content_of, mapping, result, written_blocks
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
@@ -24,12 +24,12 @@ def _result(block: Record) -> BaseMessage:
     return result(block.get("tool_use_id", block.get("tool_call_id")), content, bool(failed))
 
 
-def as_written(blocks: object) -> list[BaseMessage]:
+def _as_written(blocks: object) -> list[BaseMessage]:
     return [HumanMessage(said)] if (said := content_of(blocks)) else []
 
 
 def from_blocks(
-    role: str, content: object, user_said: Callable[[object], list[BaseMessage]] = as_written
+    role: str, content: object, user_said: Callable[[object], list[BaseMessage]] = _as_written
 ) -> Iterator[BaseMessage]:
     for are_results, group in groupby(blocks_of(content), _is_result):
         blocks = list(group)
@@ -45,8 +45,7 @@ def from_blocks(
 def matches(item: Record) -> bool:
     if item.get("role") not in ("user", "assistant") or item.get("tool_calls"):
         return False
-    blocks = map(mapping, item["content"]) if isinstance(item.get("content"), list) else ()
-    return any(block.get("type") in _CALLS or _is_result(block) for block in blocks)
+    return any(block.get("type") in _CALLS or _is_result(block) for block in written_blocks(item))
 
 
 def read(item: Record) -> Iterator[BaseMessage]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from langchain_core.messages import BaseMessage
 
 from judgment_graph.llm.transcripts.anthropic import from_blocks
-from judgment_graph.llm.transcripts.parts import Record, as_json, blocks_of, mapping, result
+from judgment_graph.llm.transcripts.parts import Record, as_json, blocks_of, result, written_blocks
 
 
 def _as_anthropic(block: Record) -> Record:
@@ -23,8 +23,7 @@ def _as_anthropic(block: Record) -> Record:
 def matches(item: Record) -> bool:
     if item.get("role") not in ("user", "assistant") or item.get("tool_calls"):
         return False
-    blocks = map(mapping, item["content"]) if isinstance(item.get("content"), list) else ()
-    return any("type" not in block and block.keys() & {"text", "toolUse", "toolResult"} for block in blocks)
+    return any("type" not in block and block.keys() & {"text", "toolUse", "toolResult"} for block in written_blocks(item))
 
 
 def read(item: Record) -> Iterator[BaseMessage]:

@@ -28,7 +28,10 @@ def without(record: Record, *keys: str) -> dict[str, Any]:
 
 
 def role_of(record: Record, *known: str, key: str = "role") -> str:
-    """A guess at who wrote a message could lose its calls, or put a tool's output in the user's mouth."""
+    """Return a message's role, or raise `ValueError` if it is not `known`.
+
+    A guess could lose the message's calls, or put a tool's output in the user's mouth.
+    """
     if (role := record.get(key)) not in known:
         raise ValueError(f"A message's {key} is {reprlib.repr(role)}, which is none of {', '.join(known)}.")
     return str(role)
@@ -49,6 +52,12 @@ def blocks_of(content: object) -> list[Record]:
         is_text = block.get("type") in _TEXT and isinstance(block.get("text"), str)
         blocks.append({"type": "text", "text": block["text"]} if is_text else block)
     return blocks
+
+
+def written_blocks(item: Record) -> list[Record]:
+    """A message's blocks just as they were saved, by which its format is told. Plain text has none."""
+    content = item.get("content")
+    return list(map(mapping, content)) if isinstance(content, list) else []
 
 
 def text_in(content: object) -> str:
@@ -121,13 +130,13 @@ def name_results(messages: Iterable[BaseMessage]) -> None:
 
 
 def transcript(messages: list[BaseMessage], kept: Record | None = None, **found: object) -> Transcript:
-    """The keys that were `kept` from the file win over those that the reader `found`."""
+    """Make a conversation's dict. The keys that were `kept` from the file win over those that the reader `found`."""
     name_results(messages)
     return {key: value for key, value in found.items() if value} | dict(kept or {}) | {"messages": messages}
 
 
 def with_rewound(main: Transcript, rewound: list[BaseMessage]) -> list[Transcript]:
-    """Turns that the user took back are no part of the conversation, but their calls did run."""
+    """The conversation, and a second one of the turns that the user took back, if those made calls: they did run."""
     if not call_ids(rewound):
         return [main]
     return [main, transcript(rewound, id=f"{main.get('id', '')}/rewound") | {"part_of": main.get("id")}]
