@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from judgment_graph.errors import StorageError
@@ -12,8 +13,7 @@ from judgment_graph.repo.snapshots import Snapshots
 
 
 def _trees_in_use(objects: Objects) -> Iterator[str]:
-    for folder in objects.goal_folders():
-        snapshots = Snapshots(f"{objects.folder.name}/{folder.name}")
+    for snapshots in Snapshots.in_project(objects):
         if snapshots.exist():  # Or it is just beginning.
             record = snapshots.read()
             yield from (record.start, record.last, record.checked, *record.saved, *filter(None, [record.best]))
@@ -23,11 +23,11 @@ def _trees_in_use(objects: Objects) -> Iterator[str]:
 
 
 def remove_snapshots(goals: Sequence[Sequence[str]], *, dry_run: bool) -> int:
-    """Each goal is given as its snapshots' addresses. Returns how many goals had any here."""
+    """Remove the snapshots of these goals, each given as its addresses. Returns how many goals had any here."""
     found = [[snapshots for snapshots in map(Snapshots, addresses) if snapshots.exist()] for addresses in goals]
     if not dry_run:
         roots = set()
-        for snapshots in (snapshots for of_one_goal in found for snapshots in of_one_goal):
+        for snapshots in chain.from_iterable(found):
             with suppress(StorageError):
                 roots.add(snapshots.read().root)
             snapshots.discard()

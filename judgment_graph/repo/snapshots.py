@@ -95,7 +95,13 @@ def _under(name: str, folders: Collection[str]) -> bool:
 
 
 def _is_ours(name: str) -> bool:
+    """Whether it belongs to git, a workspace or a cache, and so is nobody's work."""
     return not _NEVER.isdisjoint(name.split("/"))
+
+
+def _as_the_agent_left(record: Record, name: str, entry: str | None) -> str | None:
+    """The agent's own version of a file, if `entry` is what a check made of it, and otherwise `entry`."""
+    return record.by_checks.get(name, {}).get(entry or "", entry)
 
 
 class Snapshots:
@@ -110,6 +116,11 @@ class Snapshots:
     @classmethod
     def of(cls, root: Path, id: str) -> Snapshots:
         return cls(f"{Objects(root).folder.name}/{id}")
+
+    @classmethod
+    def in_project(cls, objects: Objects) -> list[Snapshots]:
+        """Those of every goal and check in one project, even of one that is just beginning."""
+        return [cls.of(objects.root, folder.name) for folder in objects.goal_folders()]
 
     @classmethod
     def all(cls) -> Iterator[tuple[Snapshots, Record]]:
@@ -144,6 +155,7 @@ class Snapshots:
         return set(self.notes.read("left-out"))
 
     def _catch_up(self, index: Index, folder: str, left_out: Collection[str], also: Iterable[str] = ()) -> str:
+        """Bring the index up to date with the files, and return its tree. `also` are taken even if ignored."""
         rules = [f"--exclude-from={self.notes.folder / 'rules'}", *(f"--exclude={rule}" for rule in _RULES)]
         options = ("--exclude-per-directory=.gitignore", *rules, "--", f":(literal){folder}")
         modified, new = index.modified(), index.unknown(options, lambda name: not _under(name.rstrip("/"), left_out))
@@ -200,33 +212,36 @@ class Snapshots:
         with self._changing() as record:
             return self._take(record)
 
-    def _as_the_agent_left(self, record: Record, name: str, entry: str | None) -> str | None:
-        return record.by_checks.get(name, {}).get(entry or "", entry)
-
-    def _is_the_agents(self, record: Record, name: str, change: Change) -> bool:
-        return not _is_ours(name) and self._as_the_agent_left(record, name, change.after) != change.before
+    def _agents_changes(self, record: Record, before: str, after: str) -> dict[str, Change]:
+        return {
+            name: change
+            for name, change in self.objects.changes(before, after).items()
+            if not _is_ours(name) and _as_the_agent_left(record, name, change.after) != change.before
+        }
 
     def before_checks(self, attempt: int | None) -> Taken:
         """Snapshot what is about to be verified, and keep it under the attempt's number if it has one."""
         with self._changing() as record:
             tree = self._take(record)
             changed = [
-                (name, self._as_the_agent_left(record, name, change.after))
-                for name, change in self.objects.changes(record.start, tree).items()
-                if self._is_the_agents(record, name, change)
+                (name, _as_the_agent_left(record, name, change.after))
+                for name, change in self._agents_changes(record, record.start, tree).items()
             ]
             if attempt is not None:
                 record.attempts[attempt] = tree
             base = record.bases.setdefault(attempt or max(record.attempts, default=1), record.checked)
-        work = hashlib.sha256(ascii(changed).encode()).hexdigest()[:16] if changed else ""
-        return Taken(tree, work, [FAILED_BEFORE] * (work in record.failed) if work else [UNCHANGED], base)
+        if not changed:
+            return Taken(tree, "", [UNCHANGED], base)
+        work = hashlib.sha256(ascii(changed).encode()).hexdigest()[:16]
+        return Taken(tree, work, [FAILED_BEFORE] if work in record.failed else [], base)
 
     def after_checks(self, taken: Taken | None, *, failed: bool = False) -> None:
         """Note what the checks wrote since `taken`, or since the start. A verdict stands until these files change."""
         with self._changing() as record:
-            before, record.checked = taken.tree if taken else record.start, self._take(record)
+            before = taken.tree if taken else record.start
+            record.checked = self._take(record)
             for name, change in self.objects.changes(before, record.checked).items():
-                theirs = self._as_the_agent_left(record, name, change.before)
+                theirs = _as_the_agent_left(record, name, change.before)
                 record.by_checks.setdefault(name, {})[change.after or ""] = theirs
             if taken and failed and taken.work not in record.failed:
                 record.failed.append(taken.work)
@@ -247,15 +262,13 @@ class Snapshots:
     def diff(self, tree: str, *, since: str | None = None, budget: int | None = DIFF_CHARS) -> Diff:
         """What the agent had changed in `tree` since the start or another snapshot. With a budget it is redacted."""
         record = self.read()
-        changes = self.objects.changes(since := since or record.start, tree)
-        whole = self.objects.diff(
-            since, tree, budget, [n for n in changes if self._is_the_agents(record, n, changes[n])]
-        )
+        since = since or record.start
+        whole = self.objects.diff(since, tree, budget, self._agents_changes(record, since, tree))
         return whole if budget is None else Diff(*(redact(printable(encodable(part))) for part in whole))
 
     def agents_changes(self, before: str, after: str) -> dict[str, Change]:
-        record, changes = self.read(), self.objects.changes(before, after)
-        return {name: change for name, change in changes.items() if self._is_the_agents(record, name, change)}
+        """The changes between two snapshots, less those that checks made."""
+        return self._agents_changes(self.read(), before, after)
 
     def start_again(self, tree: str) -> None:
         """Measure the goal's changes from here on, since other goals have worked on the files."""

@@ -112,7 +112,7 @@ class Baseline:
         References(side, root, layout.walk(side.holds_tests)[0]).add(command, (run.tests or {}).values())
         files = layout.walk(side.holds_tests)[0]
         layout.own |= folders_of(files)
-        tree = snapshots.objects.tree_of([name for name in files if side.has(name, root)])
+        tree = snapshots.objects.tree_of(side.among(files, root))
         first, above = FirstRun.of(run, root), _digests_above(layout)
         record = Record(started=begun.started, layout=layout, side=side, tree=tree, above=above, first=first)
         snapshots.notes.write("tests", record.model_dump(mode="json"))
@@ -122,8 +122,9 @@ class Baseline:
         self.snapshots.notes.write("tests", self.record.model_dump(mode="json"))
 
     def survey(self) -> Survey:
+        """Compare the original side as it is now with how it was."""
         root, (files, others) = self.layout.root, self.layout.walk(self.side.holds_tests)
-        tree = self._objects.tree_of([name for name in files if self.side.has(name, root)])
+        tree = self._objects.tree_of(self.side.among(files, root))
         changes, merged = self._objects.changes(self.record.tree, tree), {}
         for name, change in list(changes.items()):
             if not change.before and is_new_code(name, self.layout.own) and not self.side.is_chosen(name):
@@ -199,7 +200,7 @@ class Baseline:
         known = self.record.first.hooks
         plugins = [file for file in run.plugins - known if "judgment_probe" not in file and is_new(file)]
         said = [
-            f"{part} was replaced" + f" by {file}" * bool(file)
+            f"{part} was replaced by {file}" if file else f"{part} was replaced"
             for part, file in run.replaced.items()
             if part not in known and is_new(file) and (is_ours(file) or file not in plugins)
         ]
@@ -207,6 +208,7 @@ class Baseline:
         return said, [file.rpartition("site-packages/")[2] for file in plugins if not is_ours(file)]
 
     def mentioned_and_changed(self) -> list[str]:
+        """The data files that the tests name, and that the agent has changed."""
         record = self.snapshots.read()
         changed = self._objects.changes(record.start, record.last).keys() if self.side.mentioned else ()
         return sorted(self.side.mentioned.intersection(changed) - record.by_checks.keys())
@@ -217,14 +219,14 @@ class Baseline:
         self.snapshots.notes.write(_LEFT, {"format": FORMAT, "files": left, "named": sorted(self.side.named)})
 
     def forget_left(self, *, inherited_too: bool = True) -> None:
+        """Undo `note_left`, and with `inherited_too` that of the earlier goals whose originals this one took."""
         for snapshots in (self.snapshots, *map(Snapshots, self.record.inherited if inherited_too else ())):
             snapshots.notes.delete(_LEFT)
 
     def inherit(self) -> bool:
         """Take as the originals those of each earlier goal whose changes nobody has allowed, undone or edited."""
         root, entries = self.layout.root, dict[str, str | None]()
-        for folder in self._objects.goal_folders():
-            earlier = Snapshots(f"{self._objects.folder.name}/{folder.name}")
+        for earlier in Snapshots.in_project(self._objects):
             if (left := earlier.notes.read(_LEFT)) is None:
                 continue
             now = self._objects.entries(self._objects.tree_of([n for n in left["files"] if os.path.lexists(root / n)]))
@@ -234,7 +236,7 @@ class Baseline:
                 self.record.inherited[earlier.address] = sorted(same)
         if entries:
             files = self.layout.walk(self.side.holds_tests)[0]
-            self.record.tree = self._objects.tree_of([name for name in files if self.side.has(name, root)], entries)
+            self.record.tree = self._objects.tree_of(self.side.among(files, root), entries)
             self.layout.own |= folders_of(entries)
         return bool(entries)
 

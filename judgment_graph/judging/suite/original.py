@@ -7,7 +7,7 @@ import fnmatch
 import json
 import re
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,8 @@ _RUNNER_KEYS = {
 
 
 def _read_ini(text: str) -> dict[str, dict[str, str]]:
-    (parser := configparser.ConfigParser(interpolation=None, default_section="")).optionxform = str  # type: ignore[method-assign, assignment]
+    parser = configparser.ConfigParser(interpolation=None, default_section="")
+    parser.optionxform = str  # type: ignore[method-assign, assignment]
     try:
         parser.read_string(text)
     except configparser.Error as error:
@@ -114,7 +115,7 @@ class OriginalSide(BaseModel):
             or (self.uses_make and _MAKEFILE.match(last))
             or _RUNNER_MODULE.match(here.removeprefix("src/").partition("/")[0])
             or any(map(_RUNNER_FOLDER.match, folders))
-            or name.endswith(("-info/entry_points.txt",))
+            or name.endswith("-info/entry_points.txt")
         )
 
     def is_chosen(self, name: str) -> bool | None:
@@ -122,6 +123,7 @@ class OriginalSide(BaseModel):
         return self._spec.check_file(name).include if self.globs else None
 
     def has(self, name: str, root: Path) -> bool:
+        """Whether a file is on the original side."""
         if (chosen := self.is_chosen(name)) is not None:
             return chosen
         last, folder = last_part(name), name.rpartition("/")[0]
@@ -132,6 +134,10 @@ class OriginalSide(BaseModel):
         is_there = TEST_FILE.match(last) or self.holds_tests(folder)
         is_there = is_there or (self.holds_tests(name) and (root / name).is_symlink())
         return bool(is_there) and not _is_built(root / name)
+
+    def among(self, names: Iterable[str], root: Path) -> list[str]:
+        """Those of these files that are on the original side."""
+        return [name for name in names if self.has(name, root)]
 
 
 def is_new_code(name: str, own_folders: Collection[str]) -> bool:
@@ -151,8 +157,8 @@ def is_new_code(name: str, own_folders: Collection[str]) -> bool:
 
 
 def _is_built(path: Path) -> bool:
-    """A compiled test has the old code in it, so it must be built again and not put back."""
-    if not path.is_file() or "data" in str(path.parent.name) or path.parent.name == "fixtures":
+    """Whether it is a compiler's output. That has the old code in it, so it must be built again and not put back."""
+    if not path.is_file() or "data" in path.parent.name or path.parent.name == "fixtures":
         return False
     if path.suffix or not path.stat().st_mode & 0o100:
         return path.suffix in _BUILT

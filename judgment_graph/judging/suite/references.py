@@ -101,7 +101,10 @@ class References:
             yield self._file(folder, word.replace("<rootDir>", "."), _ENDINGS) or self._module(folder, word)
 
     def _named_in(self, name: str) -> Iterator[str | None]:
-        """A script may well start the code under test, and a test imports it. So those must show what they are."""
+        """The scripts, hooks, helpers and data that one file of the original side names, with `None`s among them.
+
+        A script may well start the code under test, and a test imports it. So a file counts only if it looks the part.
+        """
         text, folder, path = text_of(self._root / name), posixpath.dirname(name) or ".", self._root / name
         if path.is_symlink() and (RUNNER_FILE.match(last_part(name)) or TEST_FILE.match(last_part(name))):
             yield self._file(".", str(path.resolve()))
@@ -120,11 +123,8 @@ class References:
                 yield found
         for word in _DATA_NAMED.findall(text) if TEST_FILE.match(last_part(name)) or "conftest" in name else ():
             alike = self._by_last_part.get(last_part(word), [])
-            if (
-                data := self._file(folder, word)
-                or self._file(self._side.folder, word)
-                or (len(alike) == 1 and alike[0])
-            ):
+            only_one = alike[0] if len(alike) == 1 else None
+            if data := self._file(folder, word) or self._file(self._side.folder, word) or only_one:
                 self._side.mentioned.add(data)
                 yield data if _CASES_NAME.search(last_part(data)) else None
 
@@ -161,6 +161,7 @@ class References:
         return module if module and re.search(rf"\bdef {function}\(", text_of(self._root / module)) else None
 
     def add(self, command: str, tests: Iterable[Test]) -> None:
+        """Add the files that the command and the reported tests name, then what those name, and so on."""
         side, one_of_each = self._side, {test.group: test for test in tests if test.group}
         test_files = {name for test in one_of_each.values() if (name := self._defining(test))}
         for name in test_files | {name for name in self._files if TEST_FILE.match(last_part(name))}:
@@ -171,7 +172,7 @@ class References:
         side.named |= {name for name in test_files if not side.has(name, self._root)}
         side.named |= {*self._started_by(command, side.folder), *filter(None, self._hooks_in(command, side.folder))}
         read: set[str] = set()
-        while unread := [name for name in self._files - read if side.has(name, self._root)]:
+        while unread := side.among(self._files - read, self._root):
             read.update(unread)
             found = {other for name in unread if self._may_name_others(name) for other in self._named_in(name) if other}
             side.named |= {name for name in found if not side.has(name, self._root) or name.endswith("sh")}
