@@ -17,12 +17,7 @@ from judgment_graph.judging.tool_loop import ToolLoop
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.llm import prices, recovery, usage
 from judgment_graph.llm.errors import backoff, is_control_flow
-from judgment_graph.llm.models import (
-    Endpoint,
-    Endpoints,
-    as_reply,
-    reply_text,
-)
+from judgment_graph.llm.models import Endpoint, Endpoints, as_reply, reply_text
 from judgment_graph.llm.recovery import MAX_CALLS, CallFailure
 from judgment_graph.prompts import Prompts
 
@@ -39,14 +34,15 @@ class Conversation:
     prompts: Prompts
     system: SystemMessage
     config: RunnableConfig
-    request_for: Callable[[Case, int], str]
-    """The request, with its evidence halved so many times."""
+    request_for: Callable[[int], str]
+    """Makes the request, with its evidence halved so many times."""
     backoff_seconds: float
     max_backoff_seconds: float
 
     def __post_init__(self) -> None:
         self._halvings = 0
-        self._request = self.request_for(self.case, 0)
+        self.request = self.request_for(0)
+        """What the model is asked, as it was last shortened."""
         self._repair: list[BaseMessage] = []
         self._spent: list[usage.Usage] = []
 
@@ -71,8 +67,8 @@ class Conversation:
         if self.model.with_tools and tool_loop.steps_left:
             offer = self.prompts.render("inspect", steps=tool_loop.steps_left)
             system = SystemMessage(f"{self.system.text}\n\n{offer}")
-            return self.model.with_tools, [system, HumanMessage(self._request), *tool_loop.messages]
-        prompt = [self.system, HumanMessage(self._request + tool_loop.findings), *self._repair]
+            return self.model.with_tools, [system, HumanMessage(self.request), *tool_loop.messages]
+        prompt = [self.system, HumanMessage(self.request + tool_loop.findings), *self._repair]
         return self.model.native or self.model.text, prompt
 
     def _ask(self) -> Steps[tuple[Verdict | CallFailure | None, AIMessage]]:
@@ -93,12 +89,11 @@ class Conversation:
         if endpoint is self.model.with_tools and (reply.tool_calls or reply.invalid_tool_calls):
             return None, reply
         try:
-            shown = self._request + self.tool_loop.findings
+            shown = self.request + self.tool_loop.findings
             return parse_verdict(reply_text(reply), criteria=self.case.criteria, transcript=shown), reply
         except VerdictParseError as error:
-            return CallFailure(
-                f"The judge's reply was unparseable: {error}.", "repair", error, complaint=str(error)
-            ), reply
+            reason = f"The judge's reply was unparseable: {error}."
+            return CallFailure(reason, "repair", error, complaint=str(error)), reply
 
     def _recover(self, failure: CallFailure, reply: AIMessage, number: int) -> Steps[bool]:
         """Prepare another call, and say whether one is worth making."""
@@ -121,9 +116,9 @@ class Conversation:
 
     def _shorten(self, number: int) -> bool:
         """Cut the request by a quarter at least, if it can be: evidence far below its budget outlasts a halving."""
-        before = len(self._request)
+        before = len(self.request)
         for halvings in range(self._halvings + number, _MAX_HALVINGS):
-            self._halvings, self._request = halvings, self.request_for(self.case, halvings)
-            if len(self._request) <= before * 0.75:
+            self._halvings, self.request = halvings, self.request_for(halvings)
+            if len(self.request) <= before * 0.75:
                 break
-        return len(self._request) < before
+        return len(self.request) < before

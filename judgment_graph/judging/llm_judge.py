@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import SystemMessage
@@ -31,13 +32,7 @@ from judgment_graph.judging.parsing import MODEL_STATUSES
 from judgment_graph.judging.quotes import check_quotes
 from judgment_graph.judging.tool_loop import ToolLoop, checked_tools
 from judgment_graph.judging.verdict import Verdict
-from judgment_graph.llm.models import (
-    DEFAULT_TIMEOUT,
-    Endpoints,
-    ModelLike,
-    endpoints,
-    object_schema,
-)
+from judgment_graph.llm.models import DEFAULT_TIMEOUT, Endpoints, ModelLike, endpoints, object_schema
 from judgment_graph.prompts import Prompts, PromptSource
 
 DEFAULT_ROLE = "goal_judge"
@@ -131,13 +126,8 @@ class LLMJudge(Judge):
         self._model: Any = model if is_router else self._endpoints(model)
 
     def _endpoints(self, model: object) -> Endpoints:
-        return endpoints(
-            model,
-            self._options,
-            reply_schema() if self._structured else None,
-            self._timeout,
-            list(self._tools.values()),
-        )
+        schema = reply_schema() if self._structured else None
+        return endpoints(model, self._options, schema, self._timeout, list(self._tools.values()))
 
     def _request(self, case: Case, halvings: int) -> str:
         if self._window:
@@ -147,7 +137,7 @@ class LLMJudge(Judge):
         return judge_request(case, evidence)
 
     def _call_config(self, config: RunnableConfig | None) -> RunnableConfig:
-        """What this leaves out, the run's callbacks included, LangChain takes from the context."""
+        """The config for the model's calls. LangChain takes the rest, the run's callbacks too, from the context."""
         given = (config or {}).copy()
         given.pop("run_id", None)
         return {**given, "run_name": self.get_name(), "tags": [*given.get("tags", []), TAG_NOSTREAM]}
@@ -155,27 +145,23 @@ class LLMJudge(Judge):
     def verdict_on(self, case: Case, config: RunnableConfig | None) -> Steps[Verdict]:
         if not self._tools and shows_no_work(case):
             return Verdict("error", _NO_WORK)
-        model, requests = self._model, []
-
-        def request_for(case: Case, halvings: int) -> str:
-            requests.append(self._request(case, halvings))
-            return requests[-1]
-
+        model = self._model
         if not isinstance(model, Endpoints):
             model = yield from effects.offload(self._endpoints, (yield from effects.user_call(model, self._role)))
         tool_loop = ToolLoop(self._tools, self._tool_steps, self._timeout or DEFAULT_TIMEOUT, case)
-        verdict = yield from Conversation(
+        conversation = Conversation(
             case=case,
             model=model,
             tool_loop=tool_loop,
             prompts=self._prompts,
             system=self._system,
             config=self._call_config(config),
-            request_for=request_for,
+            request_for=partial(self._request, case),
             backoff_seconds=self._backoff,
             max_backoff_seconds=self._max_backoff,
-        ).verdict()
-        shown.note(self.get_name(), requests[-1] + tool_loop.findings)
+        )
+        verdict = yield from conversation.verdict()
+        shown.note(self.get_name(), conversation.request + tool_loop.findings)
         if verdict:
-            verdict = replace(verdict, caveats=[*cut_to_fit(case, requests[-1]), *tool_loop.caveats])
+            verdict = replace(verdict, caveats=[*cut_to_fit(case, conversation.request), *tool_loop.caveats])
         return check_quotes(verdict, case, tool_loop.outputs, require_support=self._require_evidence)
