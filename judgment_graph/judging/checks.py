@@ -123,7 +123,7 @@ class Check:
         checked = Command.checked(command, cwd, timeout, env)
         if isinstance(checked.argv, str) and (warning := hidden_exit_code(checked.argv)):
             _log.warning("%s", warning)
-        return command_check(checked, name, required, hidden, repeat)
+        return command_check(checked, name=name, required=required, hidden=hidden, repeat=repeat)
 
     @staticmethod
     def tests(
@@ -176,8 +176,8 @@ class Check:
             flag("only_regressions", only_regressions),
             whole_number("repeat", repeat),
         )
-        steps: Any = lambda case: suite.check(case.snapshot)  # noqa: E731
         name = one_line(suite.command.text, 200) if name is None else name
+        steps = cast(Any, lambda case: suite.check(case.snapshot))
         return _StepsCheck(name, steps, required, snapshot=lambda case: suite.start(), hidden=hidden)
 
     @staticmethod
@@ -231,12 +231,16 @@ def _path_text(what: str, path: object) -> str:
     return nonblank(what, os.fspath(path) if isinstance(path, os.PathLike) else path, 4096)
 
 
-def command_check(command: Command, name: str | None, required: bool, hidden: bool, repeat: int) -> Check:
+def command_check(
+    command: Command, *, name: str | None = None, required: bool = True, hidden: bool, repeat: int
+) -> Check:
+    """`Check.command`, without its warning about a hidden exit code."""
     times, name = whole_number("repeat", repeat), one_line(command.text, 200) if name is None else name
     return _StepsCheck(name, cast(Any, lambda case: repeated(command.check, times)), required, hidden=hidden)
 
 
 def protection_result(passed: bool, detail: str) -> CheckResult:
+    """The result of a check that only says whether files were left alone."""
     return CheckResult("", "passed" if passed else "failed", detail, protects=True)
 
 

@@ -20,9 +20,9 @@ _MIN_BACKGROUND_CHARS = 100
 
 
 class _Selection:
-    """How many characters each exhibit may show, and what is left of the budget.
+    """How many characters each item may show, and what is left of the budget.
 
-    The markers between kept exhibits are paid for too, so the result never exceeds the budget.
+    The markers between kept items are paid for too, so the result never exceeds the budget.
     """
 
     def __init__(self, items: Sequence[EvidenceItem], budget: int) -> None:
@@ -40,7 +40,7 @@ class _Selection:
         return item.size(allowance) + new_gaps * self._marker
 
     def admit(self, indexes: Sequence[int], allowance: int, share: float = 1.0) -> None:
-        """Show these exhibits, in this order, while they fit in `share` of the whole budget."""
+        """Show these items, in this order, while they fit in `share` of the whole budget."""
         reserve = max(self.left - int(share * self.budget), 0)
         for index in indexes:
             cost = self._cost(index, allowance)
@@ -68,6 +68,7 @@ def _rare_tools_first(items: Sequence[EvidenceItem], calls: Sequence[int]) -> li
 
 
 def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> list[int]:
+    """Share the budget out by worth. Returns how many characters each item may show, or `_DROPPED`."""
     newest_first = range(len(items) - 1, -1, -1)
 
     def tagged(*tags: str) -> list[int]:
@@ -92,9 +93,8 @@ def _choose(items: Sequence[EvidenceItem], message_count: int, budget: int) -> l
         selection.admit(work, 60, share=0.3)
         selection.widen(work, share=0.7)
     if not work:  # The final reply stands in for it.
-        selection.widen(
-            [index for index in tagged("agent")[:1] if items[index].message == message_count - 1], share=0.6
-        )
+        final_reply = [index for index in tagged("agent")[:1] if items[index].message == message_count - 1]
+        selection.widen(final_reply, share=0.6)
     selection.admit(recent, min(250, budget // 20), share=0.2)
     selection.admit(requests, min(300, budget // 10), share=0.2)
     selection.admit(failures, 200, share=0.08)
@@ -134,7 +134,7 @@ def _size(items: Sequence[EvidenceItem]) -> int:
 
 
 def _split(case: Case) -> tuple[list[EvidenceItem], list[EvidenceItem]]:
-    """The exhibits from before this goal, and its own."""
+    """The items from before this goal, and its own."""
     items = of_case(case, case.goal)
     return [item for item in items if item.background], [item for item in items if not item.background]
 
@@ -175,7 +175,7 @@ def shows_no_work(case: Case) -> bool:
     """Whether an agent's attempt has left nothing that a model could read. A failed check may still show a blocker."""
     if not isinstance(case, AttemptCase) or case.evidence or any(c.required and not c.passed for c in case.checks):
         return False
-    newest_first = (item for message in case.messages[case.background :][::-1] for item in of_messages([message], ""))
+    newest_first = (item for message in case.messages[case.background :][::-1] for item in of_messages([message]))
     return all(item.tag in ("user", "system", "feedback") for item in newest_first)
 
 
@@ -183,13 +183,13 @@ def cut_to_fit(case: Case, request: str) -> list[str]:
     """A caveat if the request lacks any of the work. With no other work, that is the final reply."""
     work = {name: of_work(name, text) for name, text in case.evidence.items()}
     if not work:
-        last = of_messages(case.messages[case.background :][-1:], "")
+        last = of_messages(case.messages[case.background :][-1:])
         work = {"the final reply": last[0]} if last and last[0].tag == "agent" else {}
     cut = [one_line(name, 60) for name, item in work.items() if item.render(len(item.text)) not in request]
     return [f"The judge saw only part of the work, which was cut to fit: {', '.join(cut)}."] if cut else []
 
 
 def judge_request(case: Case, evidence: str) -> str:
-    """The goal and the criteria always go whole."""
+    """Write what the judge is asked: the goal and the criteria, which are never cut, and then the evidence."""
     criteria = (fence("criterion", text, number=number) for number, text in enumerate(case.criteria, 1))
     return "\n".join([fence("goal", case.goal), *criteria, f"<evidence>\n{evidence or 'none'}</evidence>"])

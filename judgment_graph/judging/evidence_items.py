@@ -1,4 +1,4 @@
-"""A transcript as a list of exhibits: pieces of escaped text, each in a tag that says who wrote it."""
+"""A transcript as a list of items: pieces of escaped text, each in a tag that says who wrote it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def of_work(name: str, text: str) -> EvidenceItem:
 
 
 def _said(content: str | list[Any]) -> str:
-    """A message's own words. Its calls and their results are exhibits of their own."""
+    """A message's own words. Its calls and their results are items of their own."""
     if isinstance(content, str):
         return text_of(content)
     return text_of([b for b in content if not is_result(b) and not (isinstance(b, Mapping) and b.get("type") in CALLS)])
@@ -111,7 +111,8 @@ def _result(position: int, content: object, number: int | None, flagged: bool) -
     return EvidenceItem("result", tag, text, position, failed=failed)
 
 
-def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[EvidenceItem]:
+def of_messages(messages: Sequence[BaseMessage], goal: str = "") -> list[EvidenceItem]:
+    """List a transcript's words, calls and results. A long user's message that only repeats `goal` becomes a marker."""
     items: list[EvidenceItem] = []
     numbers: dict[str, int] = {}
     calls = 0
@@ -136,7 +137,7 @@ def of_messages(messages: Sequence[BaseMessage], goal: str) -> list[EvidenceItem
     return items
 
 
-def of_case(case: Case, goal: str) -> list[EvidenceItem]:
+def of_case(case: Case, goal: str = "") -> list[EvidenceItem]:
     """List a case's transcript, its work and then its check results. `goal` is as for `of_messages`."""
     transcript = of_messages(case.messages, goal)
     for item in transcript:

@@ -44,7 +44,7 @@ def _message(message: BaseMessage) -> dict[str, Any]:
 
 
 def _plain(value: object) -> Any:
-    """Pydantic cannot take half of a surrogate pair, which a tool's output may have."""
+    """Convert to plain JSON. Not with pydantic, which refuses the lone surrogates that a tool's output may have."""
     return json.loads(json.dumps(value, default=str, skipkeys=True), parse_constant=lambda _: None)
 
 
@@ -99,17 +99,19 @@ def whole(case: Case) -> list[Any]:
 
 
 def kept(case: Case, redact: Callable[[Any], Any]) -> dict[str, Any]:
-    """`redact` cleans any JSON. Long texts keep both ends, and `is_whole` says that nothing was left out."""
+    """Convert a case to JSON of a bounded size, cleaned by `redact`.
+
+    Long texts keep both ends, and `is_whole` says that nothing was left out.
+    """
     positions, (state, has_all_keys) = _ends(case.messages), _state(case.state)
-    parts = _parts(case, (case.messages[n] for n in positions))
-    texts = list(_texts(parts))
+    plain = _parts(case, (case.messages[n] for n in positions))
+    texts = list(_texts(plain))
     limit = max([_SHORT, *shares(texts, CASE_CHARS)])
     is_cut = any(len(text) > limit for text in texts)
     # A secret that the first cut halves is within what the second leaves out.
-    plain, parts = parts, _cut(redact(_cut(parts, 2 * limit + 2000)), limit) if is_cut else redact(parts)
-    parts["evidence"] = dict(
-        zip(redact([clip(name, _SHORT) for name in parts["evidence"]]), parts["evidence"].values(), strict=True)
-    )
+    parts = _cut(redact(_cut(plain, 2 * limit + 2000)), limit) if is_cut else redact(plain)
+    names = redact([clip(name, _SHORT) for name in parts["evidence"]])
+    parts["evidence"] = dict(zip(names, parts["evidence"].values(), strict=True))
     for before, after in zip(plain["messages"], parts["messages"], strict=True):  # Whatever a redactor does to these.
         after["type"] = before["type"]
         after["data"] |= {key: before["data"][key] for key in ("status", "additional_kwargs") if key in before["data"]}
@@ -123,7 +125,7 @@ def kept(case: Case, redact: Callable[[Any], Any]) -> dict[str, Any]:
 
 
 def restored(stored: Mapping[str, Any]) -> Case:
-    """Raises `ValueError` if it is not what `kept` makes."""
+    """Rebuild a case from what `kept` made. Raises `ValueError` for anything else."""
     try:
         return (AttemptCase if stored.get("is_attempt") else Case)(
             stored["goal"],

@@ -12,12 +12,12 @@ _HOW_TO_READ = (
 
 
 def is_lesson(criterion: str) -> bool:
-    """The wording tells, so that this survives a wrapped judge, a panel and a stored case."""
+    """Whether it is an enforced lesson. The wording tells, which survives a wrapped judge, a panel and a stored case."""
     return criterion.endswith(_HOW_TO_READ)
 
 
 def as_criteria(lessons: Sequence[str], own: Sequence[str]) -> list[str]:
-    """A criterion for each lesson that fits beside the goal's own. The lessons are oldest first, and those go first."""
+    """A criterion for each lesson that fits beside the goal's own. The lessons are oldest first, and the newest win."""
     fitting, left = list[str](), MAX_GOAL_CHARS - sum(map(len, own))
     for criterion in (lesson + _HOW_TO_READ for lesson in reversed(lessons)):
         if len(own) + len(fitting) < MAX_CRITERIA and len(criterion) <= left:

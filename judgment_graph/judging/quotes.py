@@ -86,7 +86,7 @@ class _Sources:
     @cached_property
     def _said(self) -> list[tuple[str, Words]]:
         """All of this goal's transcript and work, by tag, and not only the part that was shown."""
-        items = (item for item in of_case(self._case, "") if item.tag != "feedback" and not item.background)
+        items = (item for item in of_case(self._case) if item.tag != "feedback" and not item.background)
         said = [(item.tag, f"{item.tool} {item.text}") for item in items]
         return [(tag, Words.of(text)) for tag, text in (*said, *(("result", text) for text in self._inspected))]
 

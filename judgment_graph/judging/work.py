@@ -22,7 +22,7 @@ _ENCODINGS = (["utf_8"], ["utf_16", "utf_32", "cp1252"])
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """Hidden files, caches and links are left out: they are seldom the work, and may hold secrets."""
+    """The files at any depth, less hidden ones, caches and links, which are seldom the work and may hold secrets."""
     for path in sorted(folder.iterdir()):
         if not path.name.startswith(".") and path.name != "__pycache__" and not path.is_symlink():
             yield from _files_in(path) if path.is_dir() else [path]
@@ -40,7 +40,7 @@ def _holds_path(value: object) -> bool:
 
 
 def _both_ends(path: Path) -> bytes:
-    """Whole lines, so that no character is cut in two."""
+    """Read the start and the end of a large file, in whole lines so that no character is cut in two."""
     with path.open("rb") as file:
         head = file.read(MAX_FILE_BYTES // 2)
         file.seek(-MAX_FILE_BYTES // 2, os.SEEK_END)

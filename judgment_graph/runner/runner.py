@@ -131,7 +131,7 @@ class _Checks:
         job = self._job
         where, env = (job.cwd, job.check_timeout), job.environment
         if kind != "tests":
-            return command_check(Command.checked(text, *where, env), None, True, kind == "hidden", job.repeat)
+            return command_check(Command.checked(text, *where, env), hidden=kind == "hidden", repeat=job.repeat)
         options: dict[str, Any] = {
             "report": job.report,
             "files": job.test_files,

@@ -31,7 +31,7 @@ Labelled = Iterable[tuple[JudgeInput, bool]]
 
 
 def read_examples(examples: Labelled, groups: Iterable[Hashable] | None) -> tuple[list[Case], list[Item]]:
-    """Every case is checked before any judge is paid."""
+    """Split the examples into their cases and what is known of each. All are checked here, before any judge is paid."""
     pairs, cases, items = list(examples), list[Case](), list[Item]()
     given = None if groups is None else list(groups)
     if not pairs:
@@ -54,7 +54,7 @@ def read_examples(examples: Labelled, groups: Iterable[Hashable] | None) -> tupl
 
 
 def checked_judge(name: str, judge: JudgeLike) -> Judge:
-    """A function that cannot take a case would fail on every one."""
+    """`to_judge`, but a function that cannot take a case is refused now, since it would fail on every one."""
     if inspect.isfunction(judge):
         try:
             inspect.signature(judge).bind(None)
@@ -66,7 +66,7 @@ def checked_judge(name: str, judge: JudgeLike) -> Judge:
 
 
 def _keys(cases: Sequence[Case]) -> list[str]:
-    """A case that is there twice is judged twice."""
+    """The key under which each case's verdicts are saved. A case that is there twice has two, and is judged twice."""
     seen, keys = Counter[str](), []
     for case in cases:
         digest = hashlib.sha256(json.dumps(whole(case), sort_keys=True).encode()).hexdigest()[:24]
@@ -105,6 +105,7 @@ class _Run:
         self.waiting, self.total = deque(each for each in wanted if each not in self.heard), len(wanted)
 
     def lane(self, progress: Progress) -> Steps[None]:
+        """Ask for one verdict after another until none is waiting. Several lanes run at once."""
         try:
             while True:
                 try:
@@ -131,7 +132,11 @@ def evaluating(
     *,
     errors_cut_short: bool = False,
 ) -> Steps[Evaluation]:
-    """With `errors_cut_short`, a run in which a judge failed keeps its verdicts too."""
+    """The steps of `evaluate`.
+
+    With no `cache`, the saved verdicts are discarded at the end. With `errors_cut_short` they stay if a judge failed,
+    as they do when a run is interrupted.
+    """
     if not isinstance(judges, Mapping) or not judges:
         raise TypeError(
             f"judges must be a mapping from names to judges, with at least one, got {reprlib.repr(judges)}."
@@ -141,13 +146,13 @@ def evaluating(
     with ExitStack() as stack:
 
         def begin() -> tuple[dict[str, Saved], list[str]]:
-            return {name: stack.enter_context(saved_for(identity(name, ready[name]), folder)) for name in ready}, _keys(
-                cases
-            )
+            files = {name: stack.enter_context(saved_for(identity(name, ready[name]), folder)) for name in ready}
+            return files, _keys(cases)
 
         saved, keys = yield from effects.offload(begin)
         run, progress = _Run(ready, cases, keys, saved), progress or stack.enter_context(_bar())
-        progress(reused := len(run.heard), run.total)
+        reused = len(run.heard)
+        progress(reused, run.total)
         yield from tasks.together([run.lane(progress) for _ in range(min(lanes, len(run.waiting)))])
         if folder is None and not (errors_cut_short and any(heard.status == "error" for heard in run.heard.values())):
             for each in saved.values():

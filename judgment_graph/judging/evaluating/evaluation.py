@@ -97,10 +97,11 @@ class Evaluation:
     def __str__(self) -> str:
         failed, groups = sum(not gold for _, gold in self.votes), count(len(set(self.groups)), "group")
         lines = [f"{count(len(self.votes), 'case')} in {groups}, {failed:,} of them failed work. Intervals are at 95%."]
-        lines += [f"{count(self.reused, 'verdict')} came from an earlier run."] * bool(self.reused)
+        if self.reused:
+            lines.append(f"{count(self.reused, 'verdict')} came from an earlier run.")
         lines += [line for name, score in self.scores.items() for line in _judge_lines(name, score)]
-        surest = sorted(self.differences, key=lambda each: each.p_value)
-        lines += [*[""] * bool(surest), *map(_difference_line, surest[:LISTED])]
+        if surest := sorted(self.differences, key=lambda each: each.p_value):
+            lines += ["", *map(_difference_line, surest[:LISTED])]
         if rest := surest[LISTED:]:
             lines.append(f"Of {len(rest):,} more comparisons, {sum(each.is_real for each in rest):,} are real.")
         return "\n".join([*lines, *(f"Caveat: {caveat}" for caveat in self.caveats)])

@@ -37,16 +37,16 @@ def _is_library(module: str | None) -> bool:
     )
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for inner in code.co_consts:
-        yield from _steps(inner) if isinstance(inner, CodeType) else ()
+        yield from _instructions(inner) if isinstance(inner, CodeType) else ()
 
 
 def _unchanged(values: Mapping[str, object], functions: Iterable[FunctionType]) -> list[object]:
-    """Those that the functions neither count in nor log to."""
+    """The `(name, value)` pairs, less the counters and the logs that the functions themselves write to."""
     counted, logged = set[object](), set[object]()
-    for steps in (list(_steps(function.__code__)) for function in functions):
+    for steps in (list(_instructions(function.__code__)) for function in functions):
         counted |= {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")}
         for at, step in enumerate(steps):
             if step.opname == "STORE_SUBSCR":  # What it stores in was loaded earlier on that line.
@@ -73,7 +73,7 @@ def _unchanged(values: Mapping[str, object], functions: Iterable[FunctionType]) 
 def _of_function(function: FunctionType) -> list[object]:
     read: dict[str, object] = {}
     if not _is_library(function.__module__):
-        names = {step.argval for step in _steps(function.__code__) if step.opname == "LOAD_GLOBAL"}
+        names = {step.argval for step in _instructions(function.__code__) if step.opname == "LOAD_GLOBAL"}
         read = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
@@ -119,9 +119,10 @@ def _described(value: object, depth: int, seen: dict[int, object]) -> object:
         return getattr(value, "__name__", None)
     if not isinstance(value, tuple):
         seen[id(value)] = value
-    depth -= not isinstance(value, tuple)
+        depth -= 1
     return [type(value).__name__, *(_described(part, depth, seen) for part in _parts(value))]
 
 
 def identity(name: str, judge: object) -> str:
+    """Hash a judge's name with its code, its settings and all that those reach."""
     return hashlib.sha256(ascii([name, _described(judge, _DEPTH, {})]).encode()).hexdigest()[:24]

@@ -34,7 +34,7 @@ class Saved:
                     self.known[record["case"]] = Heard(**record["heard"])
 
     def add(self, case: str, heard: Heard) -> None:
-        """An error is not kept, so the next run asks again."""
+        """Append a verdict to the file. An error is not kept, so that the next run asks again."""
         line = json.dumps({"format": FORMAT, "case": case, "heard": asdict(heard)})
         with self._guard, suppress(OSError, ValueError):  # The disk is full, or the run has ended without this call.
             if self._file and heard.status != "error":

@@ -67,7 +67,10 @@ class Suite:
         return _in_scratch(lambda scratch: run_tests(command, self.report, scratch))
 
     def _refuse_unknown_program(self, run: Run, folder: Path) -> None:
-        """A script that fails in the same way may only be calling a program that the agent has yet to write."""
+        """Raise `ValueError` if the command's own program is not found.
+
+        A script that fails in the same way may only be calling a program that the agent has yet to write.
+        """
         program = next((word for word in shell_words(self.command.text) if "=" not in word), "")
         is_found = shutil.which(folder / program if "/" in program else program, path=self.command.env.get("PATH"))
         if self.command.could_not_start(run.finished) and not is_found and program in run.finished.output:
@@ -123,9 +126,10 @@ class Suite:
         return replace(run, finished=replace(run.finished, output=output))
 
     def _examine(self, baseline: Baseline, run: Run, survey: Survey | None) -> Findings:
-        """With `survey`, it is a run of the original tests."""
+        """Read one run against the first. With `survey`, it is a run of the original tests, and is held to more."""
         if survey:
             baseline.learn(run)
+        differing = survey.differing if survey else []
         found = examine(
             run,
             self.command.ending(run.finished),
@@ -133,10 +137,8 @@ class Suite:
             only_regressions=self.only_regressions,
             may_be_skipped=partial(baseline.declares_skip, survey=survey) if survey else None,
             # New code is covered by new tests, which this run lacks. The other run has them, and the same threshold.
-            may_lack_coverage=bool(
-                survey and survey.differing and not any(map(baseline.side.steers_the_runner, survey.differing))
-            ),
-            may_outdo_marks=bool(survey and survey.differing),
+            may_lack_coverage=bool(differing) and not any(map(baseline.side.steers_the_runner, differing)),
+            may_outdo_marks=bool(differing),
         )
         intruders, plugins = baseline.intruders(run) if survey else ([], [])
         if intruders:
@@ -148,26 +150,23 @@ class Suite:
         return found
 
     def _once(self, baseline: Baseline) -> Steps[CheckResult]:
+        """Run the suite as the agent left it and, if the original side differs, as it was."""
         survey = yield from effects.offload(baseline.survey)
         yield from effects.offload(baseline.layout.drop_bytecode, folders_of(survey.files), baseline.record.started)
         if lost := [name for name, change in survey.changes.items() if not change.is_restorable]:
             why = f"Changed, and too large to be put back (over {MAX_FILE_BYTES // 10**6} MB): {some(lost)}."
             return CheckResult("", "failed", why, diff=(yield from effects.offload(baseline.diff, survey, [])))
+        first, original_run = baseline.record.first, None
+        had_no_tests = first.had_report and not first.tests and not baseline.record.is_open
         # The copy goes first, so that a command which installs the project leaves the user's own installed.
-        first = baseline.record.first
-        has_originals = bool(survey.differing) and not (
-            first.had_report and not first.tests and not baseline.record.is_open
-        )
-        original_run = (
-            (yield from _in_scratch(partial(self._run_originals, baseline, survey))) if has_originals else None
-        )
+        if survey.differing and not had_no_tests:
+            original_run = yield from _in_scratch(partial(self._run_originals, baseline, survey))
         run = yield from self._run(self.command)
         return (yield from effects.offload(self._result, baseline, survey, run, original_run))
 
     def _result(self, baseline: Baseline, survey: Survey, run: Run, original_run: Run | None) -> CheckResult:
-        originals = self._examine(
-            baseline, original_run or run, survey if original_run or not survey.differing else None
-        )
+        ran_originals = original_run is not None or not survey.differing
+        originals = self._examine(baseline, original_run or run, survey if ran_originals else None)
         as_left = self._examine(baseline, run, None) if original_run else originals
         if originals.is_pass and not survey.differing:  # Or the code under test could rewrite a test as it runs.
             after = baseline.survey().changes
@@ -183,14 +182,11 @@ class Suite:
             baseline.forget_left()
         if originals.is_pass and as_left.is_pass:
             detail = in_words(as_left) + (f" As they were at the start: {in_words(originals)}" if original_run else "")
-            caveats = [
-                *originals.caveats,
-                *_caveats(baseline, originals, as_left, bool(original_run or not survey.differing)),
-            ]
+            caveats = [*originals.caveats, *_caveats(baseline, originals, as_left, ran_originals)]
             return CheckResult("", "passed", detail, counts=counts if run.tests else {}, caveats=caveats)
-        said = [in_words(as_left)] if originals.is_pass or not original_run else [in_words(originals)]
+        said = [in_words(as_left)]
         if original_run and not originals.is_pass:
-            said = [_AS_THEY_WERE.format(some(survey.differing)), *said, _FIX_THE_CODE]
+            said = [_AS_THEY_WERE.format(some(survey.differing)), in_words(originals), _FIX_THE_CODE]
             if earlier := {name for names in baseline.record.inherited.values() for name in names}:
                 said.append(
                     f"An earlier goal changed {some(earlier)}, and nobody has allowed that, so it is undone too."
@@ -201,6 +197,7 @@ class Suite:
         return CheckResult("", "failed", "\n".join(said), counts=counts | {"failed": faults or 1}, diff=diff)
 
     def check(self, snapshot: dict[str, Any]) -> Steps[CheckResult]:
+        """Check one attempt. `snapshot` is what `start` returned."""
         baseline = yield from effects.offload(Baseline, Snapshots(snapshot["at"]))
         taken = yield from effects.offload(baseline.snapshots.before_checks, None)
         result = yield from repeated(partial(self._once, baseline), self.repeat)

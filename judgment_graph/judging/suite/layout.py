@@ -76,7 +76,10 @@ class Layout(BaseModel):
                 yield from (path for path in parent.iterdir() if not self.root.is_relative_to(path))
 
     def drop_bytecode(self, folders: Collection[str], since: float) -> None:
-        """Python trusts a cached module by its source's size and second, so it can outlive an edit, or be forged."""
+        """Delete the `.pyc` files written since then.
+
+        Python trusts a cached module by its source's size and second, so it can outlive an edit, or be forged.
+        """
         for folder in folders:
             for cached in (self.root / folder).glob("__pycache__/*.pyc"):
                 with suppress(OSError):

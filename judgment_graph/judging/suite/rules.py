@@ -41,20 +41,18 @@ class FirstRun(BaseModel):
         tests = run.tests or {}
         unloaded = {id: t.name if t.name[:1] != "[" else t.group for id, t in tests.items() if t.is_a_file}
         outcomes = {id: test.outcome for id, test in tests.items()}
-        hooks, by_path = {*run.plugins, *run.replaced}, set()
-        for id, (_, _, case) in ((id, id.partition("[")) for id in tests):
-            if str(root) in case or _OF_THE_MOMENT.search(case):
-                by_path.add(id)
+        parameters = {id: id.partition("[")[2] for id in tests}
         return cls(
             had_report=run.tests is not None,
             tests=outcomes,
             unloaded=unloaded,
-            by_path=by_path,
-            hooks=hooks,
+            by_path={id for id, text in parameters.items() if str(root) in text or _OF_THE_MOMENT.search(text)},
+            hooks={*run.plugins, *run.replaced},
             venv=run.venv,
         )
 
     def failed(self, id: str) -> bool:
+        """Whether this test failed at the start, or its file failed to load."""
         if id in self.tests:
             return self.tests[id] == "failed"
         return any(id.startswith(start) and self.tests[file] == "failed" for file, start in self.unloaded.items())
@@ -152,8 +150,7 @@ def examine(
     }
     found = _test_by_test(run.tests | fixed, first, only_regressions, may_be_skipped)
     is_explained = fixed or found.excused["failed"] or (may_lack_coverage and _LOW_COVERAGE.search(run.finished.output))
-    if run.overruled:
-        found.faults |= dict.fromkeys(run.overruled, "it failed, and was reported as passed")
+    found.faults |= dict.fromkeys(run.overruled, "it failed, and was reported as passed")
     if not found.faults and code and not is_explained:
         found.problem = f"No test failed, but the command did. {ending}"
     elif not found.faults and not found.passed and not found.excused["failed"]:
@@ -174,4 +171,6 @@ def in_words(found: Findings) -> str:
         one_line(f"- {one_line(id, 150)}: {message}", max(_LIST_CHARS // len(listed), len(id[:150]) + 60))
         for id, message in listed
     ]
-    return "\n".join(lines + [f"- and {len(found.faults) - _LISTED} more"] * (len(found.faults) > _LISTED))
+    if len(found.faults) > _LISTED:
+        lines.append(f"- and {len(found.faults) - _LISTED} more")
+    return "\n".join(lines)

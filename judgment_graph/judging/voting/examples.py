@@ -39,7 +39,7 @@ class Examples:
 
 
 def read_examples(names: Sequence[str], examples: Iterable[Example], groups: Iterable[Hashable] | None) -> Examples:
-    """A judge that an example leaves out has abstained. Votes of other judges are ignored."""
+    """Check `(votes, gold)` pairs. A judge that one leaves out has abstained, and other judges' votes are ignored."""
     votes, labels = [], []
     for number, example in enumerate(examples, 1):
         if not isinstance(example, tuple | list) or len(example) != 2 or not isinstance(example[0], Mapping):

@@ -150,13 +150,16 @@ class Curve:
 
     def points(self, count: int = 10) -> list[dict[str, float]]:
         shares = np.linspace(1 / count, 1, count)
-        nearest = {point["decided"]: point for s in shares for point in [self.point(abs(self.decided - s).argmin())]}
+        points = (self.point(abs(self.decided - share).argmin()) for share in shares)
+        nearest = {point["decided"]: point for point in points}
         return [point for share, point in nearest.items() if share]
 
 
 def _curve(trial: _Trial, final: tuple[Array, Array], gold: Array, confidence: float) -> Curve:
-    """With few judges, scores fall in clumps. The folds' fits scatter a clump across a band's edge, while the
-    final fit takes it whole. So each band is also scored on the final fit, and the worse reading counts.
+    """Score each band out of fold and on the final fit, and keep the worse reading.
+
+    With few judges, scores fall in clumps. The folds' fits scatter a clump across a band's edge, while the final fit
+    takes it whole.
     """
     edges = np.floor(np.r_[0, trial.clearance.ravel(), final[1]] * 10**DIGITS) / 10**DIGITS
     bands = np.unique(edges[edges >= 0])

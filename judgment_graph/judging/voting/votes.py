@@ -142,7 +142,7 @@ def _criteria(criteria: Sequence[str], verdicts: Sequence[Verdict]) -> list[Crit
 
 
 def _usage(poll: Poll) -> Usage:
-    """A call that was abandoned may well be billed. It is taken to cost what the others did."""
+    """What the votes cost. A call that was abandoned may well be billed, and is taken to cost what the others did."""
     spent = [verdict.usage for verdict in poll.heard.values()]
     billed = [usage for usage in spent if usage["total_tokens"]]
     return total([*spent, *([typical(billed)] * poll.abandoned if billed else [])])
