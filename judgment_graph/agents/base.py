@@ -49,7 +49,7 @@ class Attempt:
     """Set when the work must stop as soon as it safely can."""
     emit: Callable[[Event], None] = lambda event: None
     """Tells the loop's listeners of progress. It may block."""
-    is_cancelled: Callable[[], bool] = bool
+    is_cancelled: Callable[[], bool] = lambda: False
     """Whether a person has cancelled the goal. It blocks, to read the workspace."""
     workspace: str | None = None
     """Where the goal's records are kept."""
@@ -123,7 +123,7 @@ class Output:
 
 
 def _handing_off(signal: ParentCommand) -> ParentCommand:
-    """A hand-off often carries the agent's whole conversation, of which the brief is no part."""
+    """Take the brief out of a hand-off, which often carries the agent's whole conversation."""
     command = signal.args[0]
     if not isinstance(command.update, dict) or not isinstance(messages := command.update.get("messages"), list):
         return signal
@@ -143,6 +143,7 @@ class StateAgent(Agent):
         """Run the agent on `state`, and put what it returns in `output`."""
 
     def _conversation(self, given: list[BaseMessage], returned: list[BaseMessage], output: Output) -> list[BaseMessage]:
+        """The conversation as the agent left it, without the brief."""
         old = {message.id: message for message in given}
         if (
             (reply := output.reply)
@@ -178,6 +179,7 @@ class StateAgent(Agent):
         yield from ready_for(new)
 
         old = {**(attempt.kept or {}), **shared}
+        # An agent that returns the messages it was given is taken to return its whole state, and not an update.
         echoes = bool(given) and any(message.id == given[-1].id for message in returned)
         whole = {
             key

@@ -96,7 +96,7 @@ class CommandAgent(StateAgent):
     protect: Sequence[str] = ()
     """Globs that the prompt tells it to leave alone."""
     postscript: Callable[[], str] = str
-    """Text to add to its reply."""
+    """Gives text to add to its reply. By default, none."""
 
     def call(self, state: dict[str, Any], attempt: Attempt, output: Output) -> Steps[None]:
         prompt = prompt_for(state["messages"], self.protect)
@@ -123,9 +123,8 @@ class CommandAgent(StateAgent):
         ending = f"[The command exited with code {ended.exit_code}.]" if ended.exit_code or not ended.output else ""
         postscript = yield from effects.offload(self.postscript)
         marks = {FAILED_IDLY: ended.exit_code} if ended.exit_code and not changed else {}
-        output.state = {
-            "messages": [AIMessage(f"{ended.output}\n{ending}\n{postscript}".strip(), response_metadata=marks)]
-        }
+        reply = f"{ended.output}\n{ending}\n{postscript}".strip()
+        output.state = {"messages": [AIMessage(reply, response_metadata=marks)]}
 
 
 def checked_command(

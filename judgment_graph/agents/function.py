@@ -36,6 +36,7 @@ class FunctionAgent(StateAgent):
         return self._schema(**{key: state[key] for key in state.keys() & get_type_hints(self._schema)})
 
     def call(self, state: dict[str, Any], attempt: Attempt, output: Output) -> Steps[None]:
-        arguments = [self._typed(state), *[ensure_config()] * self._takes_config]
+        given = self._typed(state)
+        arguments = [given, ensure_config()] if self._takes_config else [given]
         output.state = yield from effects.user_call(self._function, *arguments)
-        output.is_whole = self._takes_schema and output.state is arguments[0]
+        output.is_whole = self._takes_schema and output.state is given

@@ -28,6 +28,7 @@ _NEVER_KEPT = ("messages", "structured_response", "goal", "criteria", "judgment"
 
 
 def _note(output: Output, mode: Any, chunk: Any) -> None:
+    """Put one item of the graph's stream in `output`."""
     if mode == "values":
         output.state, output.results = chunk, []
         return
@@ -102,6 +103,7 @@ class GraphAgent(StateAgent):
             self.own_keys = self._lasting
 
     def _input(self, state: dict[str, Any], kept: Mapping[str, Any]) -> tuple[Pregel[Any, Any, Any, Any], Any]:
+        """The graph to run and its input. Lasting keys are written straight to their channels, past any reducer."""
         given = {key: value for key, value in state.items() if key in self._public or key in self.own_keys}
         direct = {key: value for key, value in {**kept, **given}.items() if key in self._lasting}
         if not direct:

@@ -45,8 +45,9 @@ def ask_for_json(
     read: Callable[[dict[str, Any]], T],
     name: str,
 ) -> Steps[T]:
-    """`read` raises `ValueError` for an object that will not do, and the model is told why.
+    """Ask the model for one JSON object, and return what `read` makes of it. Raises `NoUsableReply` if none will do.
 
+    `read` raises `ValueError` for an object that will not do, and the model is told why.
     A prompt that can be shortened is a function of how often it has been too long.
     """
     config: RunnableConfig = {"run_name": name, "tags": [TAG_NOSTREAM]}

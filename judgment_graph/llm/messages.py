@@ -27,7 +27,7 @@ def origin_of(message: BaseMessage) -> str | None:
 
 
 def with_calls(content: Any, calls: Sequence[Mapping[str, Any]], id: str | None) -> AIMessage:
-    """Models do write broken arguments, and LangChain's own conversion raises on them."""
+    """Make a reply with calls in OpenAI's shape. One with broken arguments is kept as invalid, where LangChain raises."""
     valid, invalid = [], []
     for call in calls:
         name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
@@ -93,7 +93,7 @@ def unreadable(number: int, item: object) -> Iterator[None]:
 
 
 def to_messages(items: object) -> list[BaseMessage]:
-    """Raises `ValueError` naming the first item that is not a message."""
+    """Convert a list of messages, one message or `None`. Raises `ValueError` naming the first that is unreadable."""
     if items is None:
         return []
     if isinstance(items, str | BaseMessage | Mapping):

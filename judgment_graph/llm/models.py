@@ -41,6 +41,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Endpoints:
+    """The ways to call one model: for plain text, for its native structured output, and with tools."""
+
     text: Endpoint
     native: Endpoint | None
     with_tools: Endpoint | None
@@ -88,6 +90,7 @@ def endpoints(
     timeout: float | None,
     tools: Sequence[Any],
 ) -> Endpoints:
+    """Load the model if it is a name, give it its options, and bind the reply's schema and the tools to it."""
     has_temperature = options.get("temperature") is not None
     if isinstance(model, str):
         timeout = timeout or (None if "timeout" in options else DEFAULT_TIMEOUT)

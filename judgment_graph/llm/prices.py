@@ -47,7 +47,7 @@ def _price_list() -> DataSnapshot:
 
 
 def model_names(reply: BaseMessage, asked: Asked) -> list[str]:
-    """The model that answered comes first: the one asked for may be an alias, or the name of a deployment."""
+    """The model's names, the reply's own first: the one asked for may be an alias, or the name of a deployment."""
     said = [reply.response_metadata.get(key) for key in ("model_name", "model", "model_id")]
     return list(dict.fromkeys(name for name in (*said, asked.model) if name and isinstance(name, str)))
 
@@ -80,13 +80,13 @@ def _sellers(reply: BaseMessage, asked: Asked) -> Iterator[Mapping[str, Any]]:
 
 
 def price_of(reply: BaseMessage, sent: int, received: int, asked: Asked) -> float | None:
-    """`None` if no price is listed for the model's tokens. `sent` includes those that were cached."""
+    """The dollars for one call, or `None` if no price is listed. `sent` includes the tokens that were cached."""
     if not (names := model_names(reply, asked)):
         return None
     import genai_prices
 
     for_an_hour = input_detail(reply, "ephemeral_1h_input_tokens")
-    written = input_detail(reply, "ephemeral_5m_input_tokens") + for_an_hour or input_detail(reply, "cache_creation")
+    written = (input_detail(reply, "ephemeral_5m_input_tokens") + for_an_hour) or input_detail(reply, "cache_creation")
     read, tier = input_detail(reply, "cache_read"), reply.response_metadata.get("service_tier")
     for seller in _sellers(reply, asked):
         for name in names:

@@ -16,7 +16,10 @@ def _named(files: Iterable[str]) -> str:
 
 
 class Aside:
-    """Each call can be killed and made again. `key` tells one time aside from the next."""
+    """Sets one goal's changes aside, and puts them back. Each call can be killed and made again.
+
+    `key` tells one time aside from the next.
+    """
 
     def __init__(self, address: str, key: str) -> None:
         self._snapshots, self._key = Snapshots(address), key
@@ -25,17 +28,19 @@ class Aside:
         note = self._snapshots.notes.read(_NOTE)
         if note is None or note["key"] != self._key:
             start, tree = self._snapshots.read().start, self._snapshots.take()
-            self._snapshots.notes.write(
-                _NOTE, note := {"format": FORMAT, "key": self._key, "start": start, "tree": tree}
-            )
+            note = {"format": FORMAT, "key": self._key, "start": start, "tree": tree}
+            self._snapshots.notes.write(_NOTE, note)
         return dict(note)
 
     def take_out(self) -> str:
-        """Returns what a person must know of it, since files that they edited meanwhile look like the goal's."""
+        """Put the files back as they were at the goal's start, and return what a person must know of that.
+
+        Files that they edited meanwhile look like the goal's, and go too.
+        """
         note, snapshots = self._note(), self._snapshots
         left = snapshots.restore(note["start"]).left
         names = snapshots.agents_changes(note["start"], note["tree"]).keys() - left
-        stay = f"These stay as they are, being too large to keep: {_named(left)}." * bool(left)
+        stay = f"These stay as they are, being too large to keep: {_named(left)}." if left else ""
         if not names or note["tree"] not in (saved := snapshots.read().saved):
             return stay
         back = f"judgment restore {snapshots.id} --attempt saved-{saved.index(note['tree']) + 1}"
@@ -53,6 +58,7 @@ class Aside:
 
     @staticmethod
     def share(address: str) -> None:
+        """Note that the goal shares the tree with others."""
         Snapshots(address).notes.write(_SHARED, {"format": FORMAT})
 
     def clear_the_way(self) -> bool:
@@ -60,11 +66,12 @@ class Aside:
         if "onto" in (note := self._note()):
             self._snapshots.restore(note["onto"])
         else:
-            self._snapshots.notes.write(_NOTE, note := note | {"onto": self._snapshots.take()})
+            note["onto"] = self._snapshots.take()
+            self._snapshots.notes.write(_NOTE, note)
         return note["onto"] != note["start"]
 
     def put_back(self) -> bool:
-        """After `clear_the_way`. If the changes no longer apply, the tree stays as it is and this returns `False`."""
+        """Apply the changes again, after `clear_the_way`. If they collide, the tree stays and this returns `False`."""
         note, snapshots = self._note(), self._snapshots
         merged: str | None = note["tree"]
         if note["onto"] != note["start"]:

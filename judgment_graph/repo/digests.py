@@ -60,7 +60,7 @@ def _overall(digests: Mapping[str, str]) -> str:
 
 
 def _listing(digests: Mapping[str, str]) -> dict[str, str]:
-    """Short digests only name the files. Whether anything changed is decided by the overall one."""
+    """Short digests, which only tell which files changed. Whether any did is decided by the overall one."""
     return {encodable(name): digest[:8] for name, digest in digests.items()}
 
 

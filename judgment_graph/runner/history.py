@@ -12,7 +12,7 @@ from judgment_graph.workspace import Workspace
 
 
 def drop_threads(workspace: Workspace, threads: Collection[str]) -> None:
-    """A thread whose job is unfinished stays, and so does the file if it is a link."""
+    """Delete these threads' checkpoints, but not an unfinished job's. A file that is a link is left alone."""
     jobs = Jobs(workspace)
     finished = {thread for thread in threads if thread.startswith("run-")} - set(jobs.ids())
     if not finished or not jobs.checkpointer.is_file() or jobs.checkpointer.is_symlink():

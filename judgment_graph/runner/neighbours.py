@@ -25,6 +25,8 @@ def _is_alive(note: dict[str, Any]) -> bool:
 
 
 class Neighbours:
+    """The runs in, above or below a job's folder. Each leaves a note in the user's state folder."""
+
     def __init__(self, job: Job) -> None:
         self._job, self._notes = job, Notes(state_folder() / "working")
 

@@ -28,7 +28,7 @@ class _Fault(Exception):
 
 
 def _text(key: str, node: yaml.Node) -> str:
-    """As it was typed: the id 1.10 and the command `true` are text."""
+    """A value as it was typed: the id 1.10 and the command `true` are text."""
     if not isinstance(node, yaml.ScalarNode):
         raise _Fault(node, f"{key} must be text. Put it in quotes if it has a colon or starts with a bracket.")
     return str(node.value)
@@ -42,8 +42,10 @@ def _value(key: str, node: yaml.Node) -> Any:
     try:
         if key in _LIMITS:
             number = None if _is_empty(node) else _LIMITS[key](_text(key, node))
+            if key == "stall_after" and not number:  # As on the command line, 0 turns it off.
+                number = None
             limit: dict[str, Any] = {"max_wait_seconds" if key == "max_wait" else key: number}
-            Policy(**(limit := {key: None} if key == "stall_after" and not number else limit))
+            Policy(**limit)  # It refuses a bad limit.
             return limit
         if key not in _LISTS:
             return goal_text(_text(key, node)) if key == "goal" else nonblank("The id", _text(key, node))
@@ -96,7 +98,10 @@ def _steps(root: yaml.Node, *, has_checks: bool, has_judge: bool) -> list[Planne
 
 
 def read_plan_file(path: Path, *, has_checks: bool, has_judge: bool) -> list[PlannedStep]:
-    """`has_checks` and `has_judge` say what the command line adds to every step. Raises `ValueError`."""
+    """Read a plan's steps, or raise `ValueError` with the line of the first fault.
+
+    `has_checks` and `has_judge` say what the command line adds to every step.
+    """
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

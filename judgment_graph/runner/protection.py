@@ -35,7 +35,8 @@ class Protection(Listener):
     So does every change during a check while another run is at work in the folder, since it may be that agent's.
     """
 
-    wants, blocks = AttemptStarted | CommandEnded | CheckStarted | CheckEnded | AnswerReceived, True
+    wants = AttemptStarted | CommandEnded | CheckStarted | CheckEnded | AnswerReceived
+    blocks = True
 
     def __init__(self, job: Job, jobs: Jobs) -> None:
         self._job, self._notes, self._shared = job, jobs.notes(job.thread_id), jobs.shared
@@ -43,13 +44,14 @@ class Protection(Listener):
         self._when_done: Callable[[], None] | None = None
         self._error: OSError | None = None
 
-    def _theirs(self) -> set[str]:
+    def _made_by_checks(self) -> set[str]:
         return set(self._notes.read("made-by-checks") or ())
 
-    def _note(self, made: set[str], rewritten: set[str]) -> None:
+    def _credit_to_checks(self, made: set[str], rewritten: set[str]) -> None:
+        """Store which of the files that a check has just written are the checks' own, for this run and later ones."""
         cwd, by_folder = self._job.cwd, self._shared.read("made-by-checks") or {}
         earlier = {name for name in by_folder.get(cwd, ()) if Path(cwd, name).exists()} - git.tracked(cwd)
-        theirs = self._theirs() | made | (rewritten & earlier) | git.ignored(cwd, rewritten)
+        theirs = self._made_by_checks() | made | (rewritten & earlier) | git.ignored(cwd, rewritten)
         self._notes.write("made-by-checks", sorted(theirs))
         self._shared.write("made-by-checks", by_folder | {cwd: sorted(earlier | made)})
 
@@ -68,6 +70,7 @@ class Protection(Listener):
         self._shared.delete(_LEFT + self._job.thread_id)
 
     def _refuse_earlier_changes(self, as_is: bool) -> None:
+        """Raise `ValueError` if protected files are still as an earlier run changed them, unless `as_is`."""
         for name in self._shared.names(_LEFT):
             if not (left := self._shared.read(name)) or left["cwd"] != self._job.cwd:
                 continue
@@ -90,7 +93,7 @@ class Protection(Listener):
 
     def _compared(self, now: dict[str, str]) -> list[dict[str, str]]:
         """The files at the start and these, both without the checks' own."""
-        theirs, start = self._theirs(), self._notes.read("protected")
+        theirs, start = self._made_by_checks(), self._notes.read("protected")
         return [{name: files[name] for name in files.keys() - theirs} for files in (start, now)]
 
     def on_event(self, event: Event, judgment: Judgment) -> None:
@@ -120,8 +123,8 @@ class Protection(Listener):
         after, start = self._digests(), self._notes.read("protected")
         touched = {name for name in before if before[name] != after.get(name)}
         made = after.keys() - before.keys() - start.keys()
-        if (made | touched) - self._theirs() and not Neighbours(self._job).any_since(began):
-            self._note(made, touched)
+        if (made | touched) - self._made_by_checks() and not Neighbours(self._job).any_since(began):
+            self._credit_to_checks(made, touched)
         # The agent's code could put a file back once it has served.
         self._seen += differences(*self._compared(before))
 

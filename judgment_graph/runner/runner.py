@@ -109,7 +109,8 @@ class _ChangedFiles(Listener):
     wants, blocks = AttemptStarted, True
 
     def __init__(self, repo: Repo | None) -> None:
-        self._repo, self._address = repo, cast(str | None, None)
+        self._repo = repo
+        self._address: str | None = None
 
     def on_event(self, event: Event, judgment: Judgment) -> None:
         self._address = with_late_start(judgment, self._repo)["run"].get("repo")
@@ -185,7 +186,8 @@ class Runner:
         agent = _UnpricedCommand if has_cost_limit else CommandAgent
         how = (job.command, job.cwd, job.timeout, job.environment, job.protect, changed_files.as_text)
         self._agent = AcpAgent(*how, job.permissions) if job.acp else agent(*how)
-        checks = (made := _Checks(job)).of(job.tests, job.checks, job.hidden_checks)
+        made = _Checks(job)
+        checks = made.of(job.tests, job.checks, job.hidden_checks)
         options = LoopOptions(
             checks=[*checks, Check(CHECK_NAME, self._protection.verdict)] if job.protect else checks,
             judge=LLMJudge(job.judge) if job.judge else None,
@@ -204,7 +206,10 @@ class Runner:
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        """The file may have come with a clone, so it may be no link, and may name no class to load."""
+        """Yield the loop with its checkpointer open.
+
+        The file may have come with a clone, so it must be no link, and no class that it names is loaded.
+        """
         if (path := self._jobs.checkpointer).is_symlink():
             raise StorageError(f"{path} is a link, and could lead out of the workspace.")
         store_of(self.workspace).require_writable("runs")
@@ -228,7 +233,7 @@ class Runner:
             self._progress.say("Git does not follow this folder, so there will be no diff.", "yellow")
 
     def _bring_first_snapshot_over(self, judgment: Judgment | None) -> None:
-        """0.1.0 kept it in the job's folder."""
+        """Move a job's first snapshot from the job's folder, where 0.1.0 kept it, to the goal's snapshots."""
         if judgment and self._repo and (tree := self._notes.read("tree")) and "repo" not in judgment["run"]:
             with suppress(StorageError):  # It leant on the user's own objects, which may be gone.
                 if not self._repo.snapshots(id := judgment["run"]["id"]).exist():
@@ -253,6 +258,7 @@ class Runner:
         return StorageError(f"{self._jobs.checkpointer} was deleted, so {self.job.thread_id} has ended unverified.")
 
     def _go_on(self, loop: Any, lock: Lock) -> JobOutcome:
+        """Take up any answers, and then start or continue the thread unless it has ended or waits for a person."""
         job, questions = self.job, questions_of(self.workspace)
         asked = [
             questions.expire_if_due(request) for request in questions.on_thread(job.thread_id) if not request.closed
@@ -269,7 +275,8 @@ class Runner:
         stop = JobOutcome(job.thread_id, state.values)
         waits = state.interrupts and all(map(questions.find, stop.question_ids))
         if state.created_at is None or (state.tasks and not waits):
-            given = None if state.created_at else {} if job.plan else {"goal": job.goal, "criteria": job.criteria}
+            first_input = {} if job.plan else {"goal": job.goal, "criteria": job.criteria}
+            given = None if state.created_at else first_input
             if stop.result is None:
                 self._before_the_goal()
             try:

@@ -25,9 +25,14 @@ from judgment_graph.journal.events import CommandEnded, CommandStarted
 from judgment_graph.llm.errors import Refused, error_of
 
 
+def _standing(attempt: Attempt) -> list[str]:
+    """The parts of the brief that no message states."""
+    return [part.text for part in attempt.brief.parts if part.message_id is None]
+
+
 def _told(attempt: Attempt) -> Json:
     """What a conversation knows once it has had this attempt's prompt."""
-    standing = ascii([part.text for part in attempt.brief.parts if part.message_id is None])
+    standing = ascii(_standing(attempt))
     last = attempt.messages[-1].id if attempt.messages else None
     return {"told": last, "brief": hashlib.sha256(standing.encode()).hexdigest()[:12]}
 
@@ -37,7 +42,7 @@ def _prompt(attempt: Attempt, protect: Sequence[str], handle: Json) -> str:
     ids = [message.id for message in attempt.messages]
     if handle.get("told") and handle["told"] in ids:
         is_same = handle.get("brief") == _told(attempt)["brief"]
-        standing = [] if is_same else [part.text for part in attempt.brief.parts if part.message_id is None]
+        standing = [] if is_same else _standing(attempt)
         new = [m.text for m in attempt.messages[ids.index(handle["told"]) + 1 :] if m.type in ("human", "system")]
         return encodable("\n\n".join([*standing, *new])) or "Go on from where you stopped."
     given = with_brief(history.in_order(attempt.messages), attempt.brief, has_system_prompt=False)
@@ -45,7 +50,7 @@ def _prompt(attempt: Attempt, protect: Sequence[str], handle: Json) -> str:
 
 
 class AcpAgent(Agent):
-    """Its first six arguments are those of `CommandAgent`."""
+    """Runs each attempt as one turn of the goal's conversation. Its first six arguments are those of `CommandAgent`."""
 
     def __init__(
         self,
@@ -94,6 +99,7 @@ class AcpAgent(Agent):
         return link
 
     def _work(self, turn: Turn) -> None:
+        """Take the turn. The process stays for the goal's next attempt only if the run's end is sure to close it."""
         attempt, step = turn.attempt, run_ends.current()
         run = step.outermost.id if step else None
         goal = attempt.limits.judgment["run"]["id"] if attempt.limits else object()
@@ -118,14 +124,17 @@ class AcpAgent(Agent):
             attempt.emit(ended)
 
     def _working(self, turn: Turn) -> Steps[None]:
+        """`_work` in either mode. A cancelled task waits until the agent has been stopped."""
+
         async def awaiting() -> None:
             working = effects.spawn_from_loop(lambda: self._work(turn))
             try:
                 await effects.result_of(working)
             except asyncio.CancelledError:
                 turn.attempt.stop.set()
-                await asyncio.wait([ending := asyncio.wrap_future(working)])
-                ending.exception()
+                ending = asyncio.wrap_future(working)
+                await asyncio.wait([ending])
+                ending.exception()  # Or asyncio would log it as never read.
                 raise
 
         return effects.call(lambda: self._work(turn), awaiting)
@@ -143,10 +152,11 @@ class AcpAgent(Agent):
         if turn.spending:
             was_heard = outcome.error is None or turn.transcript.calls
             handle = handle | {"totals": turn.spending.totals} | (_told(attempt) if was_heard else {})
+        program = [os.path.basename(self.command[0])] if usage["cost"] is None else []
         return AttemptResult(
             messages=turn.transcript.messages(reply),
             usage=usage,
-            unpriced=outcome.meter.unpriced or frozenset([os.path.basename(self.command[0])] * (usage["cost"] is None)),
+            unpriced=outcome.meter.unpriced or frozenset(program),
             error=outcome.error,
             cause=outcome.cause,
             handle=handle,

@@ -52,7 +52,7 @@ class Request:
 
 
 class Link:
-    """Starts the process. Raises `OSError` if it cannot."""
+    """One agent's process, and the connection to it. Making one starts the process, or raises `OSError`."""
 
     def __init__(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
         self.heard: queue.SimpleQueue[Json | Request | None] = queue.SimpleQueue()
@@ -100,7 +100,7 @@ class Link:
             self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
 
     def _observe(self, event: Any) -> None:
-        """Unlike a handler, an observer hears of an update before the reply that follows it."""
+        """Queue each update. Unlike a handler, an observer hears of one before the reply that follows it."""
         if event.direction == "incoming" and event.message.get("method") == "session/update":
             self.heard.put(as_object(event.message.get("params")))
 

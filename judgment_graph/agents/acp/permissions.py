@@ -65,6 +65,7 @@ def objection(call: Json, cwd: str, workspace: str | None) -> str | None:
 
 
 def verdict_on(call: ToolCall, judge: Judge, task: str, cwd: str) -> Verdict:
+    """Ask the judge whether the call may be made. One that is too long to show whole is undecided, unless it edits."""
     about = {
         key: call.fields[key] for key in ("title", "kind", "rawInput", "locations", "content") if key in call.fields
     }

@@ -13,7 +13,7 @@ def _number(value: object) -> float | None:
 
 
 def _counts(report: object) -> Usage:
-    """Some agents leave cached tokens out of the input, and none leaves them out of the total."""
+    """The tokens in one report. Some agents leave cached tokens out of the input, but none out of the total."""
     sent, received, both = (
         int(_number(as_object(report).get(f"{k}Tokens")) or 0) for k in ("input", "output", "total")
     )
@@ -32,7 +32,7 @@ def running_totals(update: Json) -> dict[str, float]:
 
 
 class Spending:
-    """`totals` are the conversation's running totals, which last from turn to turn."""
+    """Adds up one turn's reports. `totals` are the conversation's running totals, which last from turn to turn."""
 
     def __init__(self, totals: dict[str, float]) -> None:
         self.totals, self._added = dict(totals), dict.fromkeys(("cost", "sent", "received"), 0.0)
@@ -50,19 +50,22 @@ class Spending:
                 self.totals[key] = now
 
     def tool_ended(self) -> None:
-        """The model is called again, and is sent its whole context again."""
+        """Count the context once more, since after a tool the model is sent all of it again."""
         self._contexts, self._context = self._contexts + self._context, 0
 
     def turn_ended(self, reply: Json) -> None:
         self._at_end = _counts(reply.get("usage"))
 
     def reported(self) -> Usage:
-        """The reports overlap, so the fullest one counts."""
+        """The tokens that the agent reported. Its kinds of report overlap, so the fullest one counts."""
         running = tokens(int(self._added["sent"]), int(self._added["received"]))
         return max(self._at_end, self._by_call, running, key=lambda usage: usage["total_tokens"])
 
     def usage(self, guess: Usage | None) -> Usage:
-        """Unreported tokens are estimated from its context's sizes, or as `guess`: `None` if it did nothing."""
+        """What the turn used. With no report, the tokens are estimated from its context's sizes, or else as `guess`.
+
+        `guess` is `None` if the agent did nothing.
+        """
         used = self.reported()
         if guess and not used["total_tokens"]:
             used = tokens(max(self._contexts + self._context, guess["input_tokens"]), guess["output_tokens"], 1)

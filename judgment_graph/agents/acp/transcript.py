@@ -63,7 +63,7 @@ class ToolCall:
         return _text(self.refusal or (raw if isinstance(raw, str) and raw else shown or raw or ""), RESULT_CHARS)
 
     def messages(self) -> list[BaseMessage]:
-        """Its id is ours, since an agent may number its calls afresh in each turn."""
+        """The call and its result. The id is ours, since an agent may number its calls afresh in each turn."""
         id, named = f"call_{uuid.uuid4().hex}", self.fields.get("name") or self.fields.get("kind") or "tool"
         name = re.sub(r"[^\w-]", "_", str(named), flags=re.ASCII)[:64]
         given = list(as_object(self.fields.get("rawInput")).items())[:_MAX_ARGUMENTS]
@@ -98,9 +98,9 @@ class Transcript:
 
     def messages(self, reply: str) -> list[BaseMessage]:
         left_out = self._made - len(self.calls)
-        note = [f"[{count(left_out, 'earlier tool call')} of this turn not kept.]"] if left_out else []
+        note = f"[{count(left_out, 'earlier tool call')} of this turn not kept.]"
         return [
-            *(AIMessage(text, id=str(uuid.uuid4())) for text in note),
+            *([AIMessage(note, id=str(uuid.uuid4()))] if left_out else []),
             *(message for call in self.calls for message in call.messages()),
             *([AIMessage(reply, id=str(uuid.uuid4()))] if reply else []),
         ]

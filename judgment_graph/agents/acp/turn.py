@@ -40,7 +40,7 @@ def _ended(kind: Kind, text: str) -> Refused:
 
 @dataclass
 class Turn:
-    """It blocks. What it has heard so far outlives its error, and any thread may read that."""
+    """One prompt, and all that the agent does in answer. What was heard outlives an error, and any thread may read it."""
 
     attempt: Attempt
     cwd: str
@@ -85,8 +85,10 @@ class Turn:
 
     def _decide(self, link: Link, call: ToolCall) -> str | None:
         """Why a call is refused, if it is."""
-        if not isinstance(judge := self.permissions, Judge):
-            return None if judge else permissions.objection(call.fields, self.cwd, self.attempt.workspace)
+        if (judge := self.permissions) is None:
+            return permissions.objection(call.fields, self.cwd, self.attempt.workspace)
+        if not isinstance(judge, Judge):  # It is "all".
+            return None
         task = self.attempt.limits.judgment["goal"] if self.attempt.limits else self._prompt
         judging = effects.spawn(lambda: permissions.verdict_on(call, judge, task, self.cwd), watch=False)
         while not futures.wait([judging], _POLL_SECONDS).done:
@@ -117,7 +119,11 @@ class Turn:
 
     def _hear(self, link: Link, heard: Json | Request | None, *, stopping: bool = False) -> None:
         if isinstance(heard, Request):
-            return self._answer(link, heard) if self.spending and not stopping else heard.answer(None)
+            if self.spending and not stopping:
+                self._answer(link, heard)
+            else:
+                heard.answer(None)
+            return
         update = as_object((heard or {}).get("update"))
         kind, text = update.get("sessionUpdate"), as_object(update.get("content")).get("text")
         if self.spending is None:  # It is history, which is replayed as a conversation is loaded.
@@ -132,7 +138,6 @@ class Turn:
                 self._end_call(call, update["status"])
         else:
             self.spending.hear(update)
-        return None
 
     def _follow(self, link: Link, reply: futures.Future[Any], check: Callable[[], None], *, stopping: bool) -> None:
         """Hear all that comes before a reply, or before the end of the process."""
@@ -146,6 +151,7 @@ class Turn:
                 self._hear(link, link.heard.get(timeout=_POLL_SECONDS), stopping=stopping)
 
     def _ask(self, link: Link, method: str, params: Json, seconds: float = float("inf")) -> Json:
+        """Send a request and wait for its reply. If the wait is cut short, the process is ended."""
         reply, deadline = link.send(method, params), time.monotonic() + seconds
 
         def check() -> None:
@@ -179,6 +185,7 @@ class Turn:
                 self.spending.turn_ended(as_object(reply.result(0)))
 
     def _load(self, link: Link, where: Json) -> Json | None:
+        """Load the handle's conversation, and return the agent's reply. `None` if there is none that it can load."""
         from acp import RequestError
 
         known = self.handle
@@ -215,6 +222,7 @@ class Turn:
         link.session = self.handle["session"]
 
     def _gone(self, link: Link, error: Exception) -> Refused:
+        """End a process that has exited or does not answer, and make the error that says why."""
         link.close()
         code, said = link.process.returncode, link.stderr
         if known := failures.failure_in_output(said, code or 1, changed=bool(self.transcript.calls)):
@@ -236,7 +244,10 @@ class Turn:
         return Refused(known) if known else _ended("transient", one_line(f"The agent failed: {said}", 500))
 
     def take(self, link: Link, prompt: Callable[[Json], str]) -> None:
-        """`prompt` makes the text from the handle. Raises `Refused` or `TimeoutError` if the turn fails."""
+        """Send the prompt, and block until the agent has ended its turn.
+
+        `prompt` makes the text from the handle. Raises `Refused` or `TimeoutError` if the turn fails.
+        """
         from acp import RequestError
 
         self._is_greeted = link.session is not None

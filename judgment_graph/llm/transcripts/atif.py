@@ -30,7 +30,7 @@ def matches(record: Record) -> bool:
 
 
 def _result(id: str, observed: Record, step: Record) -> BaseMessage:
-    """The format has no field for a failure. Harbor's converters put what they know under `extra`."""
+    """A call's result. The format has no field for a failure, so Harbor's converters put that under `extra`."""
     shared, content = mapping(step.get("extra")), observed.get("content")
     extra = {**shared, **mapping(mapping(shared.get("tool_call_details")).get(id)), **mapping(observed.get("extra"))}
     holders = (extra, *(mapping(extra.get(key)) for key in ("metadata", "tool_metadata", "tool_result_metadata")))

@@ -23,7 +23,7 @@ def is_message(item: object) -> bool:
 
 
 def _keep_extras(item: Record, message: BaseMessage) -> None:
-    """When a message was written and by whom, which conversion would drop."""
+    """Copy over when a message was written and by whom, which conversion would drop."""
     saved = {**item, **mapping(item.get("additional_kwargs"))}
     kept = {key: saved[key] for key in (*TIME_KEYS, "origin", "lc_source", "judgment") if key in saved}
     message.additional_kwargs = kept | message.additional_kwargs
@@ -32,7 +32,7 @@ def _keep_extras(item: Record, message: BaseMessage) -> None:
 
 
 def read_messages(items: Sequence[object]) -> list[BaseMessage]:
-    """Raises `ValueError` naming the first item that is not a message."""
+    """Convert messages of any provider. Raises `ValueError` naming the first item that is not one."""
     messages: list[BaseMessage] = []
     converted: list[BaseMessage] = []
     for number, item in enumerate(items, 1):

@@ -50,7 +50,7 @@ def _parsed(text: object) -> Record:
 
 
 def codex_result(id: object, output: object, failed: bool | None = None) -> ToolMessage:
-    """Codex saves no status beside an output. The exit code is inside it, as JSON or in a header."""
+    """A tool's result from Codex, which saves no status. The exit code is in the output, as JSON or in a header."""
     wrapped = _parsed(output)
     if type(code := mapping(wrapped.get("metadata")).get("exit_code")) is int and "output" in wrapped:
         return exited(id, str(wrapped["output"]), code)
