@@ -111,8 +111,6 @@ class Work:
 
 def read_work(given: object) -> Work:
     """Read an `evidence=` function's result. Raises `TypeError` for a wrong one, and `OSError` for a refused file."""
-    if isinstance(given, Work):
-        return given
     if not isinstance(given, Mapping):
         raise TypeError(f"it must return a mapping from names to text, JSON or a Path, got {reprlib.repr(given)}")
     work = Work()
