@@ -142,7 +142,8 @@ def _in_time(work: Steps[None], limits: Limits, timeout: float, stop: threading.
     grace = min(max(timeout, SHORTEST_GRACE), LONGEST_GRACE)
     for earlier in _UNSTOPPED.get(key, []):
         if not (yield from effects.has_stopped(earlier, grace)):
-            return error_of("blocked", "An earlier attempt that timed out may still be running, so no other was started.")
+            why = "An earlier attempt that timed out may still be running, so no other was started."
+            return error_of("blocked", why)
     timed_out = f"The attempt timed out after {timeout:g} s"
     if limits.elapsed >= timeout:
         return error_of("transient", f"{timed_out}, and was stopped.")

@@ -12,7 +12,7 @@ _HOW_TO_READ = (
 
 
 def is_lesson(criterion: str) -> bool:
-    """Whether it is an enforced lesson. The wording tells, which survives a wrapped judge, a panel and a stored case."""
+    """Whether it is an enforced lesson. The wording tells, as that survives a wrapped judge, a panel and storage."""
     return criterion.endswith(_HOW_TO_READ)
 
 

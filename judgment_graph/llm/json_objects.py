@@ -46,7 +46,7 @@ def _one_value_per_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def find_objects(text: str) -> JsonScan:
-    """Split a reply into its JSON objects and its prose. What is inside a think block is a draft, and is passed over."""
+    """Split a reply into its JSON objects and its prose. A think block is only a draft, and is passed over."""
     found, position, recovered = JsonScan(), 0, False
     while mark := _LANDMARK.search(text, position):
         found.prose.append(text[position : mark.start()])

@@ -27,7 +27,7 @@ def origin_of(message: BaseMessage) -> str | None:
 
 
 def with_calls(content: Any, calls: Sequence[Mapping[str, Any]], id: str | None) -> AIMessage:
-    """Make a reply with calls in OpenAI's shape. One with broken arguments is kept as invalid, where LangChain raises."""
+    """Make a reply with calls in OpenAI's shape. Broken arguments make an invalid call, where LangChain raises."""
     valid, invalid = [], []
     for call in calls:
         name, arguments = call["function"]["name"], call["function"].get("arguments") or {}

@@ -40,7 +40,7 @@ def _ended(kind: Kind, text: str) -> Refused:
 
 @dataclass
 class Turn:
-    """One prompt, and all that the agent does in answer. What was heard outlives an error, and any thread may read it."""
+    """One prompt and the agent's work on it. What was heard outlives an error, and any thread may read it."""
 
     attempt: Attempt
     cwd: str

@@ -7,7 +7,16 @@ from itertools import groupby
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from judgment_graph.llm.transcripts.parts import Record, agent_said, blocks_of, call, content_of, mapping, result, written_blocks
+from judgment_graph.llm.transcripts.parts import (
+    Record,
+    agent_said,
+    blocks_of,
+    call,
+    content_of,
+    mapping,
+    result,
+    written_blocks,
+)
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 

@@ -23,7 +23,8 @@ def _as_anthropic(block: Record) -> Record:
 def matches(item: Record) -> bool:
     if item.get("role") not in ("user", "assistant") or item.get("tool_calls"):
         return False
-    return any("type" not in block and block.keys() & {"text", "toolUse", "toolResult"} for block in written_blocks(item))
+    blocks = written_blocks(item)
+    return any("type" not in block and block.keys() & {"text", "toolUse", "toolResult"} for block in blocks)
 
 
 def read(item: Record) -> Iterator[BaseMessage]:

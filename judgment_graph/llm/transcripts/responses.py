@@ -101,8 +101,9 @@ def _is_output(kind: str) -> bool:
 def matches(item: Record) -> bool:
     kind = str(item.get("type"))
     if "role" in item:
+        blocks = written_blocks(item)
         is_plain = item.get("tool_calls") or item["role"] not in _ROLES
-        return not is_plain and any(block.get("type") in ("input_text", "output_text") for block in written_blocks(item))
+        return not is_plain and any(block.get("type") in ("input_text", "output_text") for block in blocks)
     is_response = item.get("object") == "response" and isinstance(item.get("output"), list)
     has_id = "call_id" in item or "id" in item or "status" in item or "name" in item
     return is_response or kind in _SILENT or (has_id and (_is_call(kind) or _is_output(kind)))
