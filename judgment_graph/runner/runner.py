@@ -138,6 +138,8 @@ class _Checks:
             "files": job.test_files,
             "only_regressions": job.only_regressions,
         }
+        if text not in job.tests and text in (*job.checks, *job.hidden_checks):  # A step's, beside the job's plain one.
+            options |= {"name": one_line(f"tests: {text}", 200), "hidden": text in job.hidden_checks}
         return Check.tests(text, *where, env=env, repeat=job.repeat, **options)
 
     def of(self, tests: Sequence[str], checks: Sequence[str], hidden: Sequence[str] = ()) -> list[Check]:
@@ -147,12 +149,16 @@ class _Checks:
         return [self._made[key] for key in named]
 
     def steps(self) -> list[Step]:
+        """The plan's steps, less the checks that the job runs at every step. A plain check never replaces `tests`."""
         job, common = self._job, {*self._job.tests, *self._job.checks, *self._job.hidden_checks}
         return [
             Step(
                 step.id,
                 step.goal,
-                self.of(*([text for text in texts if text not in common] for texts in (step.tests, step.check))),
+                self.of(
+                    tests=[text for text in step.tests if text not in job.tests],
+                    checks=[text for text in step.check if text not in common],
+                ),
                 [*job.criteria, *step.criteria],
                 step.needs,
                 Policy(**job.policy | step.policy),

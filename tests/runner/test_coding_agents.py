@@ -177,6 +177,17 @@ def test_tests_that_a_person_allowed_in_one_step_hold_for_a_step_that_waited(pro
     assert {goal.status for goal in Workspace().goals.list()} == {"satisfied"}
 
 
+@pytest.mark.parametrize("option", ["--check", "--hidden-check"])
+def test_a_steps_tests_cannot_be_weakened_when_the_same_command_checks_every_step(project, option):
+    Path("test_m.py").write_text("def test_n():\n    assert 1 == 2\n")
+    command = f"{sys.executable} -B -m pytest -q"
+    Path("../plan.yaml").write_text(json.dumps({"steps": [{"id": "a", "goal": "Fix it", "tests": command}]}))
+    options = ["--plan", "../plan.yaml", option, command, "--max-attempts", "1", "--no-ask", "--json"]
+    step = judgment("run", *options, "--", "sed", "-i", "s/2/1/", "test_m.py", code=1)["plan"]["steps"]["a"]
+    seen = [(check["status"], check.get("hidden", False)) for check in step["verdict"]["checks"]]
+    assert seen == [("failed", option == "--hidden-check"), ("passed", option == "--hidden-check")]
+
+
 def test_a_plan_runs_through_a_limit_a_stuck_step_and_a_kill(project):
     Path("../plan.yaml").write_text(PLAN), Path("../agent.sh").write_text(NIGHT)
     git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
