@@ -19,7 +19,7 @@ from judgment_graph.deciding.judgment import Judgment, changed
 from judgment_graph.graphs.loop_state import KEPT_FORMAT, defaults_of
 from judgment_graph.graphs.pruning import mark_of
 from judgment_graph.journal.events import GoalEnded
-from judgment_graph.llm.errors import ClassifiedError
+from judgment_graph.llm.errors import error_of
 from judgment_graph.nodes.agent import AgentNode, shared_keys
 from judgment_graph.nodes.attempt import destination, handing_off
 from judgment_graph.nodes.node import Update
@@ -74,7 +74,7 @@ class LoopAgentNode(AgentNode):
             text = f"It made a hand-off to {destination(command)}, and this loop is in no parent graph."
             if judgment["status"] != "active":
                 raise ValueError(f"The agent cannot go on. {text}")
-            error = ClassifiedError(kind="blocked", text=text, retry_after=None)
+            error = error_of("blocked", text)
             return {"judgment": transitions.with_error(judgment, error)}
         command, ended = handing_off(command, judgment)
         if judgment["status"] == "active":

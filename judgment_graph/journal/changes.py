@@ -33,7 +33,7 @@ from judgment_graph.judging.evidence import budgeted_evidence, judge_request
 from judgment_graph.judging.judge import Judge
 from judgment_graph.judging.kept_case import kept
 from judgment_graph.judging.verifier import JudgeEnded
-from judgment_graph.llm.errors import ClassifiedError
+from judgment_graph.llm.errors import error_of
 from judgment_graph.llm.usage import tokens, total
 
 TEXT_CHARS, CHECKS_CHARS, SHOWN_CHARS, WORK_CHARS, PATCH_CHARS = 8_000, 24_000, 40_000, 20_000, 16_000
@@ -214,7 +214,7 @@ def _judged(heard: Heard, stored: dict[str, Any], clean: Cleaner) -> dict[str, A
 def attempt_fields(judgment: Judgment, heard: Heard, decision: DecisionMade | None, clean: Cleaner) -> dict[str, Any]:
     """The attempt's fields, as far as this run knows them. It is slow, so it comes before the transaction."""
     if decision and decision.is_cancellation and not judgment["run"]["judged_by"]:
-        judgment = transitions.failed(judgment, ClassifiedError(kind="limit", text=decision.reason, retry_after=None))
+        judgment = transitions.failed(judgment, error_of("limit", decision.reason))
     last, error, verdict = judgment["history"][-1], judgment["run"]["error"], clean.data(judgment["verdict"])
     reason = verdict["reason"] if verdict else clean.text(error["text"] if error else last["reason"], _MESSAGE_CHARS)
     fields: dict[str, Any] = {"number": last["attempt"], "status": last["status"], "reason": reason, "verdict": verdict}

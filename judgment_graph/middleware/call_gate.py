@@ -29,7 +29,7 @@ from judgment_graph.inbox.request import EXPIRY, Request
 from judgment_graph.inbox.store import skip_damaged
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.judge import MAX_CONCURRENCY, Judge
-from judgment_graph.llm.errors import ClassifiedError
+from judgment_graph.llm.errors import error_of
 from judgment_graph.middleware import call_results
 from judgment_graph.middleware.call_guard import Unjudged, guarded
 from judgment_graph.middleware.call_question import once, question_on
@@ -216,7 +216,7 @@ class CallGate:
         goal = active(state)
         if goal and "observed" not in goal["run"]:  # It ends the attempt by itself, and sees a cancellation too.
             if why:
-                error = ClassifiedError(kind="blocked", text=why, retry_after=None)
+                error = error_of("blocked", why)
                 update["_judgment"] = transitions.with_error(with_tool_costs(goal, messages), error)
         elif not is_held(state) and (why or (yield from self._is_cancelled(turn))):
             stop = AIMessage(why or _CANCELLED, response_metadata={STOPPED: True})

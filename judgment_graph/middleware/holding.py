@@ -20,7 +20,7 @@ from judgment_graph.agents.history import with_every_result
 from judgment_graph.agents.prebuilt import filtered_text
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, changed, read_judgment
-from judgment_graph.llm.errors import ClassifiedError
+from judgment_graph.llm.errors import error_of
 from judgment_graph.middleware.calls import Calls, Handler, ModelResult, no_reply
 from judgment_graph.middleware.hook_costs import spent_on_the_way
 from judgment_graph.middleware.neighbours import Neighbours
@@ -112,7 +112,7 @@ class Holding:
                 drafts, repairs = drafts.with_asides(draft), repairs + 1
                 if repairs <= _MOST_REPAIRS:
                     continue
-                error = ClassifiedError(kind="transient", text=draft[-1].text[:500], retry_after=None)
+                error = error_of("transient", draft[-1].text[:500])
                 response, judgment = None, transitions.with_error(judgment, error)
             if response:
                 drafts = drafts.with_draft(draft, response.structured_response)

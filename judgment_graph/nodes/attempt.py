@@ -13,7 +13,7 @@ from judgment_graph._util.text import describe
 from judgment_graph.agents import prebuilt
 from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment, changed
-from judgment_graph.llm.errors import ClassifiedError
+from judgment_graph.llm.errors import ClassifiedError, error_of
 from judgment_graph.nodes.state import as_mapping, consumed
 
 
@@ -30,7 +30,7 @@ def beginning(judgment: Judgment, filters: Sequence[Any]) -> tuple[Judgment, Cla
     try:
         return prebuilt.filtered(judgment, filters), None
     except Exception as error:
-        return judgment, ClassifiedError(kind="permanent", text=describe(error), retry_after=None)
+        return judgment, error_of("permanent", describe(error))
 
 
 def destination(command: Command[Any]) -> str:

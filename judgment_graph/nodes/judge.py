@@ -30,7 +30,7 @@ from judgment_graph.judging.lessons import as_criteria
 from judgment_graph.judging.verdict import CheckResult, Verdict, failure
 from judgment_graph.judging.verifier import Evidence, Verifier, for_prompts
 from judgment_graph.judging.voting.panel import Panel, Voter
-from judgment_graph.llm.errors import ClassifiedError
+from judgment_graph.llm.errors import error_of
 from judgment_graph.llm.prices import ready_for
 from judgment_graph.llm.usage import metering, of_replies
 from judgment_graph.nodes.boundary import with_handed_work
@@ -130,7 +130,7 @@ class JudgeNode(Node):
         if is_new and run["clock"] is not None and (files or run["snapshots"]):
             judgment = changed(judgment, run={"own_agent": True})
         if not run["error"] and messages and STOPPED in messages[-1].response_metadata:
-            stopped = ClassifiedError(kind="blocked", text=messages[-1].text, retry_after=None)
+            stopped = error_of("blocked", messages[-1].text)
             judgment = changed(judgment, run={"error": stopped})
         if error := judgment["run"]["error"]:
             return {"judgment": transitions.failed(judgment, error)}

@@ -12,7 +12,7 @@ from judgment_graph.deciding import transitions
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.deciding.policy import OBSERVING
 from judgment_graph.journal.events import DecisionMade, Events, GoalEnded
-from judgment_graph.llm.errors import ClassifiedError, classify, is_control_flow
+from judgment_graph.llm.errors import ClassifiedError, classify, error_of, is_control_flow
 
 T = TypeVar("T")
 _log = logging.getLogger("judgment_graph")
@@ -24,7 +24,7 @@ def note_trouble(error: Exception) -> None:
 
 def record_failure(events: Events, judgment: Judgment, error: ClassifiedError) -> Steps[None]:
     """End the goal's record, since the error is about to end its run. No worker then takes it for interrupted."""
-    error = ClassifiedError(kind="permanent", text=error["text"], retry_after=None)
+    error = error_of("permanent", error["text"])
     judgment = transitions.failed(transitions.with_error(judgment, error), error)
     decision = OBSERVING.decide(judgment)
     judgment = transitions.decided(judgment, decision, OBSERVING, reply_id=None, question_id=None, now=time.time())
