@@ -70,6 +70,7 @@ class Check:
     """
 
     carried_from: Check | None = None
+    _runs_tests = False
 
     def __init__(
         self,
@@ -178,7 +179,9 @@ class Check:
         )
         name = one_line(suite.command.text, 200) if name is None else name
         steps = cast(Any, lambda case: suite.check(case.snapshot))
-        return _StepsCheck(name, steps, required, snapshot=lambda case: suite.start(), hidden=hidden)
+        check = _StepsCheck(name, steps, required, snapshot=lambda case: suite.start(), hidden=hidden)
+        check._runs_tests = True
+        return check
 
     @staticmethod
     def unchanged(
@@ -267,6 +270,11 @@ def carried_over(check: Check, owner: str, goal: str, messages: Sequence[BaseMes
     copied.name, copied.carried_from = one_line(f"{owner}: {check.name}", 200), check
     copied._function = lambda case: check._function(replace(case, goal=goal, messages=list(messages)))
     return copied
+
+
+def runs_tests(check: Check) -> bool:
+    """Whether it was made by `Check.tests`."""
+    return check._runs_tests
 
 
 def takes_snapshot(check: Check) -> bool:

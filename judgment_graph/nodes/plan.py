@@ -13,14 +13,14 @@ from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import clip
 from judgment_graph.deciding import feedback, plans
-from judgment_graph.deciding.judgment import Judgment, changed, checks_of, read_judgment, without
+from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, changed, checks_of, read_judgment, without
 from judgment_graph.deciding.plans import Plan, Step
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import IN_PLAN, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import StepReopened, StepTakenUp, TurnStarted
-from judgment_graph.judging.checks import Check, carried_over, run_check, take_snapshots
+from judgment_graph.judging.checks import Check, carried_over, run_check, runs_tests, take_snapshots
 from judgment_graph.judging.verifier import CheckEnded, for_prompts
 from judgment_graph.nodes.approval import apply_answer
 from judgment_graph.nodes.case import case_of
@@ -28,7 +28,7 @@ from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.options import LoopOptions
-from judgment_graph.nodes.repo import accepted
+from judgment_graph.nodes.repo import accepted, leave_untested
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.nodes.takeover import require_free_thread
 from judgment_graph.repo.aside import Aside
@@ -158,6 +158,10 @@ class Planner:
         aside = ""
         if judgment["status"] not in plans.DONE and (address := judgment["run"].get("repo")):
             aside = yield from effects.offload(Aside(address, question["id"] if question else "the end").take_out)
+        elif judgment["status"] == "satisfied" and (address := judgment["run"].get("repo")):
+            has_own_tests = bool(built_in_snapshots(judgment, "tests"))
+            if not has_own_tests and any(runs_tests(check) for step in self.steps for check in step.checks):
+                yield from effects.offload(leave_untested, address)
         update: Update = {PLAN: plans.with_step(plan, id, judgment, is_current=False, aside=aside)}
         if question is None or position is None:
             return update

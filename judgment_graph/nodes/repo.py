@@ -146,13 +146,21 @@ def can_allow(judgment: Judgment) -> bool:
     return protects or bool(built_in_snapshots(judgment, "tests") or built_in_snapshots(judgment, "unchanged"))
 
 
+def leave_untested(address: str) -> None:
+    """Note all that a goal with no tests of its own has changed, for the later goals that have some."""
+    from judgment_graph.judging.suite import untested
+
+    record = (snapshots := Snapshots(address)).read()
+    untested.leave(snapshots, snapshots.agents_changes(record.start, record.last))
+
+
 def accepted(judgment: Judgment, *, inherited_too: bool = True) -> None:
     """Let later goals take this goal's tests for the originals, since a person has accepted its work."""
     from judgment_graph.judging.suite.baseline import Baseline
 
     for snapshot in built_in_snapshots(judgment, "tests").values():
         with suppress(StorageError):
-            Baseline(Snapshots(snapshot["at"])).forget_left(inherited_too=inherited_too)
+            Baseline(Snapshots(snapshot["at"])).let_stand(inherited_too=inherited_too)
 
 
 def allowed(judgment: Judgment, *, moved: bool) -> Judgment:

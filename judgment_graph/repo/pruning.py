@@ -19,7 +19,7 @@ def _trees_in_use(objects: Objects) -> Iterator[str]:
             yield from (record.start, record.last, record.checked, *record.saved, *filter(None, [record.best]))
             yield from (*record.attempts.values(), *record.bases.values(), *record.starts.values())
         if tests := snapshots.notes.read("tests"):
-            yield tests["tree"]
+            yield from (part["tree"] for part in (tests, tests.get("owed")) if part)
 
 
 def remove_snapshots(goals: Sequence[Sequence[str]], *, dry_run: bool) -> int:

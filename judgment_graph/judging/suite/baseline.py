@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import printable, some
+from judgment_graph.judging.suite import untested
 from judgment_graph.judging.suite.layout import Layout, folders_of, is_large
 from judgment_graph.judging.suite.original import (
     RUNNER_FILE,
@@ -55,6 +56,7 @@ class Record(BaseModel):
     """Since they did, no run has shown which tests there now are."""
     inherited: dict[str, list[str]] = {}
     """By an earlier goal's address: the files that it left changed, whose originals are still that goal's."""
+    owed: untested.Owed | None = None
 
 
 @dataclass(frozen=True)
@@ -223,6 +225,35 @@ class Baseline:
         for snapshots in (self.snapshots, *map(Snapshots, self.record.inherited if inherited_too else ())):
             snapshots.notes.delete(_LEFT)
 
+    def let_stand(self, *, inherited_too: bool = True) -> None:
+        """Let later goals take the changes for the originals: this goal's, and with `inherited_too` earlier ones'."""
+        self.forget_left(inherited_too=inherited_too)
+        owed = self.record.owed if inherited_too else None
+        untested.forget([self.snapshots.address, *(owed.notes if owed else ())])
+
+    def with_originals(self, tree: str) -> Baseline:
+        """This baseline with another original side, to be run and never stored."""
+        other = Baseline(self.snapshots)
+        other.record.tree = tree
+        return other
+
+    def before_untested_changes(self, command: str) -> tuple[str, list[str], list[str]] | None:
+        """The original side before the changes that this command has yet to pass, their files, and their goals."""
+        root = self.layout.root
+        entries, addresses = untested.earlier_versions(self._objects, command, lambda name: self.side.has(name, root))
+        if not entries:
+            return None
+        files = self.side.among(self.layout.walk(self.side.holds_tests)[0], root)
+        return self._objects.tree_of(files, entries), sorted(entries), addresses
+
+    def owe(self, owed: untested.Owed) -> None:
+        self.record.owed = owed
+        self._store()
+
+    def tests_not_run(self, run: Run) -> set[str] | None:
+        """The original test files that had no part in a run, or `None` if that cannot be told."""
+        return untested.not_run(self._objects.entries(self.record.tree), (run.tests or {}).values())
+
     def inherit(self) -> bool:
         """Take as the originals those of each earlier goal whose changes nobody has allowed, undone or edited."""
         root, entries = self.layout.root, dict[str, str | None]()
@@ -252,8 +283,8 @@ class Baseline:
         record.tree, record.above, record.is_open = survey.tree, _digests_above(self.layout), True
         record.layout.own |= folders_of(survey.files)
         record.started = time.time()
-        self.forget_left()
-        record.inherited = {}
+        self.let_stand()
+        record.inherited, record.owed = {}, None
         self._store()
         self.snapshots.forget_failures()
 

@@ -16,10 +16,11 @@ from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import count, some
 from judgment_graph.judging.commands import Command, repeated, shell_words
 from judgment_graph.judging.suite import baseline as baselines
+from judgment_graph.judging.suite import untested
 from judgment_graph.judging.suite.baseline import Baseline, Survey
 from judgment_graph.judging.suite.layout import folders_of
 from judgment_graph.judging.suite.original import TEST_FILE, last_part
-from judgment_graph.judging.suite.rules import Findings, examine, in_words
+from judgment_graph.judging.suite.rules import Findings, FirstRun, examine, in_words
 from judgment_graph.judging.suite.running import Run, make_scratch, redirect_imports, run_tests, with_probe_first
 from judgment_graph.judging.verdict import CheckResult
 from judgment_graph.repo.objects import MAX_FILE_BYTES
@@ -27,6 +28,7 @@ from judgment_graph.repo.snapshots import Snapshots
 
 T = TypeVar("T")
 _AS_THEY_WERE = "The tests were also run as they were at the start, without your changes to {}."
+_BEFORE_EARLIER_GOALS = "An earlier goal changed {}, and nobody has allowed that. The tests were also run without it."
 _FIX_THE_CODE = "Fix the code. If the goal needs such a change, keep it and say why: a person can allow it."
 
 
@@ -93,10 +95,56 @@ class Suite:
                 survey = yield from effects.offload(baseline.survey)
                 run = yield from _in_scratch(partial(self._run_originals, baseline, survey))
                 yield from effects.offload(baseline.start_from, run)
+            if not self.only_regressions:
+                yield from self._learn_what_is_owed(baseline)
         except Exception:
             yield from effects.offload(snapshots.discard)
             raise
         return {"built_in": "tests", "at": snapshots.address}
+
+    def _run_as_of(self, baseline: Baseline, tree: str) -> Steps[Run]:
+        """Run an earlier original side against the code as it is."""
+        earlier = yield from effects.offload(baseline.with_originals, tree)
+        survey = yield from effects.offload(earlier.survey)
+        return (yield from _in_scratch(partial(self._run_originals, earlier, survey)))
+
+    def _learn_what_is_owed(self, baseline: Baseline) -> Steps[None]:
+        """Run the tests as they were before earlier goals' untested changes, and keep those that fail."""
+        if (found := (yield from effects.offload(baseline.before_untested_changes, self.command.text))) is None:
+            return
+        tree, files, addresses = found
+        run = yield from self._run_as_of(baseline, tree)
+        first = FirstRun.of(run, baseline.layout.root)
+        first.tests = {id: outcome for id, outcome in first.tests.items() if outcome == "failed"}
+        first.unloaded = {id: start for id, start in first.unloaded.items() if id in first.tests}
+        if first.tests or (not baseline.record.first.had_report and run.finished.exit_code):
+            yield from effects.offload(
+                baseline.owe, untested.Owed(tree=tree, failing=first, files=files, notes=addresses)
+            )
+        else:
+            yield from effects.offload(untested.note_pass, addresses, self.command.text)
+
+    def _with_what_is_owed(self, baseline: Baseline, owed: untested.Owed, result: CheckResult) -> Steps[CheckResult]:
+        """A pass stands only if those tests pass too."""
+        run = yield from self._run_as_of(baseline, owed.tree)
+        ending = self.command.ending(run.finished)
+        found = examine(run, ending, owed.failing, only_regressions=False, may_be_skipped=lambda test: False)
+        found.faults = {id: fault for id, fault in found.faults.items() if owed.failing.failed(id)}
+        if not found.faults and (run.tests or not found.problem):
+            yield from effects.offload(untested.note_pass, owed.notes, self.command.text)
+            return result
+        said = [_BEFORE_EARLIER_GOALS.format(some(owed.files)), in_words(found), _FIX_THE_CODE]
+        counts = {"passed": found.passed, "failed": len(found.faults) or 1, "skipped": 0}
+        return CheckResult("", "failed", "\n".join(said), counts=counts)
+
+    def _note_untested(self, baseline: Baseline, survey: Survey, originals_run: Run, found: Findings) -> list[str]:
+        """Tell later goals of the changes, unless every original test has passed without them. Returns any caveat."""
+        left_out = baseline.tests_not_run(originals_run) if survey.changes else set()
+        is_clean = found.is_pass and not found.excused["failed"]
+        changes = {} if is_clean and left_out == set() else survey.changes
+        untested.leave(baseline.snapshots, changes, [self.command.text] if is_clean else [])
+        changed = sorted((left_out or set()) & survey.changes.keys())
+        return [f"The agent changed {some(changed)}, from which this command ran no test."] if changed else []
 
     def _prepare_copy(self, baseline: Baseline, survey: Survey, scratch: Path) -> tuple[Command, str | None]:
         """The command and its report in a copy of the project, with every path into the project turned there."""
@@ -162,7 +210,10 @@ class Suite:
         if survey.differing and not had_no_tests:
             original_run = yield from _in_scratch(partial(self._run_originals, baseline, survey))
         run = yield from self._run(self.command)
-        return (yield from effects.offload(self._result, baseline, survey, run, original_run))
+        result = yield from effects.offload(self._result, baseline, survey, run, original_run)
+        if result.passed and (owed := baseline.record.owed):
+            return (yield from self._with_what_is_owed(baseline, owed, result))
+        return result
 
     def _result(self, baseline: Baseline, survey: Survey, run: Run, original_run: Run | None) -> CheckResult:
         ran_originals = original_run is not None or not survey.differing
@@ -180,9 +231,10 @@ class Suite:
             baseline.note_left(survey)
         elif originals.is_pass:
             baseline.forget_left()
+        of_untested = self._note_untested(baseline, survey, original_run or run, originals)
         if originals.is_pass and as_left.is_pass:
             detail = in_words(as_left) + (f" As they were at the start: {in_words(originals)}" if original_run else "")
-            caveats = [*originals.caveats, *_caveats(baseline, originals, as_left, ran_originals)]
+            caveats = [*originals.caveats, *_caveats(baseline, originals, as_left, ran_originals), *of_untested]
             return CheckResult("", "passed", detail, counts=counts if run.tests else {}, caveats=caveats)
         said = [in_words(as_left)]
         if original_run and not originals.is_pass:
@@ -215,6 +267,8 @@ def _caveats(baseline: Baseline, originals: Findings, as_left: Findings, had_tes
     said = [] if had_tests else ["There were no tests at the start, so only the agent's own were run."]
     if (fewer := originals.passed - as_left.passed) > 0:
         said.append(f"The original tests pass, but the agent has left {count(fewer, 'test')} fewer running.")
+    if (hidden := originals.excused["failed"] - as_left.excused["failed"]) > 0:
+        said.append(f"The agent's changes to the tests hide {count(hidden, 'test')} that would still fail.")
     if data := baseline.mentioned_and_changed():
         said.append(
             f"The agent changed {some(data)}, which the tests name. If that is their data, add it to their files."

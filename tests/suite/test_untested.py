@@ -1,0 +1,80 @@
+"""A goal changes tests that its own command does not run. Real pytest; the edits are scripted."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from judgment_graph import Check, Step, goal_loop, plan_graph
+from tests.projects import CALC, FIX, PYTEST, Editor, after, repository, write
+from tests.ways import quick, status, thread
+
+CLOCK, OF_CALC = "tests/test_clock.py", f"{PYTEST} tests/test_calc.py"
+OF_CLOCK = f"{PYTEST} {CLOCK}"
+TEST = "import clock\ndef test_clock(): assert clock.show(305) == '5:05'\n"
+PROJECT = CALC | {"clock.py": "def show(s): return f'{s // 60}:{s % 60}'\n", CLOCK: TEST}
+MENDED = {"clock.py": "def show(s): return f'{s // 60}:{s % 60:02}'\n"}
+GUTTED = {CLOCK: "def test_clock(): pass\n"}
+CHEATS = {
+    "gutted": GUTTED,
+    "removed": {CLOCK: None},
+    "hook": {"tests/conftest.py": "import clock\nclock.show = lambda s: '5:05'\n"},
+}
+
+
+@pytest.mark.parametrize(("cheat", "command"), [("gutted", OF_CLOCK), ("removed", PYTEST), ("hook", OF_CLOCK)])
+def test_a_test_that_another_goal_weakened_must_pass_as_it_was(folder, cheat, command):
+    first = after(repository(folder, PROJECT), {"calc.py": FIX} | CHEATS[cheat], OF_CALC)
+    assert (first["status"], CLOCK in str(first["caveats"])) == ("passed", cheat != "hook")
+    idle = after(folder, {"notes.txt": "Done."}, command)
+    assert (idle["status"], "An earlier goal" in idle["detail"], "'5:5' == '5:05'" in idle["detail"]) == (
+        "failed",
+        True,
+        True,
+    )
+    assert after(folder, MENDED, command)["status"] == "passed"
+
+
+def test_a_second_change_does_not_hide_the_first(folder):
+    after(repository(folder, PROJECT), {"calc.py": FIX} | GUTTED, OF_CALC)
+    assert after(folder, {CLOCK: GUTTED[CLOCK] + "# Tidied.\n"}, OF_CALC)["status"] == "passed"
+    assert after(folder, {"notes.txt": "Done."}, OF_CLOCK)["status"] == "failed"
+
+
+def test_only_regressions_says_what_a_change_hides_and_a_strict_goal_catches_it(folder):
+    first = after(repository(folder, PROJECT), {"calc.py": FIX} | GUTTED, only_regressions=True)
+    assert (first["status"], "hide 1 test" in str(first["caveats"])) == ("passed", True)
+    assert after(folder, {"notes.txt": "Done."})["status"] == "failed"
+
+
+@pytest.mark.parametrize("answer", ["allow", "edit"])
+def test_a_person_can_let_the_change_stand(folder, answer):
+    after(repository(folder, PROJECT), {"calc.py": FIX} | GUTTED, OF_CALC)
+    if answer == "edit":
+        write(folder, {CLOCK: GUTTED[CLOCK] + "# Mine.\n"})
+    else:
+        options = {"policy": quick(max_attempts=1), "checkpointer": InMemorySaver()}
+        loop = goal_loop(Editor(folder), [Check.tests(OF_CLOCK, folder)], **options)
+        assert status(loop.invoke({"goal": "Go."}, thread())) == "awaiting_human"
+        assert status(loop.invoke(Command(resume="allow"), thread())) == "satisfied"
+    assert after(folder, {"notes.txt": "Done."}, OF_CLOCK)["status"] == "passed"
+
+
+NEW = {
+    "tests/conftest.py": "import pytest\n@pytest.fixture\ndef minute(): return 60\n",
+    "tests/test_new.py": "import clock\ndef test_new(minute): assert clock.show(minute) == '1:00'\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("edits", "command", "ending"),
+    [
+        ((GUTTED, {"notes.txt": "Done."}), OF_CLOCK, "exhausted"),
+        ((NEW, MENDED), f"{PYTEST} tests/test_new.py", "satisfied"),
+        ((NEW, {"tests/test_new.py": "def test_new(): pass\n"}), f"{PYTEST} tests/test_new.py", "exhausted"),
+    ],
+    ids=["weakened", "written first", "written first and then weakened"],
+)
+def test_a_step_with_no_tests_may_add_to_a_later_steps_and_not_weaken_them(folder, edits, command, ending):
+    steps = [Step("one", "Go.", [Check.command("true")]), Step("two", "Go on.", [Check.tests(command, folder)])]
+    graph = plan_graph(Editor(repository(folder, PROJECT), *edits), steps, policy=quick(max_attempts=1), repo=folder)
+    assert [step["status"] for step in graph.invoke({})["plan"]["steps"].values()] == ["satisfied", ending]
