@@ -1,5 +1,6 @@
 """The README, the docs and the examples run as written. `openai:` models are a scripted loopback server."""
 
+import asyncio
 import json
 import os
 import random
@@ -7,12 +8,14 @@ import re
 import runpy
 import subprocess
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
+from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from benchmarks.recorded import SHARED
@@ -211,3 +214,25 @@ def test_the_first_run_prints_what_its_page_shows(monkeypatch):
     ]
     said = subprocess.run(["sh"], input=script, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True)
     assert [line for line in re.sub(r"(?m)^run-\S+", "", shown).splitlines() if line not in said.stdout] == []
+
+
+def test_the_support_service_sends_a_late_reply_once_by_its_worker_or_with_the_next_turn():
+    service = example("support_service.py")
+    inbox = service["workspace"].inbox
+    with TestClient(service["app"]) as client:
+        for customer in ("ann", "ben"):
+            assert client.post(f"/chat/{customer}", json={"text": "I want a voucher."}).json() == []
+        asked = {question.thread_id: question.id for question in inbox.pending()}
+        inbox.answer(asked["ann"], "reply", "We will ring you.")
+        deadline = time.monotonic() + 120
+        while inbox.get(asked["ann"]).status != "done" and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert client.get("/chat/ann").json() == ["We will ring you."]
+    inbox.answer(asked["ben"], "reply", "We will write.")
+
+    async def write_before_a_worker_comes():
+        async with service["support"]() as agent:
+            service["app"].state.agent = agent
+            return await service["say"]("ben", "When does it ship?")
+
+    assert asyncio.run(write_before_a_worker_comes()) == ["We will write.", "It ships today."]

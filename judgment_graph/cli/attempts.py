@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from judgment_graph._util.text import count, encodable
+from judgment_graph.cli.goals import warn_of_earlier_goals
 from judgment_graph.cli.output import JsonOption, WorkspaceOption, say, say_json, warn
 from judgment_graph.cli.tables import full_id
 from judgment_graph.workspace import Workspace
@@ -41,6 +42,7 @@ def _goal_meant(given: str, workspace: str | None) -> "tuple[Snapshots, Record]"
                 f"No goal or thread {given!r} has snapshots here. They need `repo=` or `judgment run`.{known}"
             )
         return _goal_meant(full_id(given, threads, "thread"), workspace)
+    warn_of_earlier_goals(list(dict.fromkeys(snapshots.id for snapshots, _ in found)))
     return found[0]
 
 

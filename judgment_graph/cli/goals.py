@@ -10,7 +10,7 @@ import typer
 
 from judgment_graph._util.moments import moment
 from judgment_graph._util.text import count, one_line
-from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, say, say_json
+from judgment_graph.cli.output import JsonOption, WorkspaceOption, find_workspace, say, say_json, warn
 from judgment_graph.cli.tables import report
 from judgment_graph.errors import NoSuchGoal
 from judgment_graph.workspace import Workspace, journal_of, now_in
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from judgment_graph.journal.records import GoalHead
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow", "info": "cyan"}
-PART_OF_AN_ID = 6
+PART_OF_AN_ID, _EARLIER = 6, 10
 _WHEN = "12h, 7d, yesterday, or a date"
 
 
@@ -43,6 +43,13 @@ def required_goal(workspace: Workspace, given: str) -> "GoalHead":
     if (head := goal_meant(workspace, given)) is None:
         raise NoSuchGoal(f"No goal or thread {given!r} is known. `judgment goals` lists them.")
     return head
+
+
+def warn_of_earlier_goals(ids: Sequence[str]) -> None:
+    """Say so if a thread that was named has more goals than the one that is shown, as a plan's has. Newest first."""
+    if len(ids) > 1:
+        more = " and more" if len(ids) > _EARLIER + 1 else ""
+        warn(f"This is the thread's latest goal, {ids[0]}. Before it came {', '.join(ids[1 : _EARLIER + 1])}{more}.")
 
 
 def _show_list(summary: str, goals: "Sequence[GoalHead]", needing: int) -> None:
@@ -111,6 +118,8 @@ def goals(
     journal = journal_of(opened := find_workspace(workspace))
     if goal is not None:
         [record] = journal.whole([required_goal(opened, goal)])
+        if record.thread_id and not record.id.startswith(goal):
+            warn_of_earlier_goals([head.id for head in journal.on_thread(record.thread_id, _EARLIER + 2)])
         lines = story.story(record)
         return say_json(record.to_json()) if as_json else say((story.as_markdown if markdown else story.as_text)(lines))
 

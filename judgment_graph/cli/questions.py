@@ -20,7 +20,7 @@ from judgment_graph.cli.output import (
     warn,
 )
 from judgment_graph.cli.tables import full_id, report, say_with_diffs
-from judgment_graph.errors import JudgmentError, NoSuchGoal, StorageError
+from judgment_graph.errors import JudgmentError, NoSuchGoal, NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import ACTIONS, ActionName
 from judgment_graph.inbox.display import as_text
 from judgment_graph.inbox.request import Request
@@ -40,6 +40,9 @@ def _full_id(workspace: Workspace, start: str) -> str:
     matches = questions_of(workspace).open_ids(start) if start else []
     if len(matches) > 1:
         raise ValueError(f"{count(len(matches), 'question')} start with {start!r}: {', '.join(matches[:5])}.")
+    goal = None if matches or "-" in start[6:7] else goal_meant(workspace, start)
+    if goal and goal.status == "awaiting_human" and goal.questions:
+        raise NoSuchQuestion(f"{start!r} is a goal, and not a question. It waits for {goal.questions[-1].id}.")
     return matches[0] if matches else start
 
 

@@ -206,6 +206,11 @@ class Journal:
             heads = own or tables.listed(index.thread_list(encodable(name)), 1)
         return next(iter(self.as_they_stand(heads)), None)
 
+    def on_thread(self, thread_id: str, limit: int) -> list[GoalHead]:
+        """A thread's latest goals as they are stored, newest first."""
+        with self.reading() as tables:
+            return tables.listed(index.thread_list(encodable(thread_id)), limit)
+
     def of_question(self, request: Request) -> GoalHead | None:
         """The goal that asked it."""
         with self.reading() as tables:

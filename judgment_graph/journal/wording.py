@@ -31,7 +31,8 @@ OUTCOMES = {
 
 
 def name(goal: GoalHead) -> str:
-    return goal.message or goal.goal or "A goal that release 0.1.0 ended"
+    said = goal.message or goal.goal or "A goal that release 0.1.0 ended"
+    return f"{goal.step}: {said}" if goal.step else said
 
 
 def outcome(status: str) -> str:

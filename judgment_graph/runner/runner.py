@@ -246,10 +246,10 @@ class Runner:
                     self._repo.begin(id, self.job.thread_id, [], (self._notes.folder / "objects", tree))
 
     def _before_the_goal(self) -> None:
-        if self.job.tests:
+        if self.job.tests or any(step.tests for step in self.job.plan or ()):
             self._progress.say("Running the tests once, to learn which there are.", "dim")
-            if self.job.protect:
-                self._protection.expect_check()
+        if self.job.tests and self.job.protect:
+            self._protection.expect_check()
 
     def _lost(self) -> StorageError:
         """Close the questions of a job whose checkpointer is gone, and delete it. A restart would reset its budget."""

@@ -15,6 +15,7 @@ from unittest import mock
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 from langgraph.checkpoint.memory import InMemorySaver
 
 from judgment_graph import Workspace, resume, resume_answered
@@ -24,7 +25,7 @@ from tests.compat.sandbox import sandbox
 from tests.compat.scenes import CONFIG, start
 
 EXAMPLES = {"overnight", "refine_prompt", "refit_panel", "review_page", "showcase", "server/graphs"}
-EXAMPLES |= {"lessons", "night", "night_to_fix", "pipeline", "report", "tenants"}
+EXAMPLES |= {"lessons", "night", "night_to_fix", "pipeline", "report", "support_service", "tenants"}
 EXAMPLES |= {"server/support", "server/support_client"}
 
 
@@ -201,6 +202,19 @@ def test_each_tenant_is_resumed_as_itself(path):
     example = run(path)
     assert [state["judgment"]["status"] for state in example["states"].values()] == ["satisfied"] * 2
     assert sorted(example["refunds"]) == [("north", "acct-001"), ("south", "acct-002")]
+
+
+@copies_of("support_service")
+def test_a_service_holds_a_reply_and_its_worker_sends_a_persons(path):
+    example = run(path)
+    with TestClient(example["app"]) as client:
+        assert client.post("/chat/ann", json={"text": "I want a voucher."}).json() == []
+        [asked] = (inbox := example["workspace"].inbox).pending()
+        inbox.answer(asked.id, "reply", "We will ring you.")
+        deadline = time.monotonic() + 120
+        while inbox.get(asked.id).status != "done" and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert client.get("/chat/ann").json() == ["We will ring you."]
 
 
 @copies_of("server/support")
