@@ -210,7 +210,7 @@ def test_a_plan_runs_through_a_limit_a_stuck_step_and_a_kill(project):
         assert f"latest goal, {ids['five']}. Before it came {ids['four']}," in judgment(command, asked.thread_id)
         assert "latest goal" not in judgment(command, ids["five"])
     assert "three: Make three" in judgment("goals")
-    assert asked.id in judgment("answer", ids["three"], "retry", code=2)
+    assert asked.id in judgment("answer", ids["three"], "retry", code=1)
     answer("retry", "please")
     [out] = judgment("resume", "--json")
     assert (out["plan"]["status"], Path("draft").exists(), json.loads(json.dumps(out)) == out) == (
