@@ -72,7 +72,8 @@ def refinement_graph(
         model_options: Settings for the proposers and the analyst. By default, `{"temperature": 0}`.
         max_edits: The most edits in one candidate. By default, 3.
         max_bytes: The most bytes in one edit's new text. By default, 1,200.
-        max_total_growth: By what fraction of its size a file may grow. By default, 0.15.
+        max_total_growth: By what fraction of its size a file may grow. By default, 0.15; with an `analyst`, `goals`,
+            or a path for `cases`, the default also lets any file grow by `max_bytes`.
         max_total_shrink: By what fraction of its size a file may shrink. By default, 0.3.
         deterministic: The same files always give the same result, so each case is replayed once on each side. By
             default, `False`.

@@ -24,6 +24,8 @@ MAX_TOTAL_CHARS = 400_000
 CHANGES = "changes"
 """In a person's edit: the number of the proposed edit that it changes, from which it takes all that it leaves out."""
 _MAX_LISTED_EDITS = 100
+_PARAGRAPH_BYTES = 3
+"""The most line ends that `append` puts around its text."""
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 Objection = Callable[[list[Json]], str | None]
 """Why these edits may not be proposed, if they may not."""
@@ -49,6 +51,8 @@ class Limits:
     max_bytes: int
     max_total_growth: float
     max_total_shrink: float
+    room_for_one_edit: bool = False
+    """However short a file is, it may grow by `max_bytes`."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +194,22 @@ def _appended(file: TextFile, after: str) -> str:
     return file.text + newline * missing + after.strip("\r\n") + newline
 
 
+def _require_room(original: TextFile, growth: int, limits: Limits) -> None:
+    size, said = _size(original.text), f"the file would grow by {growth:,} bytes"
+    if not original.text.strip():
+        if growth > limits.max_bytes + 1:
+            raise ValueError(f"{said}, and an empty file may take max_bytes ({limits.max_bytes:,})")
+        return
+    most = math.ceil(round(size * limits.max_total_growth, 6))
+    if limits.room_for_one_edit:
+        most = max(most, limits.max_bytes + _PARAGRAPH_BYTES)
+    if growth > most:
+        raise ValueError(
+            f"{said}, and may grow by {most:,}. The option max_total_growth is a fraction of the file's size: "
+            f"raise it to {math.ceil(100 * growth / size) / 100} or more"
+        )
+
+
 def _edited(edit: Mapping[str, Any], file: TextFile, original: TextFile, limits: Limits) -> str:
     op, after = edit.get("op"), edit.get("after")
     if not isinstance(after, str) or (op == "append" and not after.strip()):
@@ -201,9 +221,7 @@ def _edited(edit: Mapping[str, Any], file: TextFile, original: TextFile, limits:
     if LINE_END.split(text) == LINE_END.split(file.text):
         raise ValueError("it changes nothing")
     size, growth = _size(original.text), _size(text) - _size(original.text)
-    most = math.ceil(round(size * limits.max_total_growth, 6)) if original.text.strip() else limits.max_bytes + 1
-    if growth > most:
-        raise ValueError(f"the file would grow by {growth:,} bytes, and max_total_growth allows {most:,}")
+    _require_room(original, growth, limits)
     if -growth > (most := math.ceil(round(size * limits.max_total_shrink, 6))):
         raise ValueError(f"the file would shrink by {-growth:,} bytes, and max_total_shrink allows {most:,}")
     return original.checked(text)

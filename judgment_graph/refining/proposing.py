@@ -58,6 +58,7 @@ def prompt_for(
     rejected = [
         tagged_json("rejected", {"file": e["file"], "after": clip(e["after"], 300)}) for e in rejected_edits[:SHOWN]
     ]
+    at_least = f"{settings.max_bytes} bytes or, if that is more, " if settings.room_for_one_edit else ""
     return prompts.render(
         "propose",
         findings="\n".join([*(tagged_json("finding", finding) for finding in shown), *failing]),
@@ -67,7 +68,7 @@ def prompt_for(
         ),
         max_edits=settings.max_edits,
         max_bytes=settings.max_bytes,
-        max_growth=f"{settings.max_total_growth:.0%}",
+        max_growth=f"{at_least}{settings.max_total_growth:.0%}",
     )
 
 

@@ -73,6 +73,8 @@ class Settings:
     max_bytes: int = 1200
     max_total_growth: float = 0.15
     max_total_shrink: float = 0.3
+    room_for_one_edit: bool = False
+    """Not an option: the graph sets it."""
 
     deterministic: bool = False
     false_pass_rate: float = 0.025
@@ -149,4 +151,6 @@ class Settings:
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.max_edits, self.max_bytes, self.max_total_growth, self.max_total_shrink)
+        return Limits(
+            self.max_edits, self.max_bytes, self.max_total_growth, self.max_total_shrink, self.room_for_one_edit
+        )

@@ -235,3 +235,20 @@ def test_a_useless_baseline_is_found_before_a_proposer_is_paid(shop, replay, cau
     assert (run["status"], cause in run["error"], model.calls) == ("completed", True, [])
     mended = shop(proposers=[model]).send({"run": run["id"], "fresh": cause == "budget"})
     assert mended["status"] == "awaiting_approval"
+
+
+def test_a_short_prompt_has_room_for_an_edit_where_goals_are_read(shop):
+    made = shop(proposers=[model := ScriptedModel([{"edits": [edit("REFUND".ljust(1200, "."))]}])], goals=True)
+    made.prompt.write_text("Be kind.")
+    assert made.send({"findings": FINDINGS})["status"] == "awaiting_approval"
+    assert "at most 1200 bytes or, if that is more, 15% of its size" in model.calls[0][0].text
+    with pytest.raises(TypeError, match="no option"):
+        shop(room_for_one_edit=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"goals": True, "max_total_growth": 0.15}])
+def test_a_refusal_to_grow_names_a_fraction_that_will_do(shop, options):
+    (made := shop(**options)).prompt.write_text("Be kind.\n")
+    with pytest.raises(ValueError, match=r"max_total_growth is a fraction of the file's size: raise it to 2\.78 or"):
+        made.gate()
+    assert shop(**options | {"max_total_growth": 2.78}).gate()["status"] == "awaiting_approval"
