@@ -60,7 +60,12 @@ class AlreadyAnswered(JudgmentError):
 class AlreadyDecided(AlreadyAnswered, ValueError):
     """A refinement run has its decision, so its status allows no other."""
 
+    _since = ""
+    """What to say instead, if the decision no longer stands."""
+
     def __str__(self) -> str:
+        if self._since:
+            return self._since
         note = f" ({self.message!r})" if self.message else ""
         status = "applied" if self.action == "approve" else "rejected"
         return f"Run {self.request_id} is {status} already{note}, by {self.by} at {self.at}."

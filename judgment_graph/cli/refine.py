@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from judgment_graph.refining.refinements import Refinements
     from judgment_graph.refining.run import RefinementRun
 
-_RECENT, _WHOLE_ID = 200, 36
+_RECENT, _WHOLE_ID, _OUTCOME_CHARS = 200, 36, 60
 RunArgument = Annotated[str, typer.Argument(help="A run's id, or a part that only it has.")]
 RootOption = Annotated[str | None, typer.Option(help="Where the files are, if not where they were gated.")]
 ByOption = Annotated[str | None, typer.Option(help="Who decides. By default, your login name.")]
@@ -50,8 +50,29 @@ def _open(location: str | None, part: str) -> "tuple[Refinements, str]":
     return store, full_id(part, (run.id for run in (*store.awaiting_approval(None), *store.recent(_RECENT))), "run")
 
 
+def _status(run: "RefinementRun") -> str:
+    notes = {
+        "nothing gated": run.status == "completed" and run.error,
+        "rolled back": run.rollback,
+        "half written": run.writing,
+    }
+    return ", ".join([run.status, *(note for note, holds in notes.items() if holds)])
+
+
+def _outcome(run: "RefinementRun") -> str:
+    """The start of the run's error, or of the gate's reason. `show` has the rest."""
+    said = run.error or (run.gate or {}).get("reason") or ""
+    return one_line(str(said).removeprefix(f"Run {run.id} has no edit to gate. "), _OUTCOME_CHARS)
+
+
+def _how_to_redo(id: str) -> str:
+    from judgment_graph.refining.run import command_to_gate_again
+
+    return f"To apply its edit again, gate it first: {command_to_gate_again(id)}"
+
+
 def _summary(run: "RefinementRun") -> Iterator[str]:
-    yield f"Run {run.id} of {run.agent_id}: {run.status}, started {run.started_at}"
+    yield f"Run {run.id} of {run.agent_id}: {_status(run)}, started {run.started_at}"
     if run.writing:
         command = "rollback" if run.status == "applied" else "approve"
         yield f"Its files may be half written. Finish with: judgment refine {command} {run.id[:8]}"
@@ -88,25 +109,33 @@ def _show(run: "RefinementRun", as_json: bool) -> None:
         show_findings(run.findings)
     if run.status == "awaiting_approval":
         say(f"\nDecide with: judgment refine approve|reject {run.id[:8]}")
+    if run.rollback:
+        say(f"\n{_how_to_redo(run.id)}")
 
 
 def run(
     graph: Annotated[str, typer.Option(metavar="MODULE:NAME", help="Your refinement_graph.")],
     transcripts: Transcripts = None,
-    again: Annotated[str | None, typer.Option(metavar="RUN", help="Gate this earlier run instead.")] = None,
+    again: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Gate this earlier run instead, even if it was rolled back.")
+    ] = None,
     candidate: Annotated[
-        str | None, typer.Option(metavar="FILE", help="JSON with your own edits, and findings unless some are read.")
+        str | None,
+        typer.Option(metavar="FILE", help="A JSON object with your own `edits`, and `findings` unless some are read."),
     ] = None,
     since: SinceOption = None,
     last: LastOption = None,
     full: Annotated[bool, typer.Option("--full", help="Read what earlier runs have read, too.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Discard the saved replays.")] = False,
+    fresh: Annotated[
+        bool,
+        typer.Option("--fresh", help="Discard the saved replays, and gate your --candidate even if it was rejected."),
+    ] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run your refinement graph, with progress. Replays call the agent's real tools.
 
-    It exits with 1 if the gate passed nothing.
+    It exits with 1 if the gate passed nothing, and with 2 if no edit was fit to be gated.
     """
     import uuid
 
@@ -160,10 +189,10 @@ def list_(
     columns = {
         "Id": "id",
         "Agent": "agent_id",
-        "Status": lambda run: run.status + ", rolled back" * bool(run.rollback) + ", half written" * bool(run.writing),
+        "Status": _status,
         "Started": "started_at",
         "Findings": lambda run: len(run.findings),
-        "Gate": lambda run: run.error or (run.gate or {}).get("reason"),
+        "Gate": _outcome,
     }
     return show_table(list(runs.values()), columns, "There are no runs.", False)
 
@@ -219,7 +248,8 @@ def rollback(
 ) -> None:
     """Restore all the files of an applied run, unless one has changed since."""
     store, id = _open(workspace, id)
-    report(store.rollback(id, by or login_name(), message, root=root).model_dump(), f"Rolled back {id}", as_json)
+    done = store.rollback(id, by or login_name(), message, root=root)
+    report(done.model_dump(), f"Rolled back {id}. {_how_to_redo(id)}", as_json)
 
 
 COMMANDS = (report_, cases, run, check, list_, show, approve, reject, rollback)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from judgment_graph.refining.run import Json, RefinementRun
+from judgment_graph.refining.run import Json, RefinementRun, command_to_gate_again
 from judgment_graph.refining.run_store import Extras, RunStore, key_of
 from judgment_graph.refining.significance import Outcome
 from judgment_graph.storage.store import Lock
@@ -105,6 +105,12 @@ class Memory:
         known = self._run_store.row(REJECTIONS, _rejection_key(self._run.agent_id, edits))
         if known is None or self._has_new_evidence(edits, known["evidence"]):
             return None
+        run = self._run_store.find(known["run"])
+        if run and run.rollback and all(edit in (run.candidate or {})["edits"] for edit in known["edits"]):
+            return (
+                f"it was rolled back by {known['by']}, and there is no new evidence. "
+                f"To gate it again, use `{command_to_gate_again(run.id)}`"
+            )
         return f"it was rejected by {known['by']} in run {known['run']}, and there is no new evidence"
 
     def rejected_edits(self) -> list[Json]:

@@ -15,7 +15,7 @@ from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.refining import run as transitions
 from judgment_graph.refining.memory import rejection
-from judgment_graph.refining.run import Json, RefinementRun
+from judgment_graph.refining.run import Json, RefinementRun, command_to_gate_again
 from judgment_graph.refining.run_store import WRITING, RunStore
 from judgment_graph.refining.writing import Writer
 from judgment_graph.storage.edits import Editable, Root
@@ -103,7 +103,7 @@ class RunResolver:
                     return run
             run.require_undecided()
             if editable and approves:
-                advice = f"Gate it again with the input {{'run': {run.id!r}}}, or `judgment refine run --again`."
+                advice = f"Gate it again with the input {{'run': {run.id!r}}}, or: {command_to_gate_again(run.id)}"
                 self.writer.require_as_gated(run, editable, advice)
             asked = self._question(run)
             if asked and asked.answer and (approves or asked.status != "withdrawn"):

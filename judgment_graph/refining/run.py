@@ -108,7 +108,13 @@ class RefinementRun(BaseModel):
         """Raise `AlreadyDecided` if the run has a decision, or `WrongStatus` if it is not waiting for one."""
         if said := self.decision:
             action = "approve" if self.status == "applied" else "reject"
-            raise AlreadyDecided(self.id, action, said.get("note"), said["by"], said["at"])
+            error = AlreadyDecided(self.id, action, said.get("note"), said["by"], said["at"])
+            if undone := self.rollback:
+                error._since = (
+                    f"Run {self.id} was rolled back by {undone['by']} at {undone['at']}. "
+                    f"To apply its edit again, gate it first: {command_to_gate_again(self.id)}"
+                )
+            raise error
         self.require("resolve", "awaiting_approval")
 
     def overdue(self, now: datetime) -> bool:
@@ -142,6 +148,10 @@ class RefinementRun(BaseModel):
     def to_gate_again(self) -> list[Json]:
         """The rows of `candidates` that another gating would take: the winner's, or with no winner yet, all."""
         return [row for row in self.candidates if row["candidate"] == self.candidate][:1] or self.candidates
+
+
+def command_to_gate_again(id: str) -> str:
+    return f"judgment refine run --graph YOUR_GRAPH --again {id}"
 
 
 def agent_name(value: object) -> str:
@@ -178,6 +188,15 @@ def completed(run: RefinementRun, findings: list[Json], excluded: int, now: str)
     run.require("complete", "collecting")
     status = "completed" if findings else "no_findings"
     return run.changed(status=status, findings=findings, excluded=excluded, finished_at=now)
+
+
+def repeated(undone: RefinementRun, id: str, now: str) -> RefinementRun:
+    """A new run with the findings and the winner of one that was rolled back, whose own record stays as it is."""
+    kept = undone.model_dump(include={"agent_id", "window", "sessions", "shown", "held_out", "patterns"})
+    rows = [row | {"gate": None} for row in undone.to_gate_again]
+    return completed(
+        RefinementRun(id=id, started_at=now, candidates=rows, **kept), undone.findings, undone.excluded, now
+    )
 
 
 def failed(run: RefinementRun, error: str, now: str) -> RefinementRun:

@@ -61,7 +61,14 @@ class Writer:
         return self._begin(run, decision, editable)
 
     def roll_back(self, run: RefinementRun, signature: Json, editable: Editable) -> RefinementRun:
-        changes.check(editable, self._changes(run, backwards=True))
+        texts = self._changes(run, backwards=True)
+        try:
+            changes.check(editable, texts)
+        except FileChanged as error:
+            advice = "Put it back, or say where the files are now with --root."
+            if all(map(editable.allows, texts)):
+                advice = f"Undo the later change first, or take the edit out by hand. See it with: judgment refine show {run.id}"
+            raise FileChanged(f"{error} {advice}") from None
         return self._begin(run, signature, editable)
 
     def _begin(self, run: RefinementRun, signature: Json, editable: Editable) -> RefinementRun:

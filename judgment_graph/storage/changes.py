@@ -90,8 +90,10 @@ def check(editable: Editable, changes: Changes) -> dict[TextFile, Sequence[str]]
     """Open the files, each with its two texts. Raises `FileChanged` unless each has its old text or its new one."""
     files = _opened(editable, changes)
     texts = {file: _as_in(file, changes[name]) for name, file in files.items()}
-    if odd := [name for name in changes if name not in files or files[name].text not in texts[files[name]]]:
-        raise FileChanged(f"{', '.join(odd)} has changed, or may no longer be edited, so nothing was written.")
+    if gone := [name for name in changes if name not in files]:
+        raise FileChanged(f"{', '.join(gone)} is missing or unreadable under {editable.root}, so nothing was written.")
+    if odd := [name for name, file in files.items() if file.text not in texts[file]]:
+        raise FileChanged(f"{', '.join(odd)} has changed, so nothing was written.")
     return texts
 
 

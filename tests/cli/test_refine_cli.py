@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -114,3 +115,51 @@ def test_a_run_from_the_command_line_leaves_no_answer_waiting(workspace, tmp_pat
         "done",
         True,
     )
+
+
+@pytest.fixture
+def own_edit(workspace, tmp_path, monkeypatch):
+    """The words that gate an edit to `prompt.md`."""
+    (tmp_path / "shop_gate.py").write_text(
+        "from pathlib import Path\nfrom judgment_graph import Workspace\nfrom tests.refinery import Shop\n"
+        "graph = Shop(Workspace('.judgment'), Path.cwd(), checkpointer=None).graph\n"
+    )
+    (tmp_path / "edit.json").write_text(json.dumps({"findings": FINDINGS, "edits": [edit()]}, indent=1))
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield "run", "--graph", "shop_gate:graph", "--candidate", "edit.json"
+    sys.modules.pop("shop_gate", None)
+
+
+def follow(advice):
+    """Run the command that a message names, and return the id of the run."""
+    words = re.search(r"judgment refine (run [\w -]+)", advice)[1].replace("YOUR_GRAPH", "shop_gate:graph").split()
+    return json.loads(refine(*words, "--json"))["id"]
+
+
+def test_after_a_rollback_every_refusal_names_a_command_that_brings_the_edit_back(own_edit, tmp_path):
+    refine("approve", id := json.loads(refine(*own_edit, "--json"))["id"])
+    said = [refine("rollback", id), refine("show", id), refine("approve", id, code=1), refine(*own_edit, code=2)]
+    assert all("rolled back" in text.lower() and f"--again {id}" in text for text in said), said
+    refine("approve", follow(said[-1]))
+    assert (tmp_path / "prompt.md").read_text() == APPLIED[0]
+
+
+def test_the_command_that_a_stale_approval_names_runs(own_edit, tmp_path):
+    id = json.loads(refine(*own_edit, "--json"))["id"]
+    (tmp_path / "prompt.md").write_text(f"New.\n{PROMPT}")
+    refine("approve", follow(refine("approve", id, code=1)))
+
+
+def test_a_refused_rollback_says_why_and_what_to_do(own_edit, tmp_path):
+    refine("approve", id := json.loads(refine(*own_edit, "--json"))["id"])
+    (tmp_path / "prompt.md").write_text("New.")
+    assert re.search("has changed, so .* by hand", refine("rollback", id, code=1))
+    (tmp_path / "prompt.md").unlink()
+    assert re.search("is missing .* --root", refine("rollback", id, code=1))
+
+
+def test_a_run_with_no_edit_to_gate_is_listed_as_such_and_briefly(own_edit, tmp_path):
+    (tmp_path / "prompt.md").write_text("Short.")
+    assert "no edit to gate" in refine(*own_edit, code=2)
+    listed = refine("list")
+    assert ("completed, nothing gated" in listed, max(map(len, listed.splitlines())) < 170) == (True, True)

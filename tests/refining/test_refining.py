@@ -283,9 +283,22 @@ def test_bad_input_is_refused_and_does_not_haunt_the_thread(shop, input, cause):
 def test_an_edit_that_was_rolled_back_is_not_applied_again(shop):
     made = shop(graph_mode="auto_apply")
     made.store.rollback(made.gate()["id"], "ops")
-    with pytest.raises(ValueError, match="rejected by ops"):
+    with pytest.raises(ValueError, match=r"rolled back by ops.*--again"):
         made.gate()
     assert made.texts == UNTOUCHED
+
+
+@pytest.mark.parametrize("graph_mode", ["propose", "auto_apply"])
+def test_a_rolled_back_run_is_gated_again_as_a_new_run_that_asks(shop, graph_mode):
+    made = shop(graph_mode=graph_mode)
+    first = made.gate()["id"]
+    if graph_mode == "propose":
+        made.answer("approve")
+    undone = made.store.rollback(first, "ops")
+    again = made.send({"run": first})
+    assert (again["id"] != first, again["status"], made.texts) == (True, "awaiting_approval", UNTOUCHED)
+    assert (made.answer("approve")["status"], made.texts[0]) == ("applied", APPLIED[0])
+    assert made.store.find(first) == undone
 
 
 @pytest.mark.parametrize("difference", ["cases", "root"])

@@ -36,6 +36,11 @@ _CONFLICTING_INPUTS = {
 }
 
 
+def _new_id() -> str:
+    """The same each time that LangGraph runs this one task."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([current_run.thread_id(), current_run.namespace()])))
+
+
 class CollectNode(Node):
     def __init__(
         self,
@@ -146,8 +151,7 @@ class CollectNode(Node):
 
     def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[RefinementRun]:
         """Collect findings and record the run. It is stored only once complete, so no crash leaves it `collecting`."""
-        # The same each time that LangGraph runs this one task.
-        id = str(uuid.uuid5(uuid.NAMESPACE_OID, ascii([current_run.thread_id(), current_run.namespace()])))
+        id = _new_id()
         if active and (known := (yield from effects.offload(self._run_store.find, id))):
             return known
         if "recommendation" in given and (done := (yield from effects.offload(self._applied, given["recommendation"]))):
@@ -189,10 +193,15 @@ class CollectNode(Node):
         ledger = self.context.resolver.ledger
         return from_ledger.run_for(run, ledger, nonblank("recommendation", id, 500), self.context.snapshot())
 
-    def _earlier_run(self, id: object) -> RefinementRun:
+    def _earlier_run(self, id: object, new_id: str) -> RefinementRun:
+        """The run to go on with. For one that was rolled back, that is a new one."""
         run = self.context.resolver.current(self._run_store.get(nonblank("run", id)))
         if run.agent_id != self._settings.agent_id:
             raise ValueError(f"Run {run.id} is of the agent {run.agent_id!r}, and not of {self._settings.agent_id!r}.")
+        if run.rollback:
+            if known := self._run_store.find(new_id):
+                return known
+            return self._run_store.add(transitions.repeated(run, new_id, self._run_store.now))
         if not run.undecided:
             run.require("gate", "completed", "gating", "awaiting_approval")
         # A caller who filled the run through the store may have left fields out.
@@ -211,7 +220,8 @@ class CollectNode(Node):
         )
         active = yield from effects.offload(self._prepare, current_run.position())
         if "run" in given:
-            run = yield from effects.offload(self._earlier_run, given["run"])
+            run = yield from effects.offload(self._earlier_run, given["run"], _new_id())
+            flow.waited = run.id != given["run"]  # What a person took back is never applied unasked.
         else:
             run = yield from self._new_run(given, active)
         if self._settings.mode != "report" and run.findings and (run.undecided or not run.decision):
