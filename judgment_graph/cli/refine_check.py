@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from judgment_graph._util.exit_codes import REFUSED, UNSETTLED
+from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import count, one_line
 from judgment_graph._util.validation import fraction
 from judgment_graph.cli.output import JsonOption, say, say_json
@@ -79,28 +80,19 @@ def _as_markdown(found: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def check(
-    graph: Annotated[
-        str, typer.Option(metavar="MODULE:NAME", help="Your refinement_graph, with files, cases and replay.")
-    ],
-    base: Annotated[str, typer.Option(metavar="REF", help="The git commit to compare with, such as origin/main.")],
-    margin: Annotated[float, typer.Option(help="The drop in the share of passes that must be ruled out.")] = 0.1,
-    max_pairs: Annotated[int, typer.Option(min=1, max=200, help="The most replays of a case on each side.")] = 24,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Replay your cases with the prompts at a git commit and as they are now, and say whether they got worse.
+def _failure_as_markdown(error: Exception) -> str:
+    from judgment_graph.journal.story import as_code
 
-    Exit codes: 0 not worse; 1 worse; 3 undecided. It edits nothing. Replays call the agent's real tools.
-    """
+    return f"### Prompt check: could not run\n\n{as_code(redact(str(error) or repr(error)), 1000)}"
+
+
+def _compared(graph: str, base: str, margin: float, max_pairs: int) -> dict[str, Any]:
     from judgment_graph.cli.graphs import printing_to_stderr, replay_progress
     from judgment_graph.refining import checking
     from judgment_graph.refining.candidates import FileSet
     from judgment_graph.refining.not_worse import NotWorse
     from judgment_graph.refining.replays import check_cases
 
-    if markdown and as_json:
-        raise ValueError("Give --markdown or --json, and not both.")
     with printing_to_stderr():
         context = _context_of(graph)
     settings = context.settings
@@ -120,7 +112,31 @@ def check(
             show({"event": "refinement_progress", "done": done, "total": total})
 
         found = checking.check(settings, rule, old, now, redactor_of(context.workspace), progress, missing)
-    found["base"] = commit
+    return found | {"base": commit}
+
+
+def check(
+    graph: Annotated[
+        str, typer.Option(metavar="MODULE:NAME", help="Your refinement_graph, with files, cases and replay.")
+    ],
+    base: Annotated[str, typer.Option(metavar="REF", help="The git commit to compare with, such as origin/main.")],
+    margin: Annotated[float, typer.Option(help="The drop in the share of passes that must be ruled out.")] = 0.1,
+    max_pairs: Annotated[int, typer.Option(min=1, max=200, help="The most replays of a case on each side.")] = 24,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Replay your cases with the prompts at a git commit and as they are now, and say whether they got worse.
+
+    Exit codes: 0 not worse; 1 worse; 3 undecided. It edits nothing. Replays call the agent's real tools.
+    """
+    if markdown and as_json:
+        raise ValueError("Give --markdown or --json, and not both.")
+    try:
+        found = _compared(graph, base, margin, max_pairs)
+    except Exception as error:
+        if markdown:  # CI posts what is printed, whatever the exit code.
+            say(_failure_as_markdown(error))
+        raise
     if as_json:
         say_json(found)
     else:

@@ -27,6 +27,14 @@ _LINK, _SUBMODULE = "120000", "160000"
 _NOTHING_PASSES = "No case passes, before or after, so a drop could not be seen. Add one that does."
 
 
+def _how_to_find_a_base(root: Path) -> str:
+    if git.run(root, "remote").strip():
+        return "Check its name, or fetch it first, as a shallow clone in CI must."
+    branches = git.run(root, "for-each-ref", "--format=%(refname:short)", "refs/heads").split()
+    advice = f"Give HEAD, or a local branch: {some(branches)}." if branches else "Commit the prompts first."
+    return f"This repository has no remote. {advice}"
+
+
 def commit_of(root: Path, ref: str) -> str:
     """The id of the commit that `ref` names. Raises `ValueError` unless the folder is in a repository that has it."""
     try:
@@ -36,7 +44,7 @@ def commit_of(root: Path, ref: str) -> str:
     try:
         return git.run(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
     except StorageError as error:
-        raise ValueError(f"Git knows no commit {ref!r}. A shallow clone, as in CI, must fetch it first.") from error
+        raise ValueError(f"Git knows no commit {ref!r}. {_how_to_find_a_base(root)}") from error
 
 
 def _renamed(root: Path, commit: str) -> dict[str, str]:

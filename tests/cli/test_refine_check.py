@@ -121,7 +121,7 @@ def test_a_project_in_a_folder_of_the_repository(repo, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "base", "said"),
     [
-        ([], "origin/main", "shallow clone"),
+        ([], "origin/main", "no remote. Give HEAD, or a local branch: "),
         ([], "--output=x", "knows no commit"),
         (["--margin", "10"], "HEAD", "--margin"),
         (["--margin", "0"], "HEAD", "--margin"),
@@ -140,3 +140,10 @@ def test_bad_input_is_never_taken_for_a_result(repo, words, base, said):
 def test_the_rule_with_a_flaky_agent(after, never):
     results = [checked(NotWorse(), [0.85] * 25, after, random.Random(seed))[0] for seed in range(12)]
     assert results.count(never) + results.count("undecided") <= 1
+
+
+def test_a_check_that_cannot_run_still_prints_a_comment(repo):
+    git(repo, "remote", "add", "origin", str(repo))
+    result = CliRunner().invoke(app, ["refine", "check", "--graph", "gate:graph", "--base=origin/main", "--markdown"])
+    assert (result.exit_code, "shallow clone" in result.stdout) == (2, True)
+    assert result.stdout.startswith("### Prompt check: could not run\n\n`Git knows no commit")
