@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from judgment_graph import goal_loop
 from judgment_graph.cli import app
+from tests.commands import judgment
 from tests.refinery import APPLIED, FINDINGS, PROMPT, Shop, edit
 from tests.test_docs import ROOT
 from tests.ways import done, thread
@@ -130,14 +131,18 @@ def own_edit(workspace, tmp_path, monkeypatch):
     sys.modules.pop("shop_gate", None)
 
 
+def gated(*words):
+    return judgment("refine", *words, "--json")["id"]
+
+
 def follow(advice):
     """Run the command that a message names, and return the id of the run."""
     words = re.search(r"judgment refine (run [\w -]+)", advice)[1].replace("YOUR_GRAPH", "shop_gate:graph").split()
-    return json.loads(refine(*words, "--json"))["id"]
+    return gated(*words)
 
 
 def test_after_a_rollback_every_refusal_names_a_command_that_brings_the_edit_back(own_edit, tmp_path):
-    refine("approve", id := json.loads(refine(*own_edit, "--json"))["id"])
+    refine("approve", id := gated(*own_edit))
     said = [refine("rollback", id), refine("show", id), refine("approve", id, code=1), refine(*own_edit, code=2)]
     assert all("rolled back" in text.lower() and f"--again {id}" in text for text in said), said
     refine("approve", follow(said[-1]))
@@ -145,13 +150,13 @@ def test_after_a_rollback_every_refusal_names_a_command_that_brings_the_edit_bac
 
 
 def test_the_command_that_a_stale_approval_names_runs(own_edit, tmp_path):
-    id = json.loads(refine(*own_edit, "--json"))["id"]
+    id = gated(*own_edit)
     (tmp_path / "prompt.md").write_text(f"New.\n{PROMPT}")
     refine("approve", follow(refine("approve", id, code=1)))
 
 
 def test_a_refused_rollback_says_why_and_what_to_do(own_edit, tmp_path):
-    refine("approve", id := json.loads(refine(*own_edit, "--json"))["id"])
+    refine("approve", id := gated(*own_edit))
     (tmp_path / "prompt.md").write_text("New.")
     assert re.search("has changed, so .* by hand", refine("rollback", id, code=1))
     (tmp_path / "prompt.md").unlink()
