@@ -160,6 +160,8 @@ def _window(since: str | None, last: int | None, exclude: list[str] | None) -> "
 def analysis_as_text(summary: dict[str, Any]) -> str:
     known = f", and had read {summary['known']:,} before" if summary["known"] else ""
     unread = f" {summary['unread']:,} could not be read." if summary["unread"] else ""
+    if summary["known"] and not summary["read"]:
+        return f"The analyst reused its reading of {count(summary['known'], 'failed conversation')}.{unread}"
     return f"The analyst read {count(summary['read'], 'failed conversation')}{known}.{unread}"
 
 

@@ -57,6 +57,11 @@ def within(sessions: Sequence[Session], window: Window) -> tuple[list[Session], 
     return chosen, excluded
 
 
+def _unexplained(session: Session) -> Session:
+    """The session without the faults that an analyst's cause stands for."""
+    return replace(session, faults=[fault for fault in session.faults if not (fault.is_label or fault.is_ruling)])
+
+
 def _finding(symptom: Symptom, count: int, sessions: list[str]) -> Finding:
     kind, key, title, detail = symptom
     counts = {"count": count, "severity": SEVERITIES[kind]}
@@ -129,7 +134,7 @@ def collect(
         safe_replies: Canned replies, which are recognised by their exact text.
     """
     chosen, excluded = within(sessions, window)
-    chosen = [replace(s, faults=[f for f in s.faults if not f.is_label]) if s.id in explained else s for s in chosen]
+    chosen = [_unexplained(session) if session.id in explained else session for session in chosen]
     findings = [*causes, *_of_sessions(chosen, safe_replies, redactor), *_of_patterns(patterns, redactor)]
     findings += _of_lessons(broken, redactor)
     if chosen and tools:

@@ -22,6 +22,8 @@ class Fault:
     """What a check or a judge said this time."""
     is_label: bool = field(default=False, repr=False)
     """It says only that the task failed, and not why."""
+    is_ruling: bool = field(default=False, repr=False)
+    """A check or a judge found the work wanting, and nothing broke."""
 
 
 def goal_faults(judgment: Mapping[str, Any], at: datetime | None = None) -> list[Fault]:
@@ -33,16 +35,28 @@ def goal_faults(judgment: Mapping[str, Any], at: datetime | None = None) -> list
     if met:
         return [Fault("a person turned down a verified result", at, example=str(judgment.get("reason", "")))]
     checks = [
-        Fault(f"check {outcome}: {check['name']}", at, named=True, example=str(check.get("detail", "")))
+        Fault(
+            f"check {outcome}: {check['name']}",
+            at,
+            named=True,
+            example=str(check.get("detail", "")),
+            is_ruling=outcome == "failed",
+        )
         for check in verdict.get("checks", [])
         if check.get("required", True) and (outcome := _CHECK_OUTCOMES.get(check["status"]))
     ]
     criteria = [
-        Fault(f"criterion not met: {item['criterion']}", at, named=True, example=str(item.get("reason", "")))
+        Fault(
+            f"criterion not met: {item['criterion']}",
+            at,
+            named=True,
+            example=str(item.get("reason", "")),
+            is_ruling=True,
+        )
         for item in verdict.get("criteria", [])
         if item["met"] is False
     ]
     # The judgment's own reason comes last: it opens with the limit that was reached, or with a person's answer.
     error = (judgment.get("run") or {}).get("error") or {}
     cause = error.get("text") or verdict.get("reason") or judgment.get("reason") or f"the goal ended as {status}"
-    return checks or criteria or [Fault(str(cause), at)]
+    return checks or criteria or [Fault(str(cause), at, is_ruling=not error and verdict.get("status") == "unmet")]

@@ -40,9 +40,13 @@ def _notes(goal: GoalRecord) -> str:
     said = [f"{a.by or 'A person'} answered {a.action}: {a.message}" for a in answers if a.message]
     for attempt in goal.attempts[-_ATTEMPTS_NOTED:]:
         failed = (
-            f"{c['name']}: {c['detail']}" for c in attempt.checks if c["status"] != "passed" and not c.get("hidden")
+            f"{check['name']}: {check['detail'] or check['status']}"
+            for check in attempt.checks
+            if check["status"] != "passed" and not check.get("hidden")
+            if check["detail"] or check["name"] not in attempt.reason
         )
-        said += [f"{attempt.status.capitalize()}: {attempt.reason}", *failed]
+        opening = "" if attempt.reason.startswith("Failed: ") else f"{attempt.status.capitalize()}: "
+        said += [opening + attempt.reason, *failed]
     return "\n".join(dict.fromkeys(one_line(text, _NOTE_CHARS) for text in said))
 
 

@@ -199,3 +199,17 @@ def test_the_proposer_sees_the_analysts_excerpts_but_not_those_of_held_out_cases
     run = made.send({"transcripts": [talk(word) for word in WORDS]})
     assert {word for word in WORDS if f"order {word} at once" in model.calls[0][0].text} == set(run["shown"])
     assert (run["status"], len(run["shown"])) == ("awaiting_approval", 2)
+
+
+def test_a_failed_check_is_noted_once_and_a_cause_takes_its_place(workspace):
+    checks, policy = [Check("metric units", lambda case: False)], Policy(max_attempts=1)
+    goal_loop(done, checks, policy=policy, workspace=workspace, name="shop").invoke({"goal": "Bake."})
+    [finding] = refinement_graph("shop", workspace=workspace, goals=True).invoke({})["refinement"]["findings"]
+    assert finding["detail"] == "Failed: metric units"
+    model = ScriptedModel([{"why": "Why.", "turn": 2, "quotes": [], "cause": "One cause"}])
+    graph = refinement_graph("shop", workspace=workspace, goals=True, analyst=model)
+    for _ in range(2):
+        run = graph.invoke({"full": True})["refinement"]
+        assert [finding["kind"] for finding in run["findings"]] == ["cause"]
+    shown = judgment("refine", "show", run["id"], "--workspace", workspace.path)
+    assert "The analyst reused its reading of 1 failed conversation." in shown
