@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, ClassVar
 
 from judgment_graph._util.validation import duration, flag, fraction, nonblank, texts, whole_number
 from judgment_graph.ledger.values import digest
@@ -73,8 +73,7 @@ class Settings:
     max_bytes: int = 1200
     max_total_growth: float = 0.15
     max_total_shrink: float = 0.3
-    room_for_one_edit: bool = False
-    """Not an option: the graph sets it."""
+    room_for_one_edit: ClassVar[bool] = False
 
     deterministic: bool = False
     false_pass_rate: float = 0.025
@@ -154,3 +153,9 @@ class Settings:
         return Limits(
             self.max_edits, self.max_bytes, self.max_total_growth, self.max_total_shrink, self.room_for_one_edit
         )
+
+
+class RoomySettings(Settings):
+    """Any file may grow by `max_bytes`, however short. No option says so: the graph chooses these from the others."""
+
+    room_for_one_edit = True

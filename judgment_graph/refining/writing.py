@@ -67,7 +67,8 @@ class Writer:
         except FileChanged as error:
             advice = "Put it back, or say where the files are now with --root."
             if all(map(editable.allows, texts)):
-                advice = f"Undo the later change first, or take the edit out by hand. See it with: judgment refine show {run.id}"
+                advice = "Undo the later change first, or take the edit out by hand. "
+                advice += f"See it with: judgment refine show {run.id}"
             raise FileChanged(f"{error} {advice}") from None
         return self._begin(run, signature, editable)
 

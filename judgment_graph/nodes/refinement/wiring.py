@@ -21,7 +21,7 @@ from judgment_graph.prompts import Prompts, PromptSource
 from judgment_graph.refining.analyst import Analyst
 from judgment_graph.refining.proposing import Proposers
 from judgment_graph.refining.replays import check_cases
-from judgment_graph.refining.settings import Cases, Replay, Settings
+from judgment_graph.refining.settings import Cases, Replay, RoomySettings, Settings
 from judgment_graph.workspace import Workspace, checked_workspace, redactor_of
 
 
@@ -88,12 +88,12 @@ def wire(
     analyst: object = None,
 ) -> tuple[StateGraph[Any, Any, Any, Any], str]:
     """Check the options, and return the uncompiled graph with its name. `schemas` is the state and the input."""
-    if unknown := options.keys() - ({field.name for field in fields(Settings)} - {"room_for_one_edit"}):
+    if unknown := options.keys() - {field.name for field in fields(Settings)}:
         raise TypeError(f"There is no option named {min(unknown)!r}. docs/refining.md lists them.")
     # A program of 0.1.0 has none of these, so its proposers see no case, and its files grow by a fraction alone.
     is_new = analyst is not None or options.get("goals") is True or isinstance(options.get("cases"), str | os.PathLike)
-    defaults = {"show_cases": is_new, "room_for_one_edit": is_new and "max_total_growth" not in options}
-    settings, texts = Settings(**{**defaults, **options}), Prompts(prompts)
+    kind = RoomySettings if is_new and "max_total_growth" not in options else Settings
+    settings, texts = kind(**{"show_cases": is_new, **options}), Prompts(prompts)
     check_cases(settings)
     loop = loop_name(f"refine-{settings.agent_id.replace('|', '-')}"[:200] if name is None else name)
     context = RefinementContext(settings, checked_workspace(workspace), loop)
