@@ -11,7 +11,7 @@ from functools import partial
 
 from judgment_graph import AlreadyAnswered, JudgmentError, Workspace, aresume_answered, resume, resume_answered
 from judgment_graph.inbox.notes import ABOUT, noted
-from judgment_graph.journal.records import MOST_TRIES
+from judgment_graph.journal.records import MOST_TAKEOVERS
 from judgment_graph.nodes.one_goal import REFUSED
 from judgment_graph.workspace import journal_of, questions_of
 from tests.crashes import support
@@ -119,7 +119,7 @@ class Jobs:
     def _is_the_journals(self, begun):
         """Whether a worker will find it. A kill may come before the first step, or hit one takeover after another."""
         goal = journal_of(self.workspace).head(begun["id"])
-        return goal is not None and goal.tries < MOST_TRIES
+        return goal is not None and goal.tries < MOST_TAKEOVERS
 
     def take_over(self, workers):
         """The first runs that these dead workers left. One that got as far as its question belongs to the inbox."""

@@ -17,7 +17,7 @@ from langgraph.graph import START, StateGraph
 from judgment_graph import JudgmentError, ResumeFailed, StorageError, Verdict, goal_loop, resume_answered
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal import presence
-from judgment_graph.journal.records import MOST_TRIES
+from judgment_graph.journal.records import MOST_TAKEOVERS
 from judgment_graph.nodes import JudgmentState
 from judgment_graph.testing import tool_call
 from judgment_graph.workspace import store_of
@@ -196,7 +196,7 @@ def test_a_goal_that_fails_at_every_takeover_is_left_for_a_person(workspace):
     loop = own_node(workspace, *[OSError("Again.")] * 99)
     with suppress(OSError):
         loop.invoke({"goal": "Go."}, thread())
-    for _ in range(MOST_TRIES):
+    for _ in range(MOST_TAKEOVERS):
         with pytest.raises(ResumeFailed):
             resume_answered(loop, workspace, interrupted=True)
     assert (resume_answered(loop, workspace, interrupted=True), statuses(workspace)) == ({}, ["interrupted"])

@@ -39,8 +39,8 @@ def test_a_run_asks_is_answered_resumes_and_teaches_the_next(project, location, 
         True,
     )
     assert "Created" not in judgment("run", "Again", *DONE, "--domain", "files", "--", *AGENT)
-    assert "'flies' is new" in judgment("run", "Again", *DONE, "--domain", "flies", "--", *AGENT)
     assert "<correction>Say please." in prompts()[-1]
+    assert "'flies' is new" in judgment("run", "Again", *DONE, "--domain", "flies", "--", *AGENT)
 
 
 @pytest.mark.parametrize("argument", ["{prompt}", "--message={prompt}"])

@@ -129,6 +129,7 @@ def test_a_loops_overview_shows_its_edit_after_many_of_other_loops(workspace, tm
     goals(workspace, 3, 1)
     run, _ = proposing(workspace, tmp_path, WORDS, lambda seen: " ".join(WORDS), graph_mode="propose")
     (runs := workspace.refinements).resolve(run["id"], "applied")
+    goals(workspace, 1, 4)
     for _ in range(10):
         id = runs.create("other").id
         runs.complete(id, [{"key": "slow"}])
