@@ -58,7 +58,7 @@ def graph(site):
 
 def answer_to(asked, action, by):
     edit = {"args": {"amount": -asked.tool_call["args"]["amount"]}} if action == "edit" else {}
-    return {"action": action, "by": by, "message": f"Words of {by}."} | edit
+    return {"action": action, "by": by, "message": None if action == "accept" else f"Words of {by}."} | edit
 
 
 def _chat(site, id):
