@@ -137,4 +137,4 @@ def test_a_loops_overview_shows_its_edit_after_many_of_other_loops(workspace, tm
         runs.gated(id, {"passed": True})
         runs.resolve(id, "applied")
     with serving(workspace) as client:
-        assert "Before: 3 of 4 goals" in (page := client.read("/overview?loop=shop")), page
+        assert "Before: 3 of 4 goals" in client.read("/overview", loop="shop")
