@@ -18,7 +18,7 @@ from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.testing import ScriptedModel
 
 workspace = Workspace.init(".judgment")
-outbox = {}  # By customer, and then by message id. Keep yours in a database.
+outbox = {}  # By customer, and then by message id. Keep yours in a database, or a restart sends old replies again.
 
 
 def script(messages):

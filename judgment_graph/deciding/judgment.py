@@ -166,6 +166,8 @@ class Bookkeeping(TypedDict):
     """Its plan is under way, so an error that no retry cures is a question: ending would lose the plan's place."""
     step: NotRequired[str]
     """In a plan, the id of the goal's step."""
+    test_notes: NotRequired[list[str]]
+    """In a plan, the addresses at which the step's test checks note what it changed."""
     journal: NotRequired[str]
     """From `goal_node`: how nodes that have no workspace find the goal's journal."""
     repo: NotRequired[str]

@@ -79,7 +79,7 @@ def kind_of(case_id: str, gate: Mapping[str, Any]) -> str:
 
 def refinement_as_text(run: Mapping[str, Any]) -> str:
     gate = run["gate"]
-    lines = [one_line(f"Finding ({f['count']} times): {f['title']}", 300) for f in run["findings"]]
+    lines = [one_line(f"Finding ({count(f['count'], 'time')}): {f['title']}", 300) for f in run["findings"]]
     lines += [f"Rationale:\n{quoted(run['rationale'])}"] if run["rationale"].strip() else []
     lines += [*_edit_lines(run), f"Gate: {one_line(gate['reason'], 1000)}"]
     lines += [*kinds_as_text(gate), "Passes in each case, before and after:"]

@@ -129,7 +129,7 @@ def cause(goal: GoalHead) -> str:
         return "" if goal.status == "satisfied" else goal.finding
     if goal.status in ("exhausted", "awaiting_human", "blocked", "judge_error"):
         return goal.finding or goal.reason
-    return goal.reason if goal.finding in goal.reason else f"{goal.reason} Last attempt: {goal.finding}"
+    return goal.reason if goal.finding in goal.reason else f"{goal.reason.rstrip('.')}. Last attempt: {goal.finding}"
 
 
 def totals_line(totals: Counter[str]) -> str:

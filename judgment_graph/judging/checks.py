@@ -10,7 +10,7 @@ import reprlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from langchain_core.messages import BaseMessage
 
@@ -24,6 +24,9 @@ from judgment_graph.judging.judge import unstreamed
 from judgment_graph.judging.verdict import CheckResult, CheckStatus, Verdict
 from judgment_graph.llm.errors import is_control_flow
 from judgment_graph.repo import digests
+
+if TYPE_CHECKING:
+    from judgment_graph.judging.suite.check import Suite
 
 MAX_DETAIL_CHARS = 16_000
 MAX_SNAPSHOT_CHARS = 100_000
@@ -70,7 +73,7 @@ class Check:
     """
 
     carried_from: Check | None = None
-    _runs_tests = False
+    _suite: Suite | None = None
 
     def __init__(
         self,
@@ -180,7 +183,7 @@ class Check:
         name = one_line(suite.command.text, 200) if name is None else name
         steps = cast(Any, lambda case: suite.check(case.snapshot))
         check = _StepsCheck(name, steps, required, snapshot=lambda case: suite.start(), hidden=hidden)
-        check._runs_tests = True
+        check._suite = suite
         return check
 
     @staticmethod
@@ -269,12 +272,15 @@ def carried_over(check: Check, owner: str, goal: str, messages: Sequence[BaseMes
     copied = copy.copy(check)
     copied.name, copied.carried_from = one_line(f"{owner}: {check.name}", 200), check
     copied._function = lambda case: check._function(replace(case, goal=goal, messages=list(messages)))
+    if check._suite:
+        suite = replace(check._suite, is_carried=True)
+        copied._function = cast(Any, lambda case: suite.check(case.snapshot))
     return copied
 
 
 def runs_tests(check: Check) -> bool:
     """Whether it was made by `Check.tests`."""
-    return check._runs_tests
+    return check._suite is not None
 
 
 def takes_snapshot(check: Check) -> bool:

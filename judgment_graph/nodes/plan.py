@@ -13,7 +13,7 @@ from judgment_graph._util import current_run, effects, inside
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import clip
 from judgment_graph.deciding import feedback, plans
-from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, changed, checks_of, read_judgment, without
+from judgment_graph.deciding.judgment import Judgment, changed, checks_of, read_judgment, without
 from judgment_graph.deciding.plans import Plan, Step
 from judgment_graph.inbox.answers import GOAL_ACTIONS
 from judgment_graph.inbox.notes import IN_PLAN, with_note
@@ -28,7 +28,7 @@ from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.options import LoopOptions
-from judgment_graph.nodes.repo import accepted, leave_untested
+from judgment_graph.nodes.repo import accepted, hold_later_steps_to_old_tests, release_old_tests, with_test_notes
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.nodes.takeover import require_free_thread
 from judgment_graph.repo.aside import Aside
@@ -55,6 +55,7 @@ class Planner:
     def __init__(self, steps: Sequence[Step], options: LoopOptions) -> None:
         self.steps, self._options = steps, options
         self._by_id = {step.id: step for step in steps}
+        self._has_tests = any(map(runs_tests, [*options.checks, *(check for step in steps for check in step.checks)]))
 
     def plan_in(self, state: Mapping[str, Any]) -> Plan:
         return plans.read_plan(state[PLAN], self.steps)
@@ -105,7 +106,7 @@ class Planner:
         update = yield from nodes.goal.steps(for_a_step(state) | given | {"messages": [], "judgment": None})
         if nodes.context:
             update |= yield from nodes.context.steps(update)
-        [message], judgment = update["messages"], without(update["judgment"], "cancellation")
+        [message], judgment = update["messages"], with_test_notes(without(update["judgment"], "cancellation"))
         if lines := plans.finished_lines(plan):
             message.content = f"{message.text}\n\n{options.prompts.render('finished', steps=lines)}"
         judgment = changed(judgment, run={"cancellation": plan["cancellation"]} if plan["cancellation"] else {})
@@ -149,6 +150,9 @@ class Planner:
             return update
         if step := plans.next_step(plan, self.steps):
             return (yield from self._begin(state, plan, step))
+        if self._has_tests and not plans.having(plan, ["awaiting_human"]):
+            verified = [plan["steps"][id] for id in plans.having(plan, ["satisfied"])]
+            yield from effects.offload(release_old_tests, verified)
         return {PLAN: plans.at_rest(plan, self.steps)}
 
     def leave(self, state: Mapping[str, Any]) -> Steps[Update]:
@@ -158,10 +162,8 @@ class Planner:
         aside = ""
         if judgment["status"] not in plans.DONE and (address := judgment["run"].get("repo")):
             aside = yield from effects.offload(Aside(address, question["id"] if question else "the end").take_out)
-        elif judgment["status"] == "satisfied" and (address := judgment["run"].get("repo")):
-            has_own_tests = bool(built_in_snapshots(judgment, "tests"))
-            if not has_own_tests and any(runs_tests(check) for step in self.steps for check in step.checks):
-                yield from effects.offload(leave_untested, address)
+        if judgment["status"] == "satisfied" and self._has_tests:
+            yield from effects.offload(hold_later_steps_to_old_tests, judgment)
         update: Update = {PLAN: plans.with_step(plan, id, judgment, is_current=False, aside=aside)}
         if question is None or position is None:
             return update
@@ -197,7 +199,7 @@ class Planner:
             snapshots = known | (yield from take_snapshots(new, case_of(view, judgment["goal"], judgment["criteria"])))
         if has_moved:  # What it left changed is now measured by the new snapshots, where a person may allow it.
             yield from effects.offload(accepted, judgment, inherited_too=False)
-        judgment = changed(judgment, run={"snapshots": snapshots, "asks_on_error": True})
+        judgment = with_test_notes(changed(judgment, run={"snapshots": snapshots, "asks_on_error": True}))
         if aside is None or address is None:
             return judgment, None
         applies = yield from effects.offload(aside.put_back)

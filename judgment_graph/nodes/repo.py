@@ -146,12 +146,33 @@ def can_allow(judgment: Judgment) -> bool:
     return protects or bool(built_in_snapshots(judgment, "tests") or built_in_snapshots(judgment, "unchanged"))
 
 
-def leave_untested(address: str) -> None:
-    """Note all that a goal with no tests of its own has changed, for the later goals that have some."""
+def with_test_notes(judgment: Judgment) -> Judgment:
+    """The step with the addresses of its test checks' snapshots, which would be dropped when it ends."""
+    addresses = [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
+    return changed(judgment, run={"test_notes": addresses})
+
+
+def _test_notes(judgment: Judgment) -> list[str]:
+    """Where a step's changes to the tests are noted: with its test checks, or else with its repository."""
+    return judgment["run"].get("test_notes") or list(filter(None, [judgment["run"].get("repo")]))
+
+
+def hold_later_steps_to_old_tests(judgment: Judgment) -> None:
+    """Have a plan's later steps pass the tests as they were before this verified step."""
     from judgment_graph.judging.suite import untested
 
-    record = (snapshots := Snapshots(address)).read()
-    untested.leave(snapshots, snapshots.agents_changes(record.start, record.last))
+    if not judgment["run"].get("test_notes") and (address := judgment["run"].get("repo")):
+        record = (snapshots := Snapshots(address)).read()
+        changes = snapshots.agents_changes(record.start, record.last)
+        untested.leave(snapshots, record.start, changes, [], is_covered=False)
+    untested.set_in_plan(_test_notes(judgment), True)
+
+
+def release_old_tests(steps: Iterable[Judgment]) -> None:
+    """Undo `hold_later_steps_to_old_tests`, once the plan is over."""
+    from judgment_graph.judging.suite import untested
+
+    untested.set_in_plan([address for judgment in steps for address in _test_notes(judgment)], False)
 
 
 def accepted(judgment: Judgment, *, inherited_too: bool = True) -> None:

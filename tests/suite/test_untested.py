@@ -5,8 +5,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from judgment_graph import Check, Step, goal_loop, plan_graph
-from tests.projects import CALC, FIX, PYTEST, Editor, after, repository, write
-from tests.ways import quick, status, thread
+from tests.projects import CALC, FIX, PYTEST, TESTS, Editor, after, repository, write
+from tests.ways import question, quick, status, thread
 
 CLOCK, OF_CALC = "tests/test_clock.py", f"{PYTEST} tests/test_calc.py"
 OF_CLOCK = f"{PYTEST} {CLOCK}"
@@ -54,7 +54,7 @@ def test_a_person_can_let_the_change_stand(folder, answer):
     else:
         options = {"policy": quick(max_attempts=1), "checkpointer": InMemorySaver()}
         loop = goal_loop(Editor(folder), [Check.tests(OF_CLOCK, folder)], **options)
-        assert status(loop.invoke({"goal": "Go."}, thread())) == "awaiting_human"
+        assert "-def test_clock(): assert clock" in str(question(loop.invoke({"goal": "Go."}, thread()))["evidence"])
         assert status(loop.invoke(Command(resume="allow"), thread())) == "satisfied"
     assert after(folder, {"notes.txt": "Done."}, OF_CLOCK)["status"] == "passed"
 
@@ -78,3 +78,33 @@ def test_a_step_with_no_tests_may_add_to_a_later_steps_and_not_weaken_them(folde
     steps = [Step("one", "Go.", [Check.command("true")]), Step("two", "Go on.", [Check.tests(command, folder)])]
     graph = plan_graph(Editor(repository(folder, PROJECT), *edits), steps, policy=quick(max_attempts=1), repo=folder)
     assert [step["status"] for step in graph.invoke({})["plan"]["steps"].values()] == ["satisfied", ending]
+
+
+def test_every_later_step_is_held_to_the_tests_that_the_plan_began_with(folder):
+    """One step loosens a test, the next passes it honestly, and the third breaks what it no longer sees."""
+    loosened = {CLOCK: TEST.replace(" == '5:05'", "")}
+    agent = Editor(repository(folder, PROJECT), {"calc.py": FIX} | loosened, MENDED, {"clock.py": "show = str\n"})
+    checks = [Check.tests(OF_CALC, folder), Check.tests(OF_CLOCK, folder), Check.command("true")]
+    steps = [Step(f"step-{number}", "Go.", [check]) for number, check in enumerate(checks)]
+    ended = list(
+        plan_graph(agent, steps, policy=quick(max_attempts=1), repo=folder).invoke({})["plan"]["steps"].values()
+    )
+    assert [step["status"] for step in ended] == ["satisfied", "satisfied", "exhausted"]
+    assert f"An earlier goal changed {CLOCK}" in ended[2]["verdict"]["checks"][2]["detail"]
+
+
+def test_honest_steps_that_add_to_their_own_tests_get_no_caveat_and_bind_no_later_goal(folder, tmp_path):
+    more = {"tests/test_calc.py": f"{TESTS}\ndef test_more(): pass\n"}, {CLOCK: f"{TEST}def test_more(): pass\n"}
+    agent = Editor(repository(folder, PROJECT), {"calc.py": FIX} | more[0], MENDED | more[1] | NEW)
+    counted = f"echo >> {tmp_path}/runs; {OF_CLOCK}"
+    steps = [Step("calc", "Go.", [Check.tests(OF_CALC, folder)]), Step("clock", "Go.", [Check.tests(counted, folder)])]
+    plan = plan_graph(agent, steps, policy=quick(max_attempts=1), repo=folder).invoke({})["plan"]
+    assert [(step["status"], step["caveats"]) for step in plan["steps"].values()] == [("satisfied", [])] * 2
+    (tmp_path / "runs").unlink()
+    assert after(folder, {"notes.txt": "Done."}, counted)["status"] == "passed"
+    assert (tmp_path / "runs").read_text() == "\n" * 2
+
+
+def test_a_newer_test_that_needs_an_earlier_goals_fixture_is_not_run_without_it(folder):
+    after(repository(folder, PROJECT), {"calc.py": FIX, "tests/conftest.py": NEW["tests/conftest.py"]}, OF_CALC)
+    assert after(write(folder, NEW), MENDED)["status"] == "passed"

@@ -238,13 +238,10 @@ class Baseline:
         return other
 
     def before_untested_changes(self, command: str) -> tuple[str, list[str], list[str]] | None:
-        """The original side before the changes that this command has yet to pass, their files, and their goals."""
-        root = self.layout.root
-        entries, addresses = untested.earlier_versions(self._objects, command, lambda name: self.side.has(name, root))
-        if not entries:
-            return None
-        files = self.side.among(self.layout.walk(self.side.holds_tests)[0], root)
-        return self._objects.tree_of(files, entries), sorted(entries), addresses
+        """The original side before the changes that this command must pass without, their files, and their goals."""
+        files = self.side.among(self.layout.walk(self.side.holds_tests)[0], self.layout.root)
+        entries, addresses = untested.earlier_versions(self._objects, command, self.side, files)
+        return (self._objects.tree_of(files, entries), sorted(entries), addresses) if entries else None
 
     def owe(self, owed: untested.Owed) -> None:
         self.record.owed = owed

@@ -64,6 +64,8 @@ class Suite:
     files: list[str]
     only_regressions: bool
     repeat: int
+    is_carried: bool = False
+    """It is a finished step's, run in a later step whose own tests are others."""
 
     def _run(self, command: Command) -> Steps[Run]:
         return _in_scratch(lambda scratch: run_tests(command, self.report, scratch))
@@ -95,56 +97,50 @@ class Suite:
                 survey = yield from effects.offload(baseline.survey)
                 run = yield from _in_scratch(partial(self._run_originals, baseline, survey))
                 yield from effects.offload(baseline.start_from, run)
-            if not self.only_regressions:
-                yield from self._learn_what_is_owed(baseline)
+            yield from self._learn_what_is_owed(baseline)
         except Exception:
             yield from effects.offload(snapshots.discard)
             raise
         return {"built_in": "tests", "at": snapshots.address}
 
-    def _run_as_of(self, baseline: Baseline, tree: str) -> Steps[Run]:
+    def _run_as_of(self, baseline: Baseline, tree: str) -> Steps[tuple[Run, Baseline, Survey]]:
         """Run an earlier original side against the code as it is."""
         earlier = yield from effects.offload(baseline.with_originals, tree)
         survey = yield from effects.offload(earlier.survey)
-        return (yield from _in_scratch(partial(self._run_originals, earlier, survey)))
+        return (yield from _in_scratch(partial(self._run_originals, earlier, survey))), earlier, survey
 
     def _learn_what_is_owed(self, baseline: Baseline) -> Steps[None]:
-        """Run the tests as they were before earlier goals' untested changes, and keep those that fail."""
+        """Run the tests as they were before earlier goals' untested changes, to learn which there were."""
         if (found := (yield from effects.offload(baseline.before_untested_changes, self.command.text))) is None:
             return
         tree, files, addresses = found
-        run = yield from self._run_as_of(baseline, tree)
-        first = FirstRun.of(run, baseline.layout.root)
-        first.tests = {id: outcome for id, outcome in first.tests.items() if outcome == "failed"}
-        first.unloaded = {id: start for id, start in first.unloaded.items() if id in first.tests}
-        if first.tests or (not baseline.record.first.had_report and run.finished.exit_code):
-            yield from effects.offload(
-                baseline.owe, untested.Owed(tree=tree, failing=first, files=files, notes=addresses)
-            )
-        else:
-            yield from effects.offload(untested.note_pass, addresses, self.command.text)
+        run, _, _ = yield from self._run_as_of(baseline, tree)
+        if run.tests or not baseline.record.first.had_report:  # Or this command's tests have been written since.
+            owed = untested.Owed(tree=tree, first=FirstRun.of(run, baseline.layout.root), files=files, notes=addresses)
+            yield from effects.offload(baseline.owe, owed)
 
     def _with_what_is_owed(self, baseline: Baseline, owed: untested.Owed, result: CheckResult) -> Steps[CheckResult]:
         """A pass stands only if those tests pass too."""
-        run = yield from self._run_as_of(baseline, owed.tree)
-        ending = self.command.ending(run.finished)
-        found = examine(run, ending, owed.failing, only_regressions=False, may_be_skipped=lambda test: False)
-        found.faults = {id: fault for id, fault in found.faults.items() if owed.failing.failed(id)}
-        if not found.faults and (run.tests or not found.problem):
-            yield from effects.offload(untested.note_pass, owed.notes, self.command.text)
+        run, earlier, survey = yield from self._run_as_of(baseline, owed.tree)
+        earlier.record.first, earlier.record.is_open = owed.first, False
+        found = yield from effects.offload(self._examine, earlier, run, survey)
+        if found.is_pass:
+            if not found.excused["failed"]:
+                yield from effects.offload(untested.note_pass, owed.notes, self.command.text)
             return result
         said = [_BEFORE_EARLIER_GOALS.format(some(owed.files)), in_words(found), _FIX_THE_CODE]
-        counts = {"passed": found.passed, "failed": len(found.faults) or 1, "skipped": 0}
-        return CheckResult("", "failed", "\n".join(said), counts=counts)
+        counts = {"passed": found.passed, "failed": len(found.faults) or 1, "skipped": found.excused["skipped"]}
+        diff = yield from effects.offload(earlier.diff, survey, sorted(found.faults))
+        return CheckResult("", "failed", "\n".join(said), counts=counts, diff=diff)
 
     def _note_untested(self, baseline: Baseline, survey: Survey, originals_run: Run, found: Findings) -> list[str]:
-        """Tell later goals of the changes, unless every original test has passed without them. Returns any caveat."""
+        """Tell later goals of the changes, and of how far they have been tested. Returns any caveat."""
         left_out = baseline.tests_not_run(originals_run) if survey.changes else set()
-        is_clean = found.is_pass and not found.excused["failed"]
-        changes = {} if is_clean and left_out == set() else survey.changes
-        untested.leave(baseline.snapshots, changes, [self.command.text] if is_clean else [])
-        changed = sorted((left_out or set()) & survey.changes.keys())
-        return [f"The agent changed {some(changed)}, from which this command ran no test."] if changed else []
+        passed_by = [self.command.text] if found.is_pass and not found.excused["failed"] else []
+        is_covered = bool(passed_by) and left_out == set()
+        untested.leave(baseline.snapshots, baseline.record.tree, survey.changes, passed_by, is_covered=is_covered)
+        changed = [] if self.is_carried else sorted((left_out or set()) & survey.changes.keys())
+        return [f"The agent changed {some(changed)}, from which the check ran no test."] if changed else []
 
     def _prepare_copy(self, baseline: Baseline, survey: Survey, scratch: Path) -> tuple[Command, str | None]:
         """The command and its report in a copy of the project, with every path into the project turned there."""
