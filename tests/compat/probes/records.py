@@ -81,7 +81,7 @@ def _journal(workspace):
 
 def _labels(workspace):
     yield "sample", shape(drawn := workspace.goals.sample(5))
-    yield "label", attributes(workspace.goals.label(drawn[0][0], True, drawn[0][1], "ops", sampled=True), LABEL)
+    yield "label", attributes(workspace.goals.label(drawn[0][0], True, 2, "ops", sampled=True), LABEL)
     yield "labels' causes", exactly(sorted([label.cause, label.biased] for label in workspace.labels.all()))
     examples = workspace.labels.examples()
     yield "labelled case", attributes(examples[0][0], "goal criteria messages checks evidence background")
