@@ -71,7 +71,7 @@ def test_a_harmless_change_of_any_size_is_not_worse_and_nothing_is_written(repo,
 def test_one_broken_case_is_worse_and_the_comment_shows_it_as_text(repo):
     write(repo, {"agent.yaml": AGENT.replace("30", "3")})
     comment = check("--markdown", code=1)
-    assert comment.startswith("### Prompt check: worse")
+    assert comment.lstrip().startswith("### Prompt check: worse")  # An old rich adds an empty line on stderr.
     [row] = (line for line in comment.splitlines() if "broken" in line and line.startswith("|"))
     assert ("`re\\|fund <b>`" in row, "| 0/" in row) == (True, True)
 
