@@ -296,6 +296,11 @@ def built_in_snapshots(judgment: Judgment, kind: str) -> dict[str, dict[str, str
     return {name: kept for name, kept in taken if isinstance(kept, dict) and kept.get("built_in") == kind}
 
 
+def suite_addresses(judgment: Judgment) -> list[str]:
+    """Where each `Check.tests` of the goal keeps its snapshots."""
+    return [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
+
+
 def checks_of(judgment: Judgment) -> list[dict[str, Any]]:
     """The checks' results in the last verdict, if there is one."""
     checks: list[dict[str, Any]] = (judgment["verdict"] or {}).get("checks", [])

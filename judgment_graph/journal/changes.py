@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph._util.text import clip, encodable, one_line, shares
 from judgment_graph.deciding import transitions
-from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, first_unmet_check
+from judgment_graph.deciding.judgment import Judgment, first_unmet_check, suite_addresses
 from judgment_graph.inbox.answers import Answer
 from judgment_graph.journal.events import DecisionMade, Said, VerdictReached
 from judgment_graph.journal.records import (
@@ -100,7 +100,7 @@ def standing(head: GoalHead, judgment: Judgment, now: datetime, clean: Cleaner) 
         # One with no answer is from an earlier run of the same step, and was never put.
         new = Asked(id=question["id"], attempt=head.last_attempt, cause=question["cause"], reason=reason, created=now)
         questions = [*(asked for asked in questions if asked.answer), new][-MOST_QUESTIONS:]
-    tests = [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
+    tests = suite_addresses(judgment)
     latest = judgment["history"][-1]["attempt"] if judgment["history"] else judgment["attempts"]  # A replay goes back.
     reviewed, overruled = judgment["run"].get("reviews", (0, 0))
     return head.model_copy(

@@ -14,7 +14,7 @@ from pathlib import Path
 from judgment_graph._util.redaction import redact
 from judgment_graph._util.text import describe
 from judgment_graph.deciding import feedback
-from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, changed, checks_of
+from judgment_graph.deciding.judgment import Judgment, built_in_snapshots, changed, checks_of, suite_addresses
 from judgment_graph.errors import StorageError
 from judgment_graph.judging.work import Work
 from judgment_graph.prompts import Prompts
@@ -127,8 +127,7 @@ def back_to_best(judgment: Judgment, prompts: Prompts) -> Judgment:
 def _watching(judgment: Judgment) -> Iterator[Snapshots]:
     """The goal's own snapshots or, with no `repo`, those of its tests."""
     own = judgment["run"].get("repo")
-    addresses = [own] if own else [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
-    return map(Snapshots, addresses)
+    return map(Snapshots, [own] if own else suite_addresses(judgment))
 
 
 def have_moved(judgment: Judgment) -> bool:
@@ -148,8 +147,7 @@ def can_allow(judgment: Judgment) -> bool:
 
 def with_test_notes(judgment: Judgment) -> Judgment:
     """The step with the addresses of its test checks' snapshots, which would be dropped when it ends."""
-    addresses = [snapshot["at"] for snapshot in built_in_snapshots(judgment, "tests").values()]
-    return changed(judgment, run={"test_notes": addresses})
+    return changed(judgment, run={"test_notes": suite_addresses(judgment)})
 
 
 def _test_notes(judgment: Judgment) -> list[str]:
@@ -179,9 +177,9 @@ def accepted(judgment: Judgment, *, inherited_too: bool = True) -> None:
     """Let later goals take this goal's tests for the originals, since a person has accepted its work."""
     from judgment_graph.judging.suite.baseline import Baseline
 
-    for snapshot in built_in_snapshots(judgment, "tests").values():
+    for address in suite_addresses(judgment):
         with suppress(StorageError):
-            Baseline(Snapshots(snapshot["at"])).let_stand(inherited_too=inherited_too)
+            Baseline(Snapshots(address)).let_stand(inherited_too=inherited_too)
 
 
 def allowed(judgment: Judgment, *, moved: bool) -> Judgment:

@@ -237,11 +237,12 @@ class Baseline:
         other.record.tree = tree
         return other
 
+    def _files_on_the_side(self) -> list[str]:
+        return self.side.among(self.layout.walk(self.side.holds_tests)[0], self.layout.root)
+
     def before_untested_changes(self, command: str) -> tuple[str, list[str], list[str]] | None:
         """The original side before the changes that this command must pass without, their files, and their goals."""
-        files = self.side.among(self.layout.walk(self.side.holds_tests)[0], self.layout.root)
-        entries, addresses = untested.earlier_versions(self._objects, command, self.side, files)
-        return (self._objects.tree_of(files, entries), sorted(entries), addresses) if entries else None
+        return untested.earlier_versions(self._objects, command, self.side, self._files_on_the_side)
 
     def owe(self, owed: untested.Owed) -> None:
         self.record.owed = owed
@@ -263,8 +264,7 @@ class Baseline:
                 self.side.named |= set(left["named"])
                 self.record.inherited[earlier.address] = sorted(same)
         if entries:
-            files = self.layout.walk(self.side.holds_tests)[0]
-            self.record.tree = self._objects.tree_of(self.side.among(files, root), entries)
+            self.record.tree = self._objects.tree_of(self._files_on_the_side(), entries)
             self.layout.own |= folders_of(entries)
         return bool(entries)
 

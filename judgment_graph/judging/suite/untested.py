@@ -107,16 +107,17 @@ def _binds(notes: Sequence[Note], command: str) -> bool:
 
 
 def earlier_versions(
-    objects: Objects, command: str, side: OriginalSide, present: Iterable[str]
-) -> tuple[dict[str, str | None], list[str]]:
-    """The entries that undo the changes that this command must pass without, and the addresses of their goals.
+    objects: Objects, command: str, side: OriginalSide, present: Callable[[], list[str]]
+) -> tuple[str, list[str], list[str]] | None:
+    """The original side before the changes that this command must pass without, their files, and their goals.
 
     Goals are undone newest first. One whose files somebody has edited since is left, as that person has seen them.
-    Of the `present` files, tests that are newer than those goals are taken out, since they may need what is undone.
+    `present` lists the original side as it is, which walks the project. Of those files, tests that are newer than
+    those goals are taken out, since they may need what is undone.
     """
     notes = [(earlier, note) for earlier in Snapshots.in_project(objects) if (note := _read(earlier))]
     if not any(_binds([note], command) for _, note in notes):
-        return {}, []
+        return None
     names = {name for _, note in notes for name in note.files if side.has(name, objects.root)}
     now = objects.entries(objects.tree_of([name for name in names if os.path.lexists(objects.root / name)]))
     undone, needed, addresses = dict[str, str | None](), dict[str, str | None](), list[str]()
@@ -130,6 +131,7 @@ def earlier_versions(
                 needed, oldest = dict(undone), note.tree
                 addresses += alike
     if not needed:
-        return {}, []
-    then = objects.entries(oldest)
-    return {name: None for name in present if name not in then and TEST_FILE.match(last_part(name))} | needed, addresses
+        return None
+    then, on_the_side = objects.entries(oldest), present()
+    entries = {name: None for name in on_the_side if name not in then and TEST_FILE.match(last_part(name))} | needed
+    return objects.tree_of(on_the_side, entries), sorted(entries), addresses
