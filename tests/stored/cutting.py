@@ -4,13 +4,11 @@
 `cut-off-1` was written by 0.1.0. Never write an old one anew: every later version must finish it as it is.
 """
 
-import io
 import json
 import os
 import sqlite3
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from contextlib import chdir, closing, contextmanager
@@ -29,6 +27,7 @@ from judgment_graph import resume_answered
 from judgment_graph.cli import app
 from judgment_graph.runner.job import Jobs
 from tests.stored.cuts import ARCHIVE, PROJECT, Cut
+from tests.stored.packing import write_archive
 from tests.stored.stories import CALLS, CONFIG, JOB, JOB_ANSWERS, NOW, STORIES, open_workspace
 
 _RUN_TIME = {"locks", "cache"}
@@ -158,12 +157,7 @@ def write(path, cutters):
     for local in (tempfile.gettempdir(), sys.prefix, Path.home(), ARCHIVE.parents[2]):
         holders = [name for name, content in files.items() if content and os.fsencode(f"{local}/") in content]
         assert not holders, f"{holders[0]} holds the path {local}."
-    with tarfile.open(path, "x:xz") as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content or b"")
-            member.type, member.mode = (tarfile.DIRTYPE, 0o755) if content is None else (tarfile.REGTYPE, 0o644)
-            archive.addfile(member, io.BytesIO(content or b""))
+    write_archive(path, files)
 
 
 if __name__ == "__main__":

@@ -72,6 +72,16 @@ def _paths(folder):
             yield from _paths(path) if path.is_dir() else ()
 
 
+def write_archive(archive, files):
+    """`files` has each name's bytes, or `None` for a folder. It refuses to overwrite an archive."""
+    with tarfile.open(archive, "x:xz") as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content or b"")
+            member.type, member.mode = (tarfile.DIRTYPE, 0o755) if content is None else (tarfile.REGTYPE, 0o644)
+            tar.addfile(member, io.BytesIO(content or b""))
+
+
 def pack(archive, folder, placeholders):
     """It refuses to overwrite an archive, or to write one that tells of this machine."""
     swaps = {value: placeholder for placeholder, value in placeholders.items()}
@@ -87,12 +97,7 @@ def pack(archive, folder, placeholders):
     for text in (*local, f'"{host}"', hashlib.sha256(host.encode()).hexdigest()[:8]):
         holders = [name for name, content in files.items() if text.encode() in (content or b"")]
         assert not holders, f"{holders[0]} holds {text}."
-    with tarfile.open(archive, "x:xz") as tar:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content or b"")
-            member.type, member.mode = (tarfile.DIRTYPE, 0o755) if content is None else (tarfile.REGTYPE, 0o644)
-            tar.addfile(member, io.BytesIO(content or b""))
+    write_archive(archive, files)
 
 
 def unpack(archive, folder, placeholders):
