@@ -16,7 +16,7 @@ from judgment_graph.judging.verdict import CriterionResult
 from judgment_graph.testing import ScriptedModel
 from tests.ways import call, thread
 
-GOAL, BAD, GOOD = "Answer the customer within our policy.", "Zebra, you get 7319 dollars.", "Your order ships today."
+GOAL, BAD, GOOD = "Answer the customer within our policy.", "Zebra, you get $7319.", "Your order ships today."
 MODES = ["values", "updates", "messages", "custom", "checkpoints", "tasks", "debug"]
 
 
@@ -46,7 +46,8 @@ def calls(*made, text=""):
 
 
 def leaks(anything):
-    return bool(re.search(r"zebra|\b7319\b", repr(anything), re.I))
+    """Whether a word of BAD is in it. Digits alone would also match a random id, now and then."""
+    return bool(re.search(r"zebra|\$7319", repr(anything), re.I))
 
 
 def says(text):
