@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -101,6 +102,14 @@ def server(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", f"{running.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "test")
         yield running
+
+
+@pytest.fixture
+def closed_port():
+    """Bound by us and not listening, so that connections are refused."""
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{ours.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 from dataclasses import asdict, replace
 
 import pytest
@@ -19,14 +18,6 @@ QUERY = JudgmentQuery("job-1", 2, [{"passed": True}, {"passed": False}], [], ["b
 def service():
     with serving(lambda handler, reply, _: send(handler, reply.status, reply.text.encode(), reply.headers)) as running:
         yield running
-
-
-@pytest.fixture
-def closed_port():
-    """Bound by us and not listening, so that connections are refused."""
-    with socket.socket() as ours:
-        ours.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{ours.getsockname()[1]}"
 
 
 def advice(client, query=QUERY):

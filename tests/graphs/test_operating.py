@@ -9,7 +9,6 @@ from judgment_graph import AlreadyAnswered, Policy, Verdict, Workspace, goal_loo
 from judgment_graph.cli import app
 from judgment_graph.testing import ScriptedJudge, tool_call
 from tests.lessons import KEY, Clock
-from tests.postgres import free_port
 from tests.ways import Driver, ask, done, question, status
 
 both = pytest.mark.both_back_ends
@@ -106,12 +105,12 @@ def test_bad_arguments(workspace):
     assert (workspace.cancel("../t1"), workspace.inbox.pending()) == ([], [request])
 
 
-def test_a_new_question_is_announced_once_and_a_failure_stops_nothing(make, tmp_path, caplog):
+def test_a_new_question_is_announced_once_and_a_failure_stops_nothing(make, tmp_path, caplog, closed_port):
     told = []
 
     async def on_question(request):
         told.append((request.id, len(workspace.inbox.pending())))
-        webhook(f"http://127.0.0.1:{free_port()}/secret-path")(request)
+        webhook(f"{closed_port}/secret-path")(request)
 
     workspace = Workspace.init(tmp_path / ".judgment", on_question=on_question)
     loop = make(judge=ScriptedJudge(["blocked", True]), workspace=workspace)
