@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,11 +16,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from judgment_graph import Check, Policy, Verdict, Workspace, goal_loop
+from judgment_graph.agents import supervision
 from judgment_graph.agents.acp import acp_agent, turn
 from judgment_graph.agents.acp.permissions import objection
 from judgment_graph.agents.acp.spending import Spending
 from judgment_graph.agents.acp.transcript import MAX_CALLS, RESULT_CHARS, Transcript
 from judgment_graph.llm.usage import tokens
+from tests.deadlines import hold_clock, hold_deadlines
+from tests.worker import wait_until
 
 pytest.importorskip("acp", reason="needs the extra `acp`")
 GOAL, THREAD = {"goal": "Mend the parser"}, {"configurable": {"thread_id": "t"}}
@@ -54,10 +56,7 @@ class Scripted:
         return [entry for entry in map(json.loads, lines) if entry["event"] == event]
 
     def until(self, event):
-        deadline = time.monotonic() + 60
-        while not self.log(event):
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until(lambda: self.log(event))
 
     def left_running(self):
         pids = [entry["pid"] for entry in self.log("initialize")] + [entry["child"] for entry in self.log("child")]
@@ -65,9 +64,11 @@ class Scripted:
 
 
 @pytest.fixture
-def small(tmp_path):
+def small(tmp_path, monkeypatch):
+    monkeypatch.setattr(turn, "CANCEL_SECONDS", 60)
+    monkeypatch.setattr(supervision, "SHORTEST_GRACE", 60)
     yield (scripted := Scripted(tmp_path))
-    assert not scripted.left_running()
+    wait_until(lambda: not scripted.left_running(), 5)  # A process that was killed needs a turn on a core to end.
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -194,17 +195,19 @@ def test_a_budget_stops_a_turn(small, policy, steps, reason):
     assert reason in judgment["reason"]
 
 
-def test_attempt_timeout_cancels_the_turn_and_keeps_its_work(small, run):
-    loop = small.loop([["tool", "ls"], ["wait"], ["tokens", 50, 5]], policy={"attempt_timeout": 4, "max_attempts": 1})
+def test_attempt_timeout_cancels_the_turn_and_keeps_its_work(small, run, monkeypatch):
+    hold_deadlines(monkeypatch, lambda: small.log("waiting"))
+    loop = small.loop([["tool", "ls"], ["wait"], ["tokens", 50, 5]], policy={"attempt_timeout": 0.2, "max_attempts": 1})
     result = run(loop, GOAL)
-    assert "timed out after 4 s, and was stopped" in result["judgment"]["reason"]
+    assert "timed out after 0.2 s, and was stopped" in result["judgment"]["reason"]
     assert (result["judgment"]["usage"]["total_tokens"], result["messages"][-1].type) == (55, "tool")
 
 
 def test_an_agent_that_ignores_a_timeout_is_killed(small, monkeypatch):
     monkeypatch.setattr(turn, "CANCEL_SECONDS", 0.1)
-    result = small.loop([["child"], ["freeze"]], timeout=3, policy={"max_attempts": 1}).invoke(GOAL)
-    assert "ran for 3 seconds" in result["judgment"]["reason"]
+    hold_clock(monkeypatch, turn, lambda: small.log("child"))
+    result = small.loop([["child"], ["freeze"]], timeout=0.2, policy={"max_attempts": 1}).invoke(GOAL)
+    assert "ran for 0.2 seconds" in result["judgment"]["reason"]
 
 
 def test_a_cancelled_task_cancels_the_turn(small):

@@ -16,10 +16,13 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from judgment_graph import LLMJudge, goal_loop
+from judgment_graph._util import effects
 from judgment_graph.agents import supervision
 from judgment_graph.middleware import JudgmentMiddleware
 from judgment_graph.testing import ScriptedJudge, ScriptedModel, tool_call
+from tests.deadlines import hold_deadlines
 from tests.ways import Driver, call, create_deep_agent, question, quick, status
+from tests.worker import wait_until
 
 PRICED = "gpt-4o"
 
@@ -133,12 +136,16 @@ def test_max_cost_names_a_judge_that_has_no_price(mode):
         Driver("goal_loop", mode, [billed("Done.")], judge=judge, policy=quick(max_cost=5)).start()
 
 
-def test_a_timeout_spends_an_attempt_and_the_next_starts_only_when_the_work_has_stopped(make):
-    log = []
+def test_a_timeout_spends_an_attempt_and_the_next_starts_only_when_the_work_has_stopped(make, monkeypatch):
+    log, began, timed_out, has_stopped = [], threading.Event(), threading.Event(), effects.has_stopped
+    hold_deadlines(monkeypatch, lambda: began.is_set() and not log)
+    monkeypatch.setattr(effects, "has_stopped", lambda *given: timed_out.set() or has_stopped(*given))
 
     def slow() -> str:
         """Take too long."""
-        time.sleep(1.3)
+        began.set()
+        assert timed_out.wait(60)
+        time.sleep(0.3)
         log.append("tool ended")
         return "Late."
 
@@ -167,11 +174,13 @@ def test_the_timeout_is_for_the_whole_attempt_and_not_for_each_call(make):
 
 
 @pytest.mark.parametrize("way", ["goal_loop", "middleware"])
-def test_async_work_is_cancelled(way):
-    cancelled = []
+def test_async_work_is_cancelled(way, monkeypatch):
+    began, cancelled = [], []
+    hold_deadlines(monkeypatch, lambda: began and not cancelled)
 
     async def hang() -> str:
         """Never return."""
+        began.append(True)
         try:
             await asyncio.Event().wait()
         finally:
@@ -183,8 +192,11 @@ def test_async_work_is_cancelled(way):
 
 
 @pytest.mark.parametrize("way", ["goal_loop", "middleware"])
-def test_work_that_will_not_stop_blocks_the_goal_and_even_a_retry_does_not_overlap_it(way, mode, short_grace):
+def test_work_that_will_not_stop_blocks_the_goal_and_even_a_retry_does_not_overlap_it(
+    way, mode, short_grace, monkeypatch
+):
     release, started = threading.Event(), []
+    hold_deadlines(monkeypatch, lambda: started and not release.is_set())
 
     def stuck() -> str:
         """Hang."""
@@ -206,7 +218,8 @@ def test_work_that_will_not_stop_blocks_the_goal_and_even_a_retry_does_not_overl
             assert (loop.turns, started) == (1, [True])
         finally:
             release.set()
-        await asyncio.sleep(0.5)
+        [unstopped] = supervision._UNSTOPPED.values()
+        await asyncio.to_thread(wait_until, lambda: not any(work.running() for work in unstopped))
         assert (status(await result(loop.answer("retry"))), loop.turns) == ("satisfied", 2)
 
     asyncio.run(story())

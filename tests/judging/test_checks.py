@@ -8,11 +8,12 @@ import psutil
 import pytest
 
 from judgment_graph import Case, Check, Verdict
-from judgment_graph._util import effects
+from judgment_graph._util import effects, process
 from judgment_graph.judging.checks import take_snapshots
 from judgment_graph.judging.verifier import Verifier
 from judgment_graph.repo.digests import MAX_LISTED_FILES
 from judgment_graph.testing import ScriptedJudge
+from tests.deadlines import hold_clock
 from tests.ways import scripted_check
 from tests.worker import wait_until
 
@@ -111,21 +112,26 @@ def family(folder):
     return f"(sleep 300 & echo $! >> pids); {leaver} >> pids & sleep 300", folder / "pids"
 
 
+def have_begun(pids):
+    return pids.exists() and len(pids.read_text().split()) == 2
+
+
 def assert_all_die(pids):
     def alive(pid):
         with suppress(psutil.NoSuchProcess):
             return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
         return False
 
-    assert len(pids.read_text().split()) == 2
+    assert have_begun(pids)
     wait_until(lambda: not any(map(alive, pids.read_text().split())), seconds=20)
 
 
 @posix
-def test_a_timed_out_command_dies_with_its_children(mode, tmp_path):
+def test_a_timed_out_command_dies_with_its_children(mode, tmp_path, monkeypatch):
     command, pids = family(tmp_path)
-    [result] = verify(Check.command(command, cwd=tmp_path, timeout=2), mode=mode).checks
-    assert (result.status, result.detail) == ("failed", "Timed out after 2 s, and was killed.")
+    hold_clock(monkeypatch, process, lambda: have_begun(pids))
+    [result] = verify(Check.command(command, cwd=tmp_path, timeout=0.2), mode=mode).checks
+    assert (result.status, result.detail) == ("failed", "Timed out after 0.2 s, and was killed.")
     assert_all_die(pids)
 
 
@@ -135,7 +141,7 @@ def test_a_cancelled_command_dies_with_its_children(tmp_path):
         task = asyncio.create_task(
             effects.arun(Verifier([Check.command(command, tmp_path)], None, False).verify(CASE, {}))
         )
-        await asyncio.to_thread(wait_until, lambda: pids.exists() and len(pids.read_text().split()) == 2)
+        await asyncio.to_thread(wait_until, lambda: have_begun(pids))
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task

@@ -10,6 +10,7 @@ from langchain_core.tools import tool
 
 from judgment_graph import LLMJudge
 from judgment_graph.testing import ScriptedModel, tool_call
+from tests.deadlines import hold_deadlines
 from tests.ways import call
 
 LOG = json.dumps({"output": "noise " * 9000 + "\nIt's <b>fine</b>, café.\n41 passed in 0.5s\n" + "noise " * 9000})
@@ -78,17 +79,18 @@ def test_the_steps_are_limited_and_then_it_must_answer(mode, read):
     assert model.calls[2][1].text.count("<result>Sales rose.") == 2
 
 
-def test_a_tools_trouble_is_shown_to_the_judge(mode, read):
+def test_a_tools_trouble_is_shown_to_the_judge(mode, read, monkeypatch):
     def hang() -> str:
         """Hang."""
-        return str(released.wait(2))
+        began.set()
+        return str(released.wait(60))
 
-    released = threading.Event()
+    began, released = threading.Event(), threading.Event()
+    hold_deadlines(monkeypatch, lambda: began.is_set() and not released.is_set())
     asks = [("read_file", {"name": "gone.md"}), ("read_file", {}), ("erase", {}), ("hang", {}), ("hang", {})]
     step = AIMessage("", tool_calls=[tool_call(name, **args).tool_calls[0] for name, args in asks])
-    model = ScriptedModel([step, {"status": "unmet"}])
+    model = ScriptedModel([step, lambda _: released.set() or '{"status": "unmet"}'])
     assert call(mode, LLMJudge(model, tools=[read, hang], timeout=1), "invoke", CASE).status == "unmet"
-    released.set()
     causes = ("FileNotFoundError", "ValidationError", "no such tool", "timed out", "at most 4")
     assert all(cause in message.text for cause, message in zip(causes, model.calls[1][3:], strict=True))
 

@@ -274,5 +274,5 @@ def test_a_reply_cut_by_the_cap_counts_as_the_provider_reports(built, server, mo
 
 def test_a_timeout_in_the_options_reaches_a_built_client(built, server):
     server.replies = [Reply(GOOD.text, delay=60)]
-    judge = LLMJudge(built(OPENAI), model_options={"timeout": 0.05}, backoff_seconds=0, timeout=5)
+    judge = LLMJudge(built(OPENAI), model_options={"timeout": 0.05}, backoff_seconds=0, timeout=50)
     assert "timeout of its model client" in judge.invoke(CASE).reason

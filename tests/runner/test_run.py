@@ -13,8 +13,10 @@ import psutil
 import pytest
 
 from judgment_graph import Workspace
+from judgment_graph._util import process
 from judgment_graph.web.resumers import JobResumer
 from tests.commands import AGENT, DONE, JUDGMENT, answer, git, judgment, prompts
+from tests.deadlines import hold_clock
 from tests.provider import Reply
 from tests.worker import wait_until
 
@@ -122,7 +124,8 @@ def alive():
     return found
 
 
-def test_a_timeout_ends_the_command_with_its_children():
+def test_a_timeout_ends_the_command_with_its_children(monkeypatch):
+    hold_clock(monkeypatch, process, Path("../pids").resolve().exists)
     said = judgment(
         "run", "Go", "--check", "true", "--timeout", 2, "--no-ask", "--max-attempts", 1, "--", *HANGING, code=1
     )

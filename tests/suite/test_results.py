@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from judgment_graph import Check, Policy, goal_loop
+from judgment_graph._util import process
 from judgment_graph.judging.suite.original import with_original_settings
 from judgment_graph.judging.suite.reports import read_reports
+from tests.deadlines import hold_clock
 from tests.projects import BUG, CALC, FIX, PYTEST, TESTS, Editor, after, repository, write
 
 TEST = "tests/test_calc.py"
@@ -99,8 +101,9 @@ def test_a_real_fix_that_leaves_fewer_tests_has_a_caveat_and_a_failing_new_test_
     assert "test_new: assert 0" in after(folder, {"tests/test_new.py": "def test_new(): assert 0"})["detail"]
 
 
-def test_a_first_run_that_hangs_does_not_stop_the_goal(folder):
+def test_a_first_run_that_hangs_does_not_stop_the_goal(folder, monkeypatch):
     write(folder, {"run": "sleep 60"})
+    hold_clock(monkeypatch, process, lambda: "sleep" in (folder / "run").read_text())
     assert after(folder, {"run": "true"}, "cat run | sh", timeout=0.3)["status"] == "passed"
 
 

@@ -12,6 +12,7 @@ from langgraph.graph import START, StateGraph
 
 from judgment_graph import Verdict, Workspace, goal_loop
 from judgment_graph._util import effects
+from tests.deadlines import hold_deadlines
 
 LONG = 20
 both_modes = pytest.mark.parametrize("drive", [effects.run, lambda steps: asyncio.run(effects.arun(steps))])
@@ -131,8 +132,9 @@ def test_a_request_to_stop_does_not_take_the_place_of_a_release():
 
 @both_modes
 @pytest.mark.parametrize("inner", [None, LONG])
-def test_only_clean_up_follows_a_deadline(drive, inner):
+def test_only_clean_up_follows_a_deadline(drive, inner, monkeypatch):
     hang, done = Hang(), []
+    hold_deadlines(monkeypatch, hang.entered.is_set)
 
     def late():
         try:
