@@ -1,5 +1,6 @@
 """Errors and bad input, in every way in and both modes. The models are scripted."""
 
+import threading
 import time
 
 import pytest
@@ -123,12 +124,16 @@ def test_a_context_overflow_aborts(make):
 
 
 def test_a_tool_that_finished_keeps_its_result_when_another_raises(make):
+    paid = threading.Event()
+
     def pay() -> str:
         """Pay."""
+        paid.set()
         return "paid"
 
     def fetch() -> str:
         """Fetch."""
+        assert paid.wait(60)
         time.sleep(0.3)
         raise TimeoutError
 

@@ -26,11 +26,13 @@ from judgment_graph import (
 from judgment_graph.ledger.file_store import FolderFileStore
 from judgment_graph.nodes import refinement_gate_node
 from judgment_graph.testing import ScriptedModel
+from judgment_graph.workspace import store_of
 from tests.commands import judgment
 from tests.lessons import FIELDS, pattern_of
 from tests.projects import git, repository, write
 from tests.refinery import APPLIED, CASES, PROMPT, Shop, by_rule, edit, request
 from tests.ways import call, question, thread
+from tests.worker import wait_until
 
 GOOD, HARMFUL = "Mind the REFUND policy.", "REFUND, but be RUDE."
 
@@ -179,12 +181,17 @@ def test_a_run_that_anyio_cancels_in_the_gate_frees_its_lock(workspace, tmp_path
     options = {"root": tmp_path, "files": ["prompt.md"], "mode": "propose", "cases": CASES, "deterministic": True}
     graph = refinement_graph("shop", workspace=workspace, replay=replay, **options)
 
+    def is_free(id):
+        lock = store_of(workspace).try_lock(f"gating {id}")
+        return lock and (lock.release() or True)
+
     async def twice():
         with anyio.CancelScope() as scope:
             scopes.append(scope)
             await graph.ainvoke(request())
-        await asyncio.sleep(0.3)
-        return await graph.ainvoke({"run": workspace.refinements.recent()[0].id})
+        id = workspace.refinements.recent()[0].id
+        await asyncio.to_thread(wait_until, lambda: is_free(id), 30)
+        return await graph.ainvoke({"run": id})
 
     gc.disable()
     try:
