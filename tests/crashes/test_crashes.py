@@ -46,6 +46,11 @@ def retried(evidence):
     return evidence["threads"][asked["thread"]], asked
 
 
+def record(evidence):
+    """That thread's. The newest record may be a chat's, if the kill came late, and other rules hold for those."""
+    return next(each for each in evidence["records"] if each["thread"] == retried(evidence)[1]["thread"])
+
+
 def repeat_an_attempt(evidence):
     evidence["events"].insert(0, dict(only(evidence["events"], "attempt")[0]))
 
@@ -82,9 +87,9 @@ SABOTAGE = [
     ("false success", pass_a_failure),
     ("applied once", lambda e: first(e["fixes"]).update(versions=2)),
     ("applied once", lambda e: first(e["runs"], status="applied")["files"].update({"tools.md": "Old."})),
-    ("journal", lambda e: e["records"].append(e["records"][0])),
-    ("journal", lambda e: e["records"][0]["attempts"].pop()),
-    ("journal", lambda e: e["records"][0].update(status="interrupted")),
+    ("journal", lambda e: e["records"].append(record(e))),
+    ("journal", lambda e: record(e)["attempts"].pop()),
+    ("journal", lambda e: record(e).update(status="interrupted")),
     ("twice", lambda e: e["events"].extend(only(e["events"], "paid"))),
     ("unapproved", lambda e: e["events"].append(only(e["events"], "paid")[0] | {"amount": 1000})),
     ("leak", lambda e: first(e["chats"]).update(has_a_draft=True)),
