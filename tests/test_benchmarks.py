@@ -69,7 +69,7 @@ def test_a_typical_goal_is_counted_in_both_parts(database):
     for counts in capacity.typical_costs(database, goals=2)[1].values():
         assert counts["statements"] >= counts["round trips"] >= counts["transactions"] > 10
         assert counts["bytes in rows"] > 1_000
-    assert counts["round trips"] < 70, "of the workspace"
+    assert counts["round trips"] <= 45, "of the workspace"
 
 
 def test_a_poll_and_a_folder_are_measured(database):

@@ -18,13 +18,15 @@ from judgment_graph.storage.store import Store
 
 FORMAT = 1
 CANCELLED = "inbox/cancelled"
+Cancellation = dict[str, Any]
+"""Its `id`, when it was made (`at`), and its `message` and `by`."""
 
 
 def _key(thread_id: str) -> str:
     return hashlib.sha256(thread_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
-def last_cancellation(store: Store, thread_id: str) -> dict[str, Any] | None:
+def last_cancellation(store: Store, thread_id: str) -> Cancellation | None:
     record = store.read(CANCELLED, _key(thread_id))
     if record is not None and not (isinstance(record, dict) and "id" in record):
         raise StorageError(f"{store.where(CANCELLED, _key(thread_id))} is damaged: it has no id.")

@@ -134,15 +134,20 @@ class QuestionStore:
 
     def add(self, request: Request) -> bool:
         """Store a question unless it is there already, and say whether it was new."""
-        with self._changing(request.id):
-            known = self.find(request.id)
-            if known is None:
-                self._save(request.model_copy(update={"created": self.clock()}), None)
-            elif not known.closed and known.checkpoint_id != request.checkpoint_id:
-                self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}), known)
-        if known is None and self._on_question:
+
+        def file() -> bool:
+            with self._changing(request.id):
+                known = self.find(request.id)
+                if known is None:
+                    self._save(request.model_copy(update={"created": self.clock()}), None)
+                elif not known.closed and known.checkpoint_id != request.checkpoint_id:
+                    self._save(known.model_copy(update={"checkpoint_id": request.checkpoint_id}), known)
+                return known is None
+
+        is_new = self.store.guessing(file)
+        if is_new and self._on_question:
             send_notice(self._on_question, self.get(request.id))
-        return known is None
+        return is_new
 
     def expire_if_due(self, request: Request) -> Request:
         """The question, with the answer that its deadline gives if that has passed."""
@@ -165,11 +170,12 @@ class QuestionStore:
         self.expire_if_due(self.get(request_id))
         return self._after_answer(self._change(request_id, change))
 
-    def accept_answer(self, request_id: str, offered: Answer, claim: str | None) -> Answer:
+    def accept_answer(self, request_id: str, offered: Answer, claim: str | None, seen: Request | None = None) -> Answer:
         """The answer that a gate must act on: the first one, or else the one that it was resumed with.
 
         Unless the run holds the claim on this question, it came by `Command` and its sender now owns
         the continuation. The question is then closed, so that no worker continues it as well.
+        `seen` is the question as the caller has just read it, which will do if it has its answer.
         """
 
         def change(request: Request) -> Request:
@@ -179,7 +185,7 @@ class QuestionStore:
                 self.store.require_person()
             return (request if request.answer else request.with_answer(offered, self.clock())).with_status("done")
 
-        known = self.expire_if_due(self.get(request_id))
+        known = seen if seen and seen.answer else self.expire_if_due(self.get(request_id))
         is_settled = known.answer is not None and (known.closed or claim == request_id)
         first = self._after_answer(known if is_settled else self._change(request_id, change)).answer
         # What is stored is redacted. If it is this same answer, the agent gets the words as they were said.
@@ -302,12 +308,17 @@ class QuestionStore:
             self.close(request.id)
 
     def _change(self, request_id: str, change: Callable[[Request], Request]) -> Request:
-        with self._changing(request_id):
-            before = self.get(request_id)
-            after = change(before)
-            if after != before:
-                self._save(after, before)
-            return after
+        """Store what `change` makes of a question. It may be called twice, and its last call counts."""
+
+        def transaction() -> Request:
+            with self._changing(request_id):
+                before = self.get(request_id)
+                after = change(before)
+                if after != before:
+                    self._save(after, before)
+                return after
+
+        return self.store.guessing(transaction)
 
     def _save(self, request: Request, before: Request | None) -> None:
         if request.closed and request.forgotten and request.answer:

@@ -140,7 +140,8 @@ def _label(
         fields["case"] = (attempt and attempt.case) or redacted(known, journal.redactor)
     fields |= request.model_dump(include={"id", "loop", "domain", "cause"})
     said: dict[str, Any] = {"gold": gold, "by": answer.by, "votes": votes_in(verdict), "verdict": verdict["status"]}
-    put_label(journal.store, Label(**fields, **said, created=journal.clock()))
+    label, store = Label(**fields, **said, created=journal.clock()), journal.store
+    store.guessing(lambda: None if store.read(LABELS, label.id) else put_label(store, label))
 
 
 def _shuffled(goals: Collection[GoalHead]) -> list[tuple[GoalHead, int]]:

@@ -145,20 +145,22 @@ class Recording:
             place = place.model_copy(update={"path": head.place.path, "task": head.place.task})
         return head.model_copy(update={"run": self.run, "place": place or head.place})
 
+    def _apply(self, changes: Sequence[Change]) -> None:
+        with writing(self.journal.store, self.where.thread_id or self._ids()[0]) as tables:
+            head = self._in_hand(self._head(tables, changes))
+            for change in changes:
+                if (after := change.apply(tables, head)) is None:
+                    tables.remove(head.id)
+                    return
+                head = after
+            tables.put(kept_erased(tables, head))
+
     def _commit(self, changes: Sequence[Change]) -> None:
         store = self.journal.store
         if not store.exists():
             return
         self._presence = self._presence or presence.hold(store)
-        with writing(store, self.where.thread_id or self._ids()[0]) as tables:
-            head = self._in_hand(self._head(tables, changes))
-            for change in changes:
-                if (after := change.apply(tables, head)) is None:
-                    tables.remove(head.id)
-                    break
-                head = after
-            else:
-                tables.put(kept_erased(tables, head))
+        store.guessing(lambda: self._apply(changes))
         self._has_written = True
 
     def _try(self) -> bool:

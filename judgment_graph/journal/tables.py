@@ -64,7 +64,8 @@ class Tables:
 
     def open_on(self, thread_id: str) -> list[GoalHead]:
         """A thread's open goals, newest first."""
-        return self.listed(index.thread_list(thread_id, only_open=True))
+        keys = self.rows.keys(JOURNAL, index.thread_list(thread_id, only_open=True))
+        return self.heads([id_in(key) for key in reversed(keys)])
 
     def attempt(self, id: str, number: int) -> AttemptRecord | None:
         stored = self._get(attempt_key(id, number))

@@ -143,10 +143,7 @@ class FolderFileStore(FileStore):
 
 _ONE = "FROM judgment_files WHERE folder = ? AND name = ?"
 _WRITTEN = ("content", *COLUMNS)
-_INSERT = (
-    f"INSERT INTO judgment_files (folder, name, {', '.join(_WRITTEN)}) VALUES (?, ?{', ?' * len(_WRITTEN)}) "
-    "ON CONFLICT (folder, name) DO"
-)
+_INSERT = f"INSERT INTO judgment_files (folder, name, {', '.join(_WRITTEN)}) VALUES (?, ?{', ?' * len(_WRITTEN)})"
 
 
 def _key(name: Name) -> tuple[str, str]:
@@ -178,11 +175,11 @@ class DatabaseFileStore(FileStore):
         return [name for (name,) in self._sql("SELECT name FROM judgment_files WHERE folder = ? ORDER BY 1", [folder])]
 
     def create(self, name: Name, content: bytes) -> bool:
-        return bool(self._sql(f"{_INSERT} NOTHING RETURNING 1", self._row(name, content)))
+        return self._database.insert_once(_INSERT, self._row(name, content))
 
     def replace(self, name: Name, content: bytes) -> None:
         changes = ", ".join(f"{column} = excluded.{column}" for column in _WRITTEN)
-        self._sql(f"{_INSERT} UPDATE SET {changes}", self._row(name, content))
+        self._sql(f"{_INSERT} ON CONFLICT (folder, name) DO UPDATE SET {changes}", self._row(name, content))
 
     def move(self, source: Name, target: Name) -> None:
         with self._database.transaction():

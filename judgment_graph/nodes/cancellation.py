@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import time
-from typing import Any
 
 from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding.judgment import Judgment
 from judgment_graph.errors import StorageError
 from judgment_graph.inbox.answers import Answer
-from judgment_graph.inbox.cancellations import last_cancellation
+from judgment_graph.inbox.cancellations import Cancellation, last_cancellation
 from judgment_graph.workspace import Workspace, store_of
 
 _POLL_SECONDS = 1.0
@@ -24,7 +23,7 @@ class CancellationWatcher:
     def __init__(self, workspace: Workspace | None) -> None:
         self._store = None if workspace is None else store_of(workspace)
 
-    def latest(self) -> Steps[dict[str, Any] | None]:
+    def latest(self) -> Steps[Cancellation | None]:
         """The thread's last cancellation, which may have been meant for an earlier goal."""
         if (store := self._store) is None or (thread_id := current_run.thread_id()) is None:
             return None

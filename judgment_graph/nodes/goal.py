@@ -154,7 +154,7 @@ class GoalNode(Node):
                     begun = yield from self.first_snapshots(judgment, case_of(state, goal, criteria))
                 judgment = changed(judgment, run=begun)
             # Only now that the input is good: after a refused one, the old question can still be answered.
-            left = yield from take_over(options, earlier)
+            left, cancellation = yield from take_over(options, earlier)
         except Exception:
             if may_be_slow:
                 yield from events.emit(judgment, GoalRefused())
@@ -173,8 +173,8 @@ class GoalNode(Node):
         run = boundary({"messages": messages}, earlier) | ({"said": list(left.said)} if left.said else {})
         if earlier and _is_unanswered(earlier) and not left.reply:  # This turn's reply must serve for both.
             run["bounds"] = earlier["run"].get("bounds", run["bounds"])
-        if old := (yield from options.cancellation.latest()):
-            run["cancellation"] = old["id"]
+        if cancellation:
+            run["cancellation"] = cancellation["id"]
         judgment = changed(judgment, run=run)
         last = next((m for m in reversed(messages) if m.type != "system"), None)
         is_new = last is not None and not (earlier and last.id and last.id == earlier["run"]["cursor"])

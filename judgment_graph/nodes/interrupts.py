@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
@@ -104,17 +104,25 @@ def _close_overtaken(questions: QuestionStore, request: Request) -> None:
         )
 
 
-def _file(
-    workspace: Workspace, request: Request, claim: str | None, is_async: bool
-) -> tuple[QuestionStore | None, Request, Answer | None]:
-    """Put the question in the inbox, once. Returns the store, the question as filed, and any settled answer."""
+class _Filed(NamedTuple):
+    request: Request
+    """The question, under an id of its own."""
+    questions: QuestionStore | None = None
+    stored: Request | None = None
+    """What the inbox had under that id."""
+    settled: Answer | None = None
+    """Its answer, if that has been acted on before."""
+
+
+def _file(workspace: Workspace, request: Request, claim: str | None, is_async: bool) -> _Filed:
+    """Put the question in the inbox, once."""
     if (questions := questions_if_active(workspace)) is None:
         if (store := store_of(workspace)).has_existed:
             raise StorageError(
                 f"The workspace at {store.location} has been deleted, so the question cannot be filed. Create it "
                 "again, and `invoke(None, config)` will ask."
             )
-        return None, request, None
+        return _Filed(request)
     with questions.store.reading_ahead(partial(questions.find, request.id)):
         request, settled = unspent(questions, request)
         known = questions.find(request.id)
@@ -124,7 +132,7 @@ def _file(
         _close_overtaken(questions, request)
         if claim and questions.find(claim):
             questions.close(claim)
-    return questions, request, settled
+    return _Filed(request, questions, known, settled)
 
 
 def _later_offers(request: Request) -> list[Answer]:
@@ -163,12 +171,10 @@ def ask_human(
 
     `guard` wraps the filing, as a `contextmanager` can.
     """
-    questions, settled = None, None
+    filed = _Filed(request)
     if workspace:
-        is_async = yield from _is_async()
-        questions, request, settled = yield from effects.offload(
-            guard(_file), workspace, request, position.claim, is_async
-        )
+        filed = yield from effects.offload(guard(_file), workspace, request, position.claim, (yield from _is_async()))
+    request, questions, stored, settled = filed
     try:
         answer = offered = yield from _ask(request, position)
     except GraphInterrupt:
@@ -177,7 +183,7 @@ def ask_human(
         answer = offered = settled  # Nobody could answer it a second time.
         settled = None
     if questions:
-        answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim)
+        answer = yield from effects.offload(questions.accept_answer, request.id, offered, position.claim, stored)
     # A tool may have interrupts of its own, whose answers come next.
     offers = [offered, *(_later_offers(request) if settled and not request.tool_call else ())]
     overruled = any(replace(offer, by=None) != replace(answer, by=None) for offer in offers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -14,6 +15,7 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.deciding.judgment import Judgment, is_for_a_reader, read_judgment
 from judgment_graph.errors import StorageError
+from judgment_graph.inbox.cancellations import Cancellation, last_cancellation
 from judgment_graph.inbox.notes import ends_goal, first_id, waits_for
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore, skip_damaged
@@ -25,19 +27,19 @@ from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.workspace import Workspace, journal_of, questions_if_active
 
 
+def _passed(options: LoopOptions, questions: QuestionStore, position: current_run.ThreadPosition) -> list[Request]:
+    if options.policy.ask_human:
+        questions.require_writable()  # Better now than when the question comes, hours from now.
+    return questions.passed(position.thread_id, options.name, position.checkpoint_id, position.claim)
+
+
 def leave_old_questions(
     options: LoopOptions, workspace: Workspace, position: current_run.ThreadPosition
 ) -> tuple[QuestionStore | None, list[Request]]:
     """Close the overtaken questions, and return those with answers. One that ends its goal is claimed instead."""
     if (questions := questions_if_active(workspace)) is None:
         return None, []
-
-    def reads() -> list[Request]:
-        if options.policy.ask_human:
-            questions.require_writable()  # Better now than when the question comes, hours from now.
-        return questions.passed(position.thread_id, options.name, position.checkpoint_id, position.claim)
-
-    with questions.store.reading_ahead(reads):
+    with questions.store.reading_ahead(reads := partial(_passed, options, questions, position)):
         passed = reads()
     for request in passed:
         questions.withdraw(questions.expire_if_due(request).id)
@@ -124,19 +126,10 @@ def _left_over(options: LoopOptions, questions: QuestionStore, public: Judgment)
     return LeftOver(said=said)
 
 
-def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[LeftOver]:
-    """Close the questions that this turn has overtaken. An answer that ends the old goal is applied to it first.
-
-    Raises `JudgmentError`, and changes nothing, while another goal is running on the thread.
-    """
-    if (position := current_run.position()) is None:
-        return LeftOver()
-    yield from require_free_thread(options, position)
-    if options.workspace is None:
-        return LeftOver()
-    questions, answered = yield from effects.offload(leave_old_questions, options, options.workspace, position)
-    if questions is None:
-        return LeftOver()
+def _settle(
+    options: LoopOptions, earlier: Judgment | None, questions: QuestionStore, answered: Sequence[Request]
+) -> Steps[LeftOver]:
+    """Apply the overtaken answers that end their goals, and return what is still owed."""
     reply: list[BaseMessage] = []
     for request in filter(ends_goal, answered):
         assert request.answer is not None
@@ -149,3 +142,35 @@ def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[LeftOver]
     if earlier and not reply and len(current_run.node_path()) <= 1:
         return (yield from _left_over(options, questions, earlier))
     return LeftOver(reply, [hint for request in answered for hint in _hints(request)])
+
+
+def _make_way(
+    options: LoopOptions, workspace: Workspace, position: current_run.ThreadPosition
+) -> tuple[QuestionStore | None, list[Request], Cancellation | None]:
+    """`leave_old_questions` if the thread is free, and its last cancellation. A database answers all in one go."""
+    if (questions := questions_if_active(workspace)) is None:
+        return None, [], None
+
+    def reads() -> tuple[bool, Cancellation | None]:
+        return _is_taken_over(workspace, position), last_cancellation(questions.store, position.thread_id)
+
+    with questions.store.reading_ahead(lambda: (reads(), _passed(options, questions, position))):
+        is_taken_over, cancellation = reads()
+        if is_taken_over:
+            raise busy(position.thread_id)
+        return *leave_old_questions(options, workspace, position), cancellation
+
+
+def take_over(options: LoopOptions, earlier: Judgment | None) -> Steps[tuple[LeftOver, Cancellation | None]]:
+    """Close the questions that this turn has overtaken. An answer that ends the old goal is applied to it first.
+
+    Also returns the thread's last cancellation, which is not meant for this turn.
+    Raises `JudgmentError`, and changes nothing, while another goal is running on the thread.
+    """
+    if position := current_run.position():
+        refuse_if_busy(position)
+    if position is None or options.workspace is None:
+        return LeftOver(), (yield from options.cancellation.latest())
+    questions, answered, cancellation = yield from effects.offload(_make_way, options, options.workspace, position)
+    left = (yield from _settle(options, earlier, questions, answered)) if questions else LeftOver()
+    return left, cancellation

@@ -60,6 +60,8 @@ class Borrowed(NamedTuple):
 
     pool: ConnectionPool[Connection]
     connection: Connection
+    is_resent: bool = False
+    """Its first statements had been sent before, on a connection that died."""
 
     def send(self, statements: Sequence[Statement]) -> Results:
         """Run statements in one round trip. The server binds values only for a single one, so libpq quotes them."""
@@ -132,17 +134,19 @@ class Pools:
     def begin(self, size: int, statements: Sequence[Statement]) -> tuple[Borrowed, Results]:
         """A connection that has run its first statements. One that died while idle, as in a restart, is replaced.
 
-        So they may run twice, and must commit no write.
+        So they may run twice, and must commit no write that could take effect twice.
         """
+        is_resent = False
         for left in reversed(range(_TRIES)):
             try:
-                borrowed = Borrowed(pool := self._pool(size), pool.getconn(_WAIT_SECONDS))
+                borrowed = Borrowed(pool := self._pool(size), pool.getconn(_WAIT_SECONDS), is_resent)
             except PoolClosed:  # By another workspace on this URL.
                 continue
             except PoolTimeout:
                 self._probe()
                 continue
             try:
+                is_resent |= borrowed.is_quiet()  # Otherwise the server had ended the session, and runs nothing.
                 return borrowed, borrowed.send(statements)
             except BaseException as error:
                 dead = borrowed.connection.broken and isinstance(error, psycopg.Error)

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 
@@ -24,6 +24,7 @@ from judgment_graph.storage.address import Address
 from judgment_graph.storage.connections import Borrowed, Pools, Results, Statement
 from judgment_graph.storage.store import Lock, Reads, still_held
 
+T = TypeVar("T")
 # A lock keeps its connection. With one pool, holders could take every connection and leave none to work with.
 WORK_CONNECTIONS, LOCK_CONNECTIONS = 10, 50
 LONG_LIVED_LOCKS = 40
@@ -41,6 +42,9 @@ OUR_SCHEMA = (
     "WHERE c.oid = to_regclass('judgment_format'))"
 )
 """As SQL: the first along the search path that has our tables."""
+_WRONG = "judgment.wrong_guess"
+NO_WRONG_GUESS = f"current_setting('{_WRONG}', true) IS DISTINCT FROM 'yes'"
+"""As SQL: all that this transaction has assumed is so."""
 
 
 def _lock_key(name: str) -> str:
@@ -56,12 +60,21 @@ def _plain(*sql: str) -> list[Statement]:
     return [(each, ()) for each in sql]
 
 
+def _statement(text: str, values: Sequence[Any]) -> Statement:
+    # A text column holds neither a NUL nor a lone surrogate.
+    values = [encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values]
+    return text.replace("?", "%s"), values
+
+
 @dataclass
 class _Transaction:
     unsent: list[Statement] = field(default_factory=lambda: _plain(_BEGIN))
     """Those whose results nobody needs. They go with the next read, or with the commit."""
     borrowed: Borrowed | None = None
     has_failed: bool = False
+    guesses: bool = False
+    is_over: bool = False
+    """It has been committed or given up, before the end of its block."""
 
 
 class _ThreadState(threading.local):
@@ -111,20 +124,29 @@ class Database:
             transaction.unsent.clear()
         return results[len(checks) :]
 
-    def _commit(self, transaction: _Transaction) -> None:
-        """Commit, but never in the first round trip, which is sent again if its connection turns out to be dead."""
+    def _commit(self, transaction: _Transaction, proof: Statement | None = None) -> list[Any]:
+        """Commit, and return the rows of `proof`: a last statement, which has some only if the writes took effect.
+
+        A first round trip is sent again if its connection turns out to be dead. So the commit goes with that one
+        only if there is a proof, whose writes cannot take effect twice.
+        """
         thread = self._thread
         if transaction.has_failed:
             raise self._pools.failure(psycopg.Error("a statement failed, so its transaction was not committed"))
-        if transaction.borrowed is None or thread.checks or thread.locks:
+        if (transaction.borrowed is None and not proof) or thread.checks or thread.locks:
             self._send()
         for held in thread.locks:
             if held.check:
                 held.check()
-        self._send(*_plain("COMMIT"))
+        is_first = transaction.borrowed is None
+        rows = self._send(*([proof] if proof else []), *_plain("COMMIT"))[0]
+        transaction.is_over = True
+        if is_first and not rows and transaction.borrowed and transaction.borrowed.is_resent:
+            raise self._pools.failure(psycopg.Error("the connection was lost, and a write may have been committed"))
+        return rows
 
     @contextmanager
-    def transaction(self, *changing: str) -> Iterator[None]:
+    def transaction(self, *changing: str) -> Iterator[_Transaction]:
         """For writing. One inside another, in the same thread, joins it.
 
         The locks on `changing` are taken before its first statement. It commits only while this thread has the
@@ -137,8 +159,8 @@ class Database:
             locks = (f"SELECT pg_advisory_xact_lock({_lock_key(name)})" for name in changing)
             transaction.unsent += _plain("SET LOCAL lock_timeout = '30s'", *locks)
         try:
-            yield
-            if is_outermost:
+            yield transaction
+            if is_outermost and not transaction.is_over:
                 self._commit(transaction)
         finally:
             if is_outermost:
@@ -146,17 +168,50 @@ class Database:
                 if transaction.borrowed:
                     transaction.borrowed.give_back()
 
+    @property
+    def is_guessing(self) -> bool:
+        return self._thread.transaction is not None and self._thread.transaction.guesses
+
+    def assume(self, condition: str, values: Sequence[Any] = ()) -> None:
+        """While `is_guessing`: unless this SQL is true when its turn comes, the guess was wrong."""
+        assert self._thread.transaction is not None
+        marking = f"SELECT set_config('{_WRONG}', 'yes', true) WHERE NOT ({condition})"
+        self._thread.transaction.unsent.append(_statement(marking, values))
+
+    def guessing(self, change: Callable[[], T]) -> T:
+        """See `Store.guessing`. Its writes have `NO_WRONG_GUESS` as their condition."""
+        if self._thread.transaction is None:
+            with self.transaction() as transaction:
+                transaction.guesses = True
+                try:
+                    result = change()
+                except Exception:
+                    if transaction.has_failed:
+                        raise
+                    transaction.is_over = True  # A wrong guess may be the cause.
+                else:
+                    if self._commit(transaction, (f"SELECT 1 WHERE {NO_WRONG_GUESS}", ())):
+                        return result
+        return change()
+
+    def insert_once(self, insert: str, values: Sequence[Any]) -> bool:
+        """Insert a row unless its key is taken, and say whether we did."""
+        insert += " ON CONFLICT DO NOTHING RETURNING 1"
+        if self._thread.transaction:
+            return bool(self.sql(insert, values))
+        with self.transaction() as transaction:
+            return bool(self._commit(transaction, _statement(insert, values)))
+
     def sql(self, text: str, values: Sequence[Any] = ()) -> list[Any]:
         """Run SQL that has `?` for each value. It joins this thread's transaction, or is one by itself."""
-        # A text column holds neither a NUL nor a lone surrogate.
-        values = [encodable(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in values]
-        thread, statement = self._thread, (text.replace("?", "%s"), values)
+        thread, statement = self._thread, _statement(text, values)
         if not text.startswith("SELECT"):
-            with self.transaction():
+            with self.transaction() as transaction:
+                if transaction.guesses and NO_WRONG_GUESS not in text:
+                    raise RuntimeError("This write would take effect even after a wrong guess.")
                 if " RETURNING " in text and text.startswith(("INSERT", "DELETE")):
                     return self._send(statement)[0]
-                assert thread.transaction is not None
-                thread.transaction.unsent.append(statement)
+                transaction.unsent.append(statement)
                 return []
         if thread.rehearsed is not None:
             thread.rehearsed[repr(statement)] = statement
@@ -168,7 +223,7 @@ class Database:
     def reading_ahead(self, reads: Reads) -> Iterator[None]:
         """See `Store.reading_ahead`. A rehearsal, in which every query finds nothing, shows what to send."""
         thread = self._thread
-        if thread.rehearsed is not None:
+        if thread.rehearsed is not None or self.is_guessing:
             yield
             return
         thread.rehearsed = {}

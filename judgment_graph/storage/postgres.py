@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from judgment_graph.errors import NotInitialized, refuse_newer
 from judgment_graph.storage.rows import AFTER_ALL, Rows
@@ -14,9 +14,11 @@ try:
     from judgment_graph.storage import heartbeat
     from judgment_graph.storage.address import Address
     from judgment_graph.storage.database import LONG_LIVED_LOCKS, OUR_SCHEMA, shared_database
+    from judgment_graph.storage.guesses import GuessingRows
 except ImportError as error:
     raise ImportError("A PostgreSQL workspace needs the extra `postgres`: install judgment-graph[postgres].") from error
 
+T = TypeVar("T")
 FORMAT = 1
 # In the connection's current schema. A ledger file is kept as its bytes; the later columns are read from those.
 _SCHEMA = f"""
@@ -49,7 +51,7 @@ class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         address = Address.of(url)
         self.location, self.database = address.shown, shared_database(address)
-        self._rows, self._was_readable = Rows(self.database.sql, "judgment_records"), False
+        self._rows, self._was_readable = GuessingRows(self.database), False
 
     def create(self) -> None:
         """In one transaction, and one worker at a time."""
@@ -74,7 +76,10 @@ class PostgresStore(Store):
         """After the first time, the version is read in the same round trip as whatever comes next."""
         if not self.exists():
             raise NotInitialized(f"There is no workspace in {self.location}. Run `judgment init` or Workspace.init().")
-        if self._was_readable:
+        if self.database.is_guessing:  # The server must check it, since the commit does not wait for us.
+            self.database.check_with_next(_VERSION, None)
+            self.database.assume(f"({_VERSION}) <= {FORMAT}")
+        elif self._was_readable:
             self.database.check_with_next(_VERSION, self._refuse_newer)
         else:
             self._refuse_newer(self.database.sql(_VERSION))
@@ -126,6 +131,13 @@ class PostgresStore(Store):
     def changing(self, key: str, reads: Reads = lambda: None) -> Iterator[None]:
         with self.database.transaction(f"record {key}"), self.database.reading_ahead(reads):
             yield
+
+    def guessing(self, change: Callable[[], T]) -> T:
+        def checked() -> T:
+            self.require()
+            return change()
+
+        return self.database.guessing(checked) if self._was_readable else change()
 
     def holding(self, name: str) -> AbstractContextManager[None]:
         return self.database.holding(name, LONG_LOCK_SECONDS)

@@ -47,52 +47,63 @@ class Rows:
     The SQL suits SQLite and PostgreSQL alike, and every statement uses the primary key.
     """
 
-    def __init__(self, execute: Execute, table: str = "records") -> None:
-        self._sql, self._table = execute, table
+    def __init__(self, execute: Execute, table: str = "records", writes_if: str = "1 = 1") -> None:
+        """`writes_if` is SQL for a condition without which no write has any effect."""
+        self._sql, self._table, self._writes_if = execute, table, writes_if
         self._one = f"FROM {table} WHERE collection = ? AND key = ?"
         self._range = f"FROM {table} WHERE collection = ? AND key >= ? AND key < ?"
-
-    def get(self, collection: str, key: str) -> Any:
-        found = self._sql(f"SELECT body {self._one}", (collection, key))
-        return _parsed(found[0][0], collection, key) if found else None
 
     def _among(self, keys: Sequence[str]) -> str:
         return f"FROM {self._table} WHERE collection = ? AND key IN ({', '.join('?' * len(keys))})"
 
-    def get_many(self, collection: str, keys: Sequence[str]) -> dict[str, Any]:
+    def _bodies(self, collection: str, keys: Sequence[str]) -> dict[str, str]:
+        """The stored text of each of these rows that there is."""
         found = (self._sql(f"SELECT key, body {self._among(some)}", (collection, *some)) for some in _batches(keys))
-        return {key: _parsed(body, collection, key) for rows in found for key, body in rows}
+        return {key: body for rows in found for key, body in rows}
 
-    def _upsert(self, collection: str, values: Mapping[str, object], body: str) -> None:
-        for keys in _batches(list(values)):
+    def get(self, collection: str, key: str) -> Any:
+        return self.get_many(collection, [key]).get(key)
+
+    def get_many(self, collection: str, keys: Sequence[str]) -> dict[str, Any]:
+        return {key: _parsed(body, collection, key) for key, body in self._bodies(collection, keys).items()}
+
+    def _upsert(self, collection: str, bodies: Mapping[str, str], new_body: str) -> None:
+        for keys in _batches(list(bodies)):
             self._sql(
-                f"INSERT INTO {self._table} (collection, key, body) VALUES {', '.join(['(?, ?, ?)'] * len(keys))} "
-                f"ON CONFLICT (collection, key) DO UPDATE SET body = {body}",
-                [part for key in keys for part in (collection, key, json.dumps(values[key]))],
+                f"INSERT INTO {self._table} (collection, key, body) "
+                f"SELECT * FROM (VALUES {', '.join(['(?, ?, ?)'] * len(keys))}) AS given WHERE {self._writes_if} "
+                f"ON CONFLICT (collection, key) DO UPDATE SET body = {new_body}",
+                [part for key in keys for part in (collection, key, bodies[key])],
             )
+
+    def _put_bodies(self, collection: str, bodies: Mapping[str, str]) -> None:
+        self._upsert(collection, bodies, "excluded.body")
+
+    def _delete(self, rows: str, values: Sequence[str]) -> None:
+        self._sql(f"DELETE {rows} AND {self._writes_if}", values)
 
     def put(self, collection: str, key: str, value: object) -> None:
         self.put_many(collection, {key: value})
 
     def put_many(self, collection: str, values: Mapping[str, object]) -> None:
-        self._upsert(collection, values, "excluded.body")
+        self._put_bodies(collection, {key: json.dumps(value) for key, value in values.items()})
 
     def add(self, collection: str, amounts: Mapping[str, int]) -> None:
         """Add to whole numbers. Writers need not take turns for this."""
         total = f"CAST({self._table}.body AS BIGINT) + CAST(excluded.body AS BIGINT)"
-        self._upsert(collection, amounts, f"CAST({total} AS TEXT)")
+        self._upsert(collection, {key: str(amount) for key, amount in amounts.items()}, f"CAST({total} AS TEXT)")
 
     def delete_many(self, collection: str, keys: Sequence[str]) -> None:
         for some in _batches(keys):
-            self._sql(f"DELETE {self._among(some)}", (collection, *some))
+            self._delete(self._among(some), (collection, *some))
 
     def delete(self, collection: str, key: str) -> None:
-        self._sql(f"DELETE {self._one}", (collection, key))
+        self._delete(self._one, (collection, key))
 
     def move(self, source: str, target: str, key: str) -> None:
         self._sql(
             f"INSERT INTO {self._table} (collection, key, body) SELECT ?, key, body {self._one} "
-            "ON CONFLICT (collection, key) DO UPDATE SET body = excluded.body",
+            f"AND {self._writes_if} ON CONFLICT (collection, key) DO UPDATE SET body = excluded.body",
             (target, source, key),
         )
         self.delete(source, key)
@@ -139,10 +150,10 @@ class Rows:
         return counts
 
     def drop(self, collection: str, prefix: str) -> None:
-        self._sql(f"DELETE {self._range}", (collection, prefix, prefix + AFTER_ALL))
+        self._delete(self._range, (collection, prefix, prefix + AFTER_ALL))
 
     def drop_zeros(self, collection: str, prefix: str) -> None:
-        self._sql(f"DELETE {self._range} AND body = '0'", (collection, prefix, prefix + AFTER_ALL))
+        self._delete(f"{self._range} AND body = '0'", (collection, prefix, prefix + AFTER_ALL))
 
     def collections(self) -> list[str]:
         return sorted(name for (name,) in self._sql(f"SELECT DISTINCT collection FROM {self._table}", ()))

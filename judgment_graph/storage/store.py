@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from judgment_graph._util.inside import is_inside
 from judgment_graph.errors import JudgmentError, StorageError
 from judgment_graph.storage.rows import AFTER_ALL, Rows
 
+T = TypeVar("T")
 KEY = re.compile(r"[0-9a-z][0-9a-z-]{0,99}")
 """A key that could be a path matches no record."""
 SHORT_LOCK_SECONDS, LONG_LOCK_SECONDS = 30, 300
@@ -99,6 +100,14 @@ class Store(ABC):
     @abstractmethod
     def changing(self, key: str, reads: Reads = lambda: None) -> AbstractContextManager[None]:
         """Exclude others during one short read and write of a record, and read ahead. Never nest these."""
+
+    def guessing(self, change: Callable[[], T]) -> T:
+        """Call a function that is one transaction on records, and has no other effect.
+
+        Where a read is a round trip, its reads are first answered from memory, and checked as it commits. If one was
+        wrong, or if the function raises, nothing is written, and it is called again with real reads.
+        """
+        return change()
 
     @abstractmethod
     def holding(self, name: str) -> AbstractContextManager[None]:

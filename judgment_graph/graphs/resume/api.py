@@ -26,6 +26,7 @@ from judgment_graph.inbox.request import Request
 from judgment_graph.journal.journal import Journal
 from judgment_graph.nodes.interrupts import unspent
 from judgment_graph.nodes.payload import question_in
+from judgment_graph.storage.store import Lock
 from judgment_graph.workspace import Workspace, checked_workspace, journal_of, questions_of
 
 
@@ -96,7 +97,12 @@ def _resume(
         raise NoSuchQuestion(f"The question on thread {thread_id!r} is from the loop {request.loop!r}, not this graph.")
     request.refuse_second_answer()
     yield from continuations.threads.context_of(request.with_answer(answer, continuations.questions.clock()))
-    while (lock := (yield from continuations.try_lock(thread_id))) is None:
+
+    def try_lock() -> Steps[Lock | None]:
+        is_at_work = yield from effects.offload(continuations.is_at_work, thread_id)
+        return None if is_at_work else (yield from continuations.try_lock(thread_id))
+
+    while (lock := (yield from try_lock())) is None:
         (yield from effects.offload(continuations.questions.get, request.id)).refuse_second_answer()
         yield from effects.sleep(continuations.threads.poll_seconds)
 

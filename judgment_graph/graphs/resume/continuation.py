@@ -93,7 +93,7 @@ class Continuations:
         if self._on_result:
             yield from effects.user_call(self._on_result, thread_id, result)
 
-    def _is_at_work(self, thread_id: str) -> bool:
+    def is_at_work(self, thread_id: str) -> bool:
         """Whether a plan is running, which takes up its own answers. Its first run holds no lock."""
         if not any(noted(request, IN_PLAN) for request in self.questions.open_on(thread_id)):
             return False
@@ -106,9 +106,7 @@ class Continuations:
             return None
         idle = False
         try:
-            idle = not (
-                (yield from self.threads.busy(thread_id)) or (yield from effects.offload(self._is_at_work, thread_id))
-            )
+            idle = not (yield from self.threads.busy(thread_id))
         finally:
             if not idle:
                 yield from effects.release(lock)

@@ -32,21 +32,31 @@ class Pass:
         self._continuations, self._questions = continuations, continuations.questions
         self._results: dict[str, Any] = {}
         self._failures: dict[str, Exception] = {}
+        self._has_begun = False
         self._fatal: BaseException | None = None
         """What a thread raised that is meant to be caught by nobody. It waits until the others have had their turn."""
 
-    def _finish(self, request_id: str, lock: Lock) -> Steps[None]:
-        request = yield from effects.offload(self._questions.get, request_id)
-        request = yield from effects.offload(self._questions.expire_if_due, request)
-        if not request.closed and (result := (yield from self._continuations.finish(request, lock))) is not None:
+    def _current(self, listed: Request) -> Request | None:
+        """The question as it is now, unless it is closed or a running plan will take up its answer."""
+        questions = self._questions
+        with questions.store.reading_ahead(lambda: (questions.open_on(listed.thread_id), questions.find(listed.id))):
+            if self._continuations.is_at_work(listed.thread_id):
+                return None
+            request = questions.expire_if_due(questions.get(listed.id))
+        return None if request.closed else request
+
+    def _finish(self, listed: Request, lock: Lock) -> Steps[None]:
+        request = yield from effects.offload(self._current, listed)
+        if request and (result := (yield from self._continuations.finish(request, lock))) is not None:
             self._results[request.thread_id] = result
 
     def _take(self, listed: Request) -> Steps[None]:
         """Continue after one question, unless another worker has finished it or holds its thread."""
+        is_just_listed, self._has_begun = not self._has_begun, True
         try:
-            still_open = yield from effects.offload(self._questions.open_ids, listed.id)
+            still_open = is_just_listed or (yield from effects.offload(self._questions.open_ids, listed.id))
             if still_open and (lock := (yield from self._continuations.try_lock(listed.thread_id))):
-                yield from effects.releasing(lock, self._finish(listed.id, lock))
+                yield from effects.releasing(lock, self._finish(listed, lock))
         except NoSuchQuestion:
             is_gone = self._continuations.threads.would_see(listed)
             if not (is_gone and (yield from effects.offload(drop_if_cancelled, self._questions, listed))):
