@@ -142,7 +142,8 @@ class Journal:
 
     def as_they_stand(self, heads: Sequence[GoalHead]) -> list[GoalHead]:
         """The stored heads, brought up to date with the inbox and with processes that have died."""
-        dead = {head.id for head in self.dead([head for head in heads if head.status in OPEN])}
+        cut_off = [head for head in heads if head.status in OPEN and head.run and not head.run.has_returned]
+        dead = {head.id for head in self.dead(cut_off)}
 
         def seen(head: GoalHead) -> GoalHead:
             if request := self.open_question(head):

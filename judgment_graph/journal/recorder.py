@@ -68,13 +68,17 @@ def _attempt(recording: Recording, decision: events.DecisionMade | None) -> Chan
     return Change(partial(changes.with_attempt, fields=fields, now=now), changes.attempts_read(fields["number"]))
 
 
-def _release(recording: Recording, error: BaseException | None) -> Change:
-    """The change that lets go of the goal as its run ends. One left in the middle keeps its `run`, for a worker."""
+def _release(recording: Recording, error: BaseException | None, has_run_ended: bool) -> Change:
+    """The change that lets go of the goal.
+
+    One left in the middle keeps its `run`, for a worker. So does one whose worker has yet to hand over the result.
+    """
     raised = [error] if error else recording.step.errors() if recording.step else []
     failures = [each for each in raised if not isinstance(each, GraphInterrupt | ParentCommand)]
     has_failed, was_caught, error = bool(failures), error is None, next(iter(failures), None)
     said = recording.clean.text(describe(error), 500) if isinstance(error, Exception) else ""
     reason = f"Its run raised {said}" if said else "Its run was stopped."
+    is_owed = has_run_ended and recording.run.is_takeover and not has_failed
     calls, thread_id = list[Request](), recording.where.thread_id
     if thread_id and recording.status == "active" and not has_failed:
         _safely(lambda: calls.extend(recording.journal.waiting_calls(thread_id)))
@@ -86,7 +90,9 @@ def _release(recording: Recording, error: BaseException | None) -> Change:
         if has_failed and was_caught and head.status == "active":  # Its thread went on without it.
             fields["place"] = None
         elif has_failed and not was_caught and head.place and head.status in OPEN:
-            fields["run"] = recording.run.model_copy(update={"process": None})
+            fields["run"] = recording.run.ended(has_returned=False)
+        elif is_owed:
+            fields["run"] = recording.run.ended(has_returned=True)
         if head.status == "active" and calls:
             head = with_calls(head, calls)
             fields |= {"status": "awaiting_human", "reason": head.questions[-1].reason, "finding": ""}
@@ -106,18 +112,18 @@ def _safely(work: Callable[[], None]) -> None:
         _log.warning("The goal goes on, but its record was not written: %s", describe(error))
 
 
-def _close(recording: Recording, error: BaseException | None) -> None:
+def _close(recording: Recording, error: BaseException | None = None, *, has_run_ended: bool = False) -> None:
     last = list(recording.held)
     if recording.heard.verdicts:  # It stopped between the verdict and the decision.
         _safely(lambda: last.extend([_attempt(recording, None), _standing(recording)]))
     elif recording.status == recording.judgment["status"] == "active":  # For what it has spent since the last write.
         _safely(lambda: last.append(_spent(recording)))
-    recording.write(*last, _release(recording, error), is_last=True)
+    recording.write(*last, _release(recording, error, has_run_ended), is_last=True)
 
 
 def _close_after(running: list[futures.Future[Any]], recording: Recording, error: BaseException | None) -> None:
     futures.wait(running)
-    _close(recording, error)
+    _close(recording, error, has_run_ended=True)
 
 
 def _close_all(key: tuple[int, UUID | None], error: BaseException | None) -> None:
@@ -126,7 +132,7 @@ def _close_all(key: tuple[int, UUID | None], error: BaseException | None) -> Non
         if running := [call for work in left for call in work.running()]:  # No worker may start a second beside them.
             effects.spawn(partial(_close_after, running, recording, error), watch=False)
         else:
-            _close(recording, error)
+            _close(recording, error, has_run_ended=True)
 
 
 class Recorder(Listener):
@@ -241,7 +247,7 @@ class Recorder(Listener):
         # With no checkpointer there is nothing left to continue, and with no run no end will be heard of.
         is_over = (status not in OPEN and recording.where.place is None) or (status != "active" and run is None)
         if is_over or isinstance(event, events.GoalRefused):
-            _close(of_run.pop(recording.judgment["run"]["id"], recording), None)
+            _close(of_run.pop(recording.judgment["run"]["id"], recording))
             return
         due, recording.held = recording.held, []
         recording.write(*due)
@@ -249,4 +255,4 @@ class Recorder(Listener):
             over = [id for id, other in of_run.copy().items() if other.status not in (None, *OPEN) and not other.held]
             for id in over:
                 if ended := of_run.pop(id, None):
-                    _close(ended, None)
+                    _close(ended)

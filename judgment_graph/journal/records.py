@@ -145,8 +145,13 @@ class Run(_Stored):
 
     token: str
     process: str | None = None
-    """`None` once the call has raised."""
+    """`None` once the call has raised or returned."""
     is_takeover: bool = False
+    has_returned: bool = False
+    """A takeover keeps the goal after that, until its worker has handed over the result."""
+
+    def ended(self, *, has_returned: bool) -> Run:
+        return self.model_copy(update={"process": None, "has_returned": has_returned})
 
 
 class Place(_Stored):

@@ -319,3 +319,73 @@ def test_a_cancelled_run_is_not_taken_over_while_its_tool_is_still_at_work(works
     )
     assert asyncio.run(cancel_and_look()) == ["active"]
     wait_until(lambda: statuses(workspace) == ["interrupted"], 20)
+
+
+class Mail:
+    """An `on_result` that fails a few times, as in an outage."""
+
+    def __init__(self, *mishaps):
+        self.mishaps, self.given = list(mishaps), []
+
+    def __call__(self, thread_id, state):
+        self.given.append(state)
+        if self.mishaps:
+            raise self.mishaps.pop(0)
+
+
+@both
+@pytest.mark.parametrize("way", ["goal_loop", "middleware", "subgraph"])
+@pytest.mark.parametrize("verdict", ["met", "blocked"])
+def test_a_goal_that_was_taken_over_is_handed_over_until_that_has_worked(workspace, way, mode, verdict):
+    judged, mail = [], Mail(KeyboardInterrupt, *[ConnectionError] * MOST_TAKEOVERS)
+
+    def judge(case):
+        judged.append(case)
+        if len(judged) == 1:
+            raise KeyboardInterrupt
+        return Verdict(verdict, "So it is.")
+
+    loop = Driver(way, "sync", ["Done."], judge=judge, workspace=workspace)
+    with pytest.raises(KeyboardInterrupt):
+        loop.start()
+    loop.mode = mode
+    while mail.mishaps:
+        with pytest.raises((KeyboardInterrupt, ResumeFailed)):
+            loop.resume_answered(interrupted=True, on_result=mail)
+        assert statuses(workspace) == [{"met": "satisfied", "blocked": "awaiting_human"}[verdict]]
+    polls = [list(loop.resume_answered(interrupted=True, on_result=mail)) for _ in range(2)]
+    assert (polls, len(judged), loop.turns, workspace.goals.get("t1").run) == ([["t1"], []], 2, 1, None)
+    assert mail.given == [mail.given[0]] * (MOST_TAKEOVERS + 2)
+
+
+def test_a_result_that_new_input_has_passed_is_not_handed_over(workspace):
+    loop, mail = own_node(workspace, OSError()), Mail(ConnectionError)
+    with suppress(OSError):
+        loop.invoke({"goal": "Go."}, thread())
+    with pytest.raises(ResumeFailed):
+        resume_answered(loop, workspace, interrupted=True, on_result=mail)
+    loop.invoke({"goal": "Go on."}, thread())
+    assert (resume_answered(loop, workspace, interrupted=True, on_result=mail), len(mail.given)) == ({}, 1)
+    assert [(goal.status, goal.run) for goal in workspace.goals.list()] == [("satisfied", None)] * 2
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt(), Verdict("blocked", "No key.")], ids=["crash", "question"])
+def test_handing_over_again_does_not_take_a_thread_past_a_breakpoint(workspace, stop):
+    stops, deployed, mail = [stop], [], Mail(ConnectionError)
+
+    def judge(case):
+        if stops and isinstance(stops[0], BaseException):
+            raise stops.pop()
+        return stops.pop() if stops else True
+
+    loop = goal_loop(done, judge=judge, workspace=workspace)
+    graph = StateGraph(JudgmentState).add_sequence([("loop", loop), ("deploy", deployed.append)])
+    graph = graph.add_edge(START, "loop").compile(checkpointer=InMemorySaver(), interrupt_before=["deploy"])
+    with suppress(KeyboardInterrupt):
+        graph.invoke({"goal": "Go."}, thread(), durability="sync")
+    for request in workspace.inbox.pending():
+        workspace.inbox.answer(request.id, "retry")
+    with pytest.raises(ResumeFailed):
+        resume_answered(graph, workspace, interrupted=True, on_result=mail)
+    assert status(resume_answered(graph, workspace, interrupted=True, on_result=mail)["t1"]) == "satisfied"
+    assert (deployed, graph.get_state(thread()).next, mail.given[0]) == ([], ("deploy",), mail.given[1])

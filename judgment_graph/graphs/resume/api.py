@@ -259,8 +259,9 @@ def resume_answered(
         any_user: On an Agent Server with auth, also continue threads that other users began. Their agents then run
             with this caller's identity and rights. Without it such a thread is refused, and its answer is kept.
         on_result: A plain or async function of a thread's id and its state, called as each thread stops and while it
-            is still held. An answered thread is done only once this has returned: if it raises, or the worker dies
-            first, the next call gives it that state again. What this call returns, by contrast, a crash can lose.
+            is still held. A thread is done only once this has returned, or it has asked a new question: if this
+            raises, or the worker dies first, the next call gives it that state again. What `resume_answered`
+            returns, by contrast, a crash can lose.
 
     Returns:
         The state of each thread that was continued, by its id.

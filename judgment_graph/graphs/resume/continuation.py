@@ -16,7 +16,7 @@ from judgment_graph.deciding.plans import open_questions
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
 from judgment_graph.graphs.resume.tries import ask_whether_to_go_on, is_spent, next_try, note_failure, take_up_again
-from judgment_graph.inbox.notes import ABOUT, ENDING, IN_PLAN, TRIES, first_id, noted, waits_for
+from judgment_graph.inbox.notes import ABOUT, ENDING, HAS_RETURNED, IN_PLAN, TRIES, first_id, noted, waits_for
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.journal import Journal
@@ -198,7 +198,12 @@ class Continuations:
         try:
             if not (yield from effects.offload(self.questions.claim, request.id, **{TRIES: this_try})):
                 return None
-            result = yield from self._run(request, state, lock, position)
+            if noted(request, HAS_RETURNED):
+                result = self.threads.result_in(state)
+            else:
+                result = yield from self._run(request, state, lock, position)
+                if self._on_result:
+                    yield from effects.offload(self.questions.claim, request.id, **{HAS_RETURNED: True})
             yield from self.hand_over(request.thread_id, result)  # While it is claimed, so that a kill repeats this.
         except (Exception, CancelledError) as error:
             yield from effects.offload(note_failure, self.questions, request, this_try, error)

@@ -44,6 +44,11 @@ def _judgment_of(goal: GoalHead, state: StateSnapshot) -> dict[str, Any] | None:
     return judgment if isinstance(judgment, dict) and judgment.get("run", {}).get("id") == goal.id else None
 
 
+def _is_owed(goal: GoalHead) -> bool:
+    """Whether a takeover has run its thread to a stop, and the result has yet to be handed over."""
+    return goal.run is not None and goal.run.has_returned
+
+
 class Takeovers:
     """Finds the goals whose run has died, and continues their threads."""
 
@@ -52,7 +57,9 @@ class Takeovers:
         self._continuations = continuations
 
     def _dead(self, name: str | None) -> list[GoalHead]:
-        goals = [goal for goal in self._journal.in_hand() if goal.place and goal.tries < MOST_TAKEOVERS]
+        goals = [
+            goal for goal in self._journal.in_hand() if goal.place and (_is_owed(goal) or goal.tries < MOST_TAKEOVERS)
+        ]
         return self._journal.dead([goal for goal in goals if self._threads.asked(_as_request(goal), name)])
 
     def find(self, name: str | None) -> Steps[Sequence[GoalHead]]:
@@ -74,7 +81,8 @@ class Takeovers:
         others = [other for other in self._journal.in_hand() if other.thread_id == goal.thread_id]
         if goal not in others or self._journal.any_alive(others):
             return True
-        if (question := self._journal.open_question(goal)) and not question.closed and not goal.step:
+        question = None if goal.step or _is_owed(goal) else self._journal.open_question(goal)
+        if question and not question.closed:
             self._swap(goal, goal.model_copy(update={"run": None}))
             return True
         return any(request.answer and not request.closed for request in self._questions.on_thread(turn_of(goal)))
@@ -110,7 +118,7 @@ class Takeovers:
     def _hand_back(self, taken: GoalHead, error: BaseException | None) -> None:
         """Record how the run ended, in case no node of the goal's ran and recorded it."""
         assert taken.run is not None
-        fields: dict[str, Any] = {"run": None if error is None else taken.run.model_copy(update={"process": None})}
+        fields: dict[str, Any] = {"run": taken.run.ended(has_returned=error is None)}
         if taken.status == "active":
             said = error and self._journal.redactor(f"Its run raised {describe(error)}")
             fields |= {
@@ -118,6 +126,17 @@ class Takeovers:
                 "reason": said or "Its run stopped at an interrupt.",
             }
         self._swap(taken, taken.model_copy(update=fields))
+
+    def _let_go(self, thread_id: str) -> None:
+        for goal in self._journal.in_hand():  # A plan has several.
+            if goal.thread_id == thread_id and _is_owed(goal):
+                self._swap(goal, goal.model_copy(update={"run": None}))
+
+    def _hand_over(self, thread_id: str, result: Any | None) -> Steps[Any | None]:
+        if result is not None:
+            yield from self._continuations.hand_over(thread_id, result)
+        yield from effects.offload(self._let_go, thread_id)
+        return result
 
     def finish(self, goal: GoalHead, lock: Lock) -> Steps[Any | None]:
         """The thread's state at its next stop, or `None` if it was not continued. `lock` is the thread's."""
@@ -129,6 +148,11 @@ class Takeovers:
             state, position = yield from self._continuations.before_refused_runs(request, goal.run.is_takeover)
         except NoSuchQuestion:
             return None
+        if _is_owed(goal) and state.created_at is not None:  # Whoever has sent new input since has had its state.
+            is_latest = yield from self._stands_at(goal, request, state)
+            return (
+                yield from self._hand_over(request.thread_id, self._threads.result_in(state) if is_latest else None)
+            )
         if not (state.tasks and (yield from self._stands_at(goal, request, state))):
             if _judgment_of(goal, state) or (yield from self._has_checkpoint(request)):
                 yield from effects.offload(self._swap, goal, self._with_nothing_to_continue(goal, state))
@@ -160,5 +184,4 @@ class Takeovers:
                 yield from effects.offload(self._hand_back, taken, error)
             raise
         yield from effects.offload(self._hand_back, taken, None)
-        yield from self._continuations.hand_over(request.thread_id, result)
-        return result
+        return (yield from self._hand_over(request.thread_id, result))

@@ -102,6 +102,10 @@ class Threads(ABC):
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         """Run the thread to its next stop, in checkpoints that name the question."""
 
+    @abstractmethod
+    def result_in(self, state: StateSnapshot) -> dict[str, Any]:
+        """What the run that stopped at this state has returned. To run it again would take it past a breakpoint."""
+
     def would_see(self, request: Request) -> bool:
         """Whether a thread that is not found must be gone. A server says the same of one that it hides."""
         return True
@@ -147,6 +151,10 @@ class LocalThreads(Threads):
 
     def asked(self, request: Request, name: str | None) -> bool:
         return asked_by(self._graph, request, name)
+
+    def result_in(self, state: StateSnapshot) -> dict[str, Any]:
+        output = {key: value for key, value in state.values.items() if key in self._graph.output_channels}
+        return output | ({"__interrupt__": list(state.interrupts)} if state.interrupts else {})
 
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         config = self._on(request.thread_id, **position)

@@ -132,8 +132,9 @@ class RemoteThreads(Threads):
         )
 
     def outcome(self, request: Request, state: StateSnapshot) -> Steps[Any | None]:
-        if (yield from self._last_status(request)) != "success":
-            return None
+        return self.result_in(state) if (yield from self._last_status(request)) == "success" else None
+
+    def result_in(self, state: StateSnapshot) -> dict[str, Any]:
         return state.values | ({"__interrupt__": list(map(asdict, state.interrupts))} if state.interrupts else {})
 
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:

@@ -13,7 +13,16 @@ from langgraph.types import StateSnapshot
 from judgment_graph._util.text import describe
 from judgment_graph.errors import JudgmentError, StorageError
 from judgment_graph.inbox.cancellations import cancel
-from judgment_graph.inbox.notes import ABOUT, MAX_ATTEMPTS, TRIES, ends_goal, following_id, noted, with_note
+from judgment_graph.inbox.notes import (
+    ABOUT,
+    HAS_RETURNED,
+    MAX_ATTEMPTS,
+    TRIES,
+    ends_goal,
+    following_id,
+    noted,
+    with_note,
+)
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 
@@ -70,7 +79,7 @@ def ask_whether_to_go_on(questions: QuestionStore, request: Request, checkpoint_
     )
     asking = Request(
         **fields,
-        **{key: value for key, value in (request.model_extra or {}).items() if key != TRIES},
+        **{key: value for key, value in (request.model_extra or {}).items() if key not in (TRIES, HAS_RETURNED)},
         id=following_id(request, f"round {tries['round']}"),
         kind="escalation",
         created=now,
