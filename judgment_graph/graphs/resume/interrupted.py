@@ -150,9 +150,8 @@ class Takeovers:
             return None
         if _is_owed(goal) and state.created_at is not None:  # Whoever has sent new input since has had its state.
             is_latest = yield from self._stands_at(goal, request, state)
-            return (
-                yield from self._hand_over(request.thread_id, self._threads.result_in(state) if is_latest else None)
-            )
+            result = self._threads.result_in(state) if is_latest else None
+            return (yield from self._hand_over(request.thread_id, result))
         if not (state.tasks and (yield from self._stands_at(goal, request, state))):
             if _judgment_of(goal, state) or (yield from self._has_checkpoint(request)):
                 yield from effects.offload(self._swap, goal, self._with_nothing_to_continue(goal, state))
