@@ -66,10 +66,10 @@ def offer_to_replace(workspace: Workspace, id: str, by: str | None) -> None:
 def after_answer(workspace: Workspace, request: Request) -> None:
     """Follow up the lesson that an answer has made, if any. The answer stands whatever becomes of this."""
     from judgment_graph.ledger.entries import lesson_id
-    from judgment_graph.ledger.injection import too_long
+    from judgment_graph.ledger.injection import warning_about
 
     with suppress(StorageError, ValueError):  # A capture that failed has been logged.
         if id := lesson_id(files := files_of(workspace), request):
-            if warning := too_long(files, entry := workspace.ledger.get(id)):
+            if warning := warning_about(files, entry := workspace.ledger.get(id)):
                 warn(warning)
             offer_to_replace(workspace, id, entry.by)

@@ -20,6 +20,7 @@ from judgment_graph.ledger.view import View
 
 _DOMAINS_KEPT, _AGENTS_KEPT = 32, 8
 _CHECKED_FOR_NEWER = 3
+ENFORCED = "Enforced: "
 _STOPS, _DIGITS = re.compile(r"(?<=\w)(?:[.!。]+(?=\s|$)|。)"), re.compile(r"\d+")
 Lines = tuple[tuple[str, str], ...]
 """Each as a label and a text."""
@@ -177,10 +178,10 @@ class Catalog:
 
         lessons = [(entry, age) for entry, age in current if entry.is_lesson]
         enforced: dict[str, tuple[Item, Entry]] = {}
-        for entry, age in lessons:
-            if entry.enforced:
-                item = Item(entry.id, "correction", (("Enforced: ", text := wording(entry)),), age)
-                enforced.setdefault(text, (item, entry))  # Letter case may be the very point of one.
+        held = {wording(entry): entry for entry, _ in reversed(lessons) if entry.enforced}  # Letter case may matter.
+        for entry, age in lessons if held else ():  # Each is as new as the last time that it was said.
+            if (text := wording(entry)) in held:
+                enforced.setdefault(text, (Item(held[text].id, "correction", ((ENFORCED, text),), age), held[text]))
         others = ((entry, age) for entry, age in lessons if not enforced or wording(entry) not in enforced)
         did_not_hold = (
             Item(entry.id, "ruled_out", (("This fix did not hold: ", fix),), (resolved_at(entry), age[1]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 import uuid
 from collections.abc import Mapping
@@ -14,7 +13,7 @@ from judgment_graph._util.validation import MAX_GOAL_CHARS, nonblank
 from judgment_graph.inbox.answers import ACTIONS
 from judgment_graph.inbox.request import Request
 from judgment_graph.ledger import marks
-from judgment_graph.ledger.files import Document, LedgerFiles
+from judgment_graph.ledger.files import GUARD, Document, LedgerFiles, guard_for
 from judgment_graph.ledger.records import Entry, read_entry, resolved_at
 from judgment_graph.ledger.values import (
     DEPTHS,
@@ -32,7 +31,7 @@ from judgment_graph.ledger.values import (
 )
 from judgment_graph.storage.yaml_files import Damaged
 
-_FIELD_CHARS, _GUARD_BYTES = 4_000, 256
+_FIELD_CHARS = 4_000
 
 
 def optional(name: str, value: object, limit: int = 200) -> str | None:
@@ -58,8 +57,7 @@ def add_correction(files: LedgerFiles, fields: Document, *, enforce: bool) -> En
 def _create(files: LedgerFiles, state: str, id: str, fields: Document, change: str, enforce: bool) -> Entry | None:
     # `created` has only seconds, and `serial` orders what came within one.
     data = files.logged({"id": id, "created": files.now, "state": state, **fields}, change) | {"serial": time.time_ns()}
-    # Entries are so alike that git would take a new one for another's new name, and merge changes into the wrong one.
-    data["rename_guard"] = hashlib.shake_256(id.encode("utf-8", "replace")).hexdigest(_GUARD_BYTES)
+    data[GUARD] = guard_for(id)
     entry = read_entry(data, id, state)
     if enforce:  # First, so that the lesson is never there without it.
         entry = marks.enforce(files, entry, True, entry.by)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 import re
@@ -27,6 +28,12 @@ _log = logging.getLogger("judgment_graph")
 _ID = re.compile(r"[^/\\\x00.][^/\\\x00]*")
 _MAX_ID_BYTES = 240
 CONFIG = Name("config.yaml")
+GUARD, _GUARD_CHARS = "rename_guard", 512
+
+
+def guard_for(name: str, chars: int = 0) -> str:
+    """Filler that keeps git from taking an entry's file for another's new name, which it would merge changes into."""
+    return hashlib.shake_256(name.encode("utf-8", "replace")).hexdigest(max(chars, _GUARD_CHARS) // 2)
 
 
 class _Copy(NamedTuple):
@@ -194,6 +201,8 @@ class LedgerFiles:
         if source != target and self.has(target, id):
             id = f"{id}_{uuid.uuid4().hex[:6]}"
         data = self.logged(data, change) | {"id": id, "state": state}
+        if entry.state == "raw" and GUARD in data:  # Git refuses a file that two branches rename to different states.
+            data[GUARD] = guard_for(f"{id} codified", len(dump_yaml(data | {"codified": "", GUARD: ""}).encode()))
         self.write(source, entry.id, data)
         self.file_store.move(self.name(source, entry.id), self.name(target, id))
         return self._marked(read_entry(data, id, state))
@@ -201,13 +210,16 @@ class LedgerFiles:
     def _baseline(self, domain: str) -> tuple[str, Document]:
         """Find the id and the document of a domain's baseline.
 
-        Domains can share a slug: all those with no ASCII letter or digit do. The later ones add a hash.
+        Domains can share a slug, and the later ones add a hash. All with no ASCII letter or digit would, so each of
+        those has a hash from the start, or two branches would give two of them one file.
         """
         plain, marked = f"{slug(domain)}_baseline", f"{slug(domain)}-{digest(domain)[:8]}_baseline"
         if self.has("baselines", marked):
             return marked, self._lenient(self.name("baselines", marked))
         data = self._lenient(self.name("baselines", plain))
-        return (plain, data) if as_text(data.get("domain")) in (None, domain) else (marked, {})
+        is_free = as_text(data.get("domain")) in (None, domain)
+        takes_it = is_free and (re.search("[A-Za-z0-9]", domain) or self.has("baselines", plain))
+        return (plain, data) if takes_it else (marked, {})
 
     def baseline_id(self, domain: str) -> str:
         return self._baseline(domain)[0]
@@ -219,15 +231,15 @@ class LedgerFiles:
         if not self.has_baseline(domain):
             raise ValueError(f"The domain {domain!r} has no baseline. Create one with `judgment init --domain`.")
 
-    def add_baseline(self, domain: str, when: str | None = None) -> None:
+    def add_baseline(self, domain: str) -> None:
         """Create a stub baseline, unless the domain has one.
 
-        With no time given it takes the config's, so that two branches that both add it write the same file.
+        It is dated as the config is, so that two branches that both add it write the same file.
         """
         created = as_mapping(self.config().get("judgment_phase")).get("created")
         while not self.has_baseline(domain):
             self.require_settings()
-            stub = new_baseline(domain, when or stamp_of(created) or self.now, self.settings().half_life_days)
+            stub = new_baseline(domain, stamp_of(created) or self.now, self.settings().half_life_days)
             self.create("baselines", self.baseline_id(domain), stub)
 
     def domains(self) -> list[str]:
@@ -243,4 +255,4 @@ class LedgerFiles:
             self.file_store.make_folder(folder)
         self.file_store.create(CONFIG, dump_yaml(new_config(self.now)).encode())
         for domain in domains:
-            self.add_baseline(domain, self.now)
+            self.add_baseline(domain)

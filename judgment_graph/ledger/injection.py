@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from judgment_graph._util.redaction import MARK
 from judgment_graph._util.text import clip, fence, one_line, printable
 from judgment_graph._util.validation import MAX_CRITERIA, MAX_GOAL_CHARS
-from judgment_graph.ledger.catalog import Catalog, Item, Layer, catalog_of, wording
+from judgment_graph.ledger.catalog import ENFORCED, Catalog, Item, Layer, catalog_of, wording
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.records import Entry, strongest_first
 from judgment_graph.ledger.settings import Settings
@@ -72,23 +73,32 @@ def _cost(item: Item, text: str, number: int = 999) -> int:
     return estimate_tokens(_line(item, text, number) + "\n")
 
 
+def _laid_out(text: str, keeps_lines: bool) -> str:
+    if not keeps_lines or len(lines := [line.rstrip() for line in text.strip().splitlines() if line.strip()]) < 2:
+        return " ".join(text.split())
+    return "\n  ".join(lines)
+
+
 def _worded(item: Item, said: Iterable[str] = ()) -> str:
     """An item's text, less the lines of its diagnosis that are `said` already.
 
-    Each text is on one line, so that it cannot pose as another of the item's lines.
+    A labelled text is on one line, so that it cannot pose as another of the item's lines. A person's own words may be
+    code, so they keep their lines, indented.
     """
     lines = [*item.lines, *(line for line in item.diagnosis if line[1] not in said)]
     if item.goal:
         lines.append(("In answer to the goal: ", one_line(item.goal, _GOAL_CHARS)))
-    return "\n".join(label + " ".join(printable(text).split()) for label, text in lines)
+    return "\n".join(label + _laid_out(printable(text), label in ("", ENFORCED)) for label, text in lines)
 
 
 def _room(prompts: Prompts, budget: int) -> int:
     return budget - estimate_tokens(prompts.render("lessons", lessons=""))
 
 
-def too_long(files: LedgerFiles, entry: Entry) -> str | None:
-    """What to tell the writer of a lesson that no agent can be told whole under the config's budget."""
+def warning_about(files: LedgerFiles, entry: Entry) -> str | None:
+    """What to tell the writer of a lesson that no agent will be told as it was given."""
+    if entry.is_lesson and MARK in wording(entry):
+        return f"Part of this lesson looked like a secret, so agents are told {MARK} there. If it is none, reword it."
     budget, item = files.settings().token_budget, Item(entry.id, "correction", (("", wording(entry)),), ("0" * 10, 0))
     if entry.enforced or not entry.is_lesson or (cost := _cost(item, _worded(item))) <= _room(Prompts(), budget):
         return None

@@ -17,7 +17,7 @@ from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.ledger import applying, detection, entries, forgetting, marks, pairs, recommendations, validator
 from judgment_graph.ledger.causes import CauseFinder, KnownCause, MergeCandidate
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.ledger.injection import LessonBlock, choose, too_long
+from judgment_graph.ledger.injection import LessonBlock, choose, warning_about
 from judgment_graph.ledger.merges import Causes, merge_id
 from judgment_graph.ledger.recommendations import Recommendation, read_recommendation
 from judgment_graph.ledger.records import FROM_A_PERSON, Entry, Pattern, failed_fixes, strongest_first
@@ -117,7 +117,7 @@ class Ledger:
             entry = entries.add_correction(files, fields, enforce=enforce)
             if old:
                 detection.recount(files, marks.retire(files, old, entry.by, entry.id))
-        if warning := too_long(files, entry):
+        if warning := warning_about(files, entry):
             _log.warning("%s", warning)
         return entry
 

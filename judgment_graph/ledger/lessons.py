@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from judgment_graph.ledger import entries, marks
 from judgment_graph.ledger.catalog import lesson_key, wording
 from judgment_graph.ledger.detection import recount
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.ledger.injection import too_long
+from judgment_graph.ledger.injection import warning_about
 from judgment_graph.ledger.ranking import WordRanking
 from judgment_graph.ledger.records import Entry, read_pattern
 from judgment_graph.ledger.similarity import folded
@@ -113,10 +112,7 @@ class Lessons:
         self._store.require()
         with self._files.view() as view:
             known = view.by_age(domain)
-        groups = defaultdict(list)
-        for entry in filter(marks.could_be_told, reversed(known)):
-            groups[marks.sameness(entry)].append(entry)
-        return [_lesson(copies[::-1]) for copies in groups.values()]
+        return [_lesson(copies[::-1]) for copies in marks.repeats(reversed(known))]
 
     def _counted(self, lessons: _Lessons) -> _Lessons:
         counts = self._counts([id for lesson in lessons for id in lesson.ids])
@@ -223,7 +219,7 @@ class Lessons:
         files = self._files
         with self._changing(by) as name:
             new = self._reworded(marks.replaceable(files, id, self._entry(id).domain), text, name)
-        if warning := too_long(files, new):
+        if warning := warning_about(files, new):
             _log.warning("%s", warning)
         return self.get(new.id)
 

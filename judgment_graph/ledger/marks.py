@@ -6,6 +6,8 @@ with another branch's codifying.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -26,16 +28,27 @@ def could_be_told(entry: Entry) -> bool:
     return replace(entry, retired=False).is_lesson if entry.retired else entry.is_lesson
 
 
-def sameness(entry: Entry) -> tuple[str, str | None, str, bool]:
-    """The same for entries that are one lesson, said several times."""
-    return entry.domain, entry.agent, lesson_key(wording(entry)), entry.retired
+def repeats(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """The entries that are one lesson, said several times, for each lesson. They keep their order.
+
+    Enforced lessons that differ only in letter case are several, since that may be the very point of them.
+    """
+    alike = defaultdict(list)
+    for entry in filter(could_be_told, entries):
+        alike[entry.domain, entry.agent, lesson_key(wording(entry)), entry.retired].append(entry)
+    lessons: list[list[Entry]] = []
+    for group in alike.values():
+        if len({wording(entry) for entry in group if entry.enforced}) < 2:
+            lessons.append(group)
+        else:
+            lessons += [[e for e in group if wording(e) == text] for text in dict.fromkeys(map(wording, group))]
+    return lessons
 
 
 def copies_of(files: LedgerFiles, entry: Entry) -> list[Entry]:
     """It and its repeats, oldest first. To act on one alone would leave the others to be told."""
-    same = sameness(entry)
-    others = (other for other in catalog_of(files, entry.domain).entries if could_be_told(other))
-    return [other for other in others if sameness(other) == same] or [entry]
+    lessons = repeats(catalog_of(files, entry.domain).entries)
+    return next((copies for copies in lessons if any(copy.id == entry.id for copy in copies)), [entry])
 
 
 def enforce(files: LedgerFiles, entry: Entry, is_on: bool, by: str | None) -> Entry:

@@ -19,9 +19,14 @@ _STEM_CHARS, _STEMS_KEPT = 5, 5_000
 _FEW, _COMPARED = 200, 10
 
 
+def _stem(word: str) -> str:
+    """A word's beginning. A Korean one has its endings after about two characters, each of them a syllable."""
+    return word[: 2 if "\uac00" <= word[0] <= "\ud7a3" else _STEM_CHARS]
+
+
 def _stems(texts: Iterable[str]) -> list[str]:
     words = (word for text in texts for word in words_of(text))
-    return list(dict.fromkeys(word[:_STEM_CHARS] for word in words if len(word) > 2 or not word.isascii()))
+    return list(dict.fromkeys(_stem(word) for word in words if len(word) > 2 or not word.isascii()))
 
 
 class WordRanking:

@@ -125,7 +125,7 @@ def _conflict(files: LedgerFiles, path: Name) -> Problem | None:
     """The first of git's conflict markers in a file, if it has any."""
     with suppress(StorageError):  # A link, or too large to be one of ours.
         content = files.file_store.content(path) or b""
-        if found := re.search(rb"^(?:<{7}|>{7})(?: |\r?$)", content, re.M):
+        if found := re.search(rb"^(?:<{7,}|>{7,})(?: |\r?$)", content, re.M):
             line = content.count(b"\n", 0, found.start()) + 1
             return Problem("error", str(path), line, "it has git's conflict markers")
     return None

@@ -12,7 +12,7 @@ from judgment_graph.errors import StorageError
 from judgment_graph.inbox.request import Request
 from judgment_graph.journal.lesson_use import goals_of, often_broken
 from judgment_graph.ledger.entries import lesson_id
-from judgment_graph.ledger.injection import too_long
+from judgment_graph.ledger.injection import warning_about
 from judgment_graph.ledger.lessons import Lesson, close_to
 from judgment_graph.ledger.merges import merges_in
 from judgment_graph.ledger.values import SUBTYPES, as_texts, cause_key, first_line
@@ -39,7 +39,7 @@ def offer_after(site: Site, request: Request) -> dict[str, Any] | None:
 
 
 def warnings_on(site: Site, id: str) -> list[str]:
-    warning = too_long(files_of(site.workspace), site.workspace.ledger.get(id))
+    warning = warning_about(files_of(site.workspace), site.workspace.ledger.get(id))
     return [warning] if warning else []
 
 

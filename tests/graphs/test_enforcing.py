@@ -10,7 +10,7 @@ from judgment_graph import CriterionResult, LLMJudge, Panel, Policy, Step, Verdi
 from judgment_graph.nodes import JudgmentState, agent_node, decide_node, goal_node, judge_node
 from judgment_graph.testing import ScriptedJudge, ScriptedModel
 from tests.lessons import file_of
-from tests.ways import Driver, question, scripted_check, status
+from tests.ways import Driver, done, question, scripted_check, status
 
 RULE = "Never promise a date."
 
@@ -235,3 +235,12 @@ def test_a_hint_is_told_with_the_goal_that_it_answered_and_is_kept_under_a_damag
     workspace.inbox.answer(asked["id"], "retry", "I corrected the test")
     loop.start("Write the docs.", "t2")
     assert "I corrected the test\nIn answer to the goal: Fix the parser." in loop.told()
+
+
+def test_voters_that_read_no_lesson_do_not_outvote_one_that_finds_it_broken(workspace):
+    lesson = workspace.ledger.capture("Address people formally.", enforce=True)
+    reader = LLMJudge(ScriptedModel([{"status": "unmet", "criteria": [{"number": 1, "met": False}]}]))
+    panel = Panel([reader, lambda case: True, lambda case: True], strategy="all")
+    loop = goal_loop(done, judge=panel, workspace=workspace, policy=Policy(max_attempts=1))
+    assert status(loop.invoke({"goal": "Greet."})) == "exhausted"
+    assert workspace.lessons.get(lesson.id).broken == 1

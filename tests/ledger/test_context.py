@@ -168,3 +168,31 @@ def test_what_is_kept_between_reads_follows_every_change(workspace, ledger, cloc
 
 def test_a_lesson_of_the_right_group_is_told_on_recorded_wordings():
     assert benchmark.told(shared_rows("data/dev/causes_banking77.jsonl"))[0] >= 0.95
+
+
+def test_an_enforced_lesson_is_as_new_as_the_last_time_it_was_said(ledger):
+    ledger.capture("Use LIMIT 10.", enforce=True), ledger.capture("Use LIMIT 50."), ledger.capture("Use LIMIT 10.")
+    assert "#2 <correction>Enforced: Use LIMIT 10." in ledger.context("default").text
+
+
+def test_enforced_lessons_that_differ_in_letter_case_are_retired_apart(workspace, ledger):
+    wrong, right = (ledger.capture(f"Write {brand}.", enforce=True) for brand in ("Iphone", "iPhone"))
+    assert len(workspace.lessons.list()) == 2
+    workspace.lessons.retire(wrong.id)
+    assert ledger.context("default").ids == [right.id]
+
+
+def test_a_persons_code_keeps_its_lines(ledger):
+    ledger.capture("Write it so:\r\nDELETE FROM t -- only old rows\r\n  WHERE age > 3;")
+    assert "so:\n  DELETE FROM t -- only old rows\n    WHERE age > 3;" in ledger.context("default").text
+
+
+def test_the_writer_is_told_when_part_of_a_lesson_is_redacted(ledger, caplog):
+    ledger.capture('Translate password = "Kennwort".')
+    assert "looked like a secret" in caplog.text
+
+
+def test_a_korean_word_is_found_whatever_its_particle(ledger):
+    wanted = ledger.capture("환불은 30일 이내입니다.")
+    ledger.capture("배송은 이틀 걸립니다.")
+    assert ledger.context("default", query="환불을 받고 싶어요").ids[0] == wanted.id

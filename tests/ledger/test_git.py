@@ -105,12 +105,13 @@ def test_when_both_detect_one_cause_only_its_patterns_file_conflicts(team, ledge
     assert [(p.member_count, p.status) for p in ledger.detect()] == [(5, "active")]
 
 
-def test_an_entry_that_both_codified_and_one_resolved_counts_once(team, ledger):
-    ids = [ledger.capture(f"Mistake {n}.").id for n in range(3)]
+@pytest.mark.parametrize("words", [0, 20, 300])
+def test_an_entry_that_both_codified_and_one_resolved_counts_once(team, ledger, words):
+    ids = [ledger.capture(f"Mistake {n}. " + " ".join(f"wört{n}{m}" for m in range(words))).id for n in range(3)]
     for name in "ab":
         with team.branch(name):
             for id in ids:
-                ledger.codify(id, **FIELDS | {"expected_result": "So long that git sees no rename. " * 90})
+                ledger.codify(id, **FIELDS)
             if name == "a":
                 team.fix(ledger.detect()[0])
     assert (team.merge(), len(list(team.workspace.path.glob("ledger/*/*.yaml")))) == ([], 6)
@@ -234,5 +235,20 @@ def test_git_does_not_take_a_new_entry_for_one_that_has_moved(team, ledger, chan
             team.clock.skip(-1.3)
             ledger.codify(old.id, **FIELDS) if change == "codify" else ledger.forget(old.id)
     conflicts = team.merge()
-    assert (ledger.get(new.id), [old.id in path for path in conflicts]) == (new, [True] * (change == "forget"))
-    assert (len(ledger.entries()), ledger.get(old.id).agent) == (3, "german" if change == "edit" else None)
+    assert (ledger.get(new.id), [old.id in path for path in conflicts]) == (new, [True] * (change == "edit"))
+    assert (len(ledger.entries()), ledger.get(old.id).state) == (3, "codified")
+
+
+@pytest.mark.parametrize("domains", [("翻訳", "経理"), ("sql", "sql")])
+def test_branches_that_add_domains_merge_cleanly(team, ledger, domains):
+    for name, domain in zip("ab", domains, strict=True):
+        with team.branch(name):
+            Workspace.init(team.workspace.path, [domain], team.clock).ledger.capture(f"Rule {name}.", domain)
+    assert (team.merge(), team.errors()) == ([], [])
+    assert all(ledger.capture("More.", domain).id in ledger.context(domain).ids for domain in domains)
+
+
+def test_the_longer_markers_of_a_conflict_within_a_conflict_are_found(team, ledger):
+    path = file_of(team.workspace, ledger.capture("The depot is closed.").id)
+    path.write_text(f"<<<<<<<< HEAD:a\n{path.read_text()}========\n>>>>>>>> b:c\n")
+    assert [message for _, message in team.errors()] == ["it has git's conflict markers"]

@@ -126,9 +126,14 @@ def _answers(criteria: Sequence[str], verdict: Verdict) -> list[CriterionResult]
     return exact + [replace(item, criterion=text) for text, item in zip(missing, reworded, strict=False)]
 
 
-def _criteria(criteria: Sequence[str], verdicts: Sequence[Verdict]) -> list[CriterionResult]:
-    """Of the answers that the winning side gave to each criterion, a "no" comes first."""
-    answers = [item for verdict in verdicts for item in _answers(criteria, verdict)]
+def _criteria(criteria: Sequence[str], winners: Sequence[Verdict], heard: Sequence[Verdict]) -> list[CriterionResult]:
+    """Of the answers that the winning side gave to each criterion, a "no" comes first.
+
+    A lesson that none of them has read is left to the voters that have.
+    """
+    answers = [item for verdict in winners for item in _answers(criteria, verdict)]
+    unread = set(filter(is_lesson, criteria)) - {item.criterion for item in answers if item.met is not None}
+    answers += [item for verdict in heard for item in verdict.criteria if item.criterion in unread]
     merged = [
         min(
             (item for item in answers if item.criterion == text),
@@ -186,7 +191,7 @@ def panel_verdict(poll: Poll) -> Verdict:
         issue=next((verdict.issue for verdict in verdicts if verdict.issue), ""),
         affirm_evidence=_distinct(point for verdict in verdicts for point in verdict.affirm_evidence),
         deny_evidence=_distinct(point for verdict in verdicts for point in verdict.deny_evidence),
-        criteria=[] if outcome is None else _criteria(poll.case.criteria, winners),
+        criteria=[] if outcome is None else _criteria(poll.case.criteria, winners, verdicts),
         usage=_usage(poll),
         votes=votes,
         tally={"for": weight_of(True), "against": weight_of(False), "abstained": weight_of(None), "unasked": unasked},
