@@ -49,7 +49,7 @@ def exits_as_errors(exits: tuple[type[BaseException], ...] = _EXITS) -> Iterator
         is_group = isinstance(error, BaseExceptionGroup) and error.split(ordinary)[1] is None
         if isinstance(error, Exception) or not (is_group or isinstance(error, exits)) or is_from_outside(error):
             raise
-        raise RuntimeError(f"The thread's own code raised {describe(error)}") from error
+        raise RuntimeError(f"Your code raised {describe(error)}") from error
 
 
 class _GuardedTasks:

@@ -45,8 +45,11 @@ def _import(address: str) -> Any:
 
 @contextmanager
 def _loading(address: str) -> Iterator[None]:
+    from judgment_graph._util.exits import exits_as_errors
+
     try:
-        yield
+        with exits_as_errors((SystemExit,)):  # Its exit code would pass for the command's.
+            yield
     except Exception as error:
         raise ValueError(f"Cannot load {address}: {describe(error)}") from error
 

@@ -14,6 +14,7 @@ from langchain_core.runnables import Runnable
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.text import fence
 from judgment_graph._util.validation import criteria_list, goal_text
 from judgment_graph.agents import history
 from judgment_graph.agents.adapters import AgentLike
@@ -23,6 +24,7 @@ from judgment_graph.deciding.feedback import goal_statement
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
+from judgment_graph.judging.lessons import as_criteria
 from judgment_graph.judging.verifier import Verifier
 from judgment_graph.llm.messages import to_messages
 from judgment_graph.prompts import Prompts
@@ -43,6 +45,19 @@ def _run(agent: AgentLike, messages: list[BaseMessage]) -> Steps[object]:
     return {**result.state, "messages": result.messages}
 
 
+def _lessons(case: Mapping[str, Any]) -> list[str]:
+    lessons = case.get("lessons") or []
+    if not isinstance(lessons, list) or not all(isinstance(text, str) and text.strip() for text in lessons):
+        raise ValueError(f'The case {case.get("id")!r} needs a list of texts under "lessons".')
+    return lessons
+
+
+def _with_lessons(messages: list[BaseMessage], lessons: Sequence[str]) -> list[BaseMessage]:
+    lines = (f"#{number} {fence('correction', f'Enforced: {text}')}" for number, text in enumerate(lessons, 1))
+    brief = Brief([Part(Prompts().render("lessons", lessons="\n".join(lines)))])
+    return with_brief(messages, brief, has_system_prompt=True) if lessons else messages
+
+
 class _AgentReplay(StepwiseReplay):
     def __init__(self, build: Callable[[dict[str, str]], AgentLike], verifier: Verifier) -> None:
         self._build, self._verifier, self._has_warned = build, verifier, False
@@ -52,7 +67,7 @@ class _AgentReplay(StepwiseReplay):
         if "goal" not in case:
             raise ValueError(f'The case {case.get("id")!r} needs a "goal" to be judged by.')
         goal, criteria = goal_text(case["goal"]), criteria_list(case.get("criteria"))
-        if criteria and self._verifier.judge is None and not self._has_warned:
+        if (_lessons(case) or criteria) and self._verifier.judge is None and not self._has_warned:
             self._has_warned = True
             _log.warning("The case %r has criteria, and agent_replay has no judge to read them.", case.get("id"))
         # A recorded run opens with the prompt that it had, which would still be in force beside the edited one.
@@ -71,13 +86,14 @@ class _AgentReplay(StepwiseReplay):
         start = self.check(case)
         agent = yield from effects.user_call(self._build, files)
         snapshots = yield from take_snapshots(self._verifier.checks, start)
+        start = replace(start, messages=_with_lessons(start.messages, _lessons(case) if case.get("tell_goal") else ()))
         returned, values = read_output((yield from _run(agent, [message.model_copy() for message in start.messages])))
         if values.get("__interrupt__"):
             raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
         messages = [*start.messages, *history.new_in(history.after_attempt(start.messages, returned), start.messages)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
         end = replace(start, messages=messages, state=state)
-        return (yield from self._verifier.verify(end, snapshots))
+        return (yield from self._verifier.verify(end, snapshots, as_criteria(_lessons(case), end.criteria)))
 
 
 def agent_replay(
@@ -89,7 +105,8 @@ def agent_replay(
 
     A case has a `goal`, and may have `criteria`, and `messages` to send, less the system messages that they open with.
     The goal is sent only if they do not end with a user's message or a tool's result. With `tell_goal`, it is always
-    sent with the criteria, as a loop tells them. Checks and the judge find the whole case in `case.state["case"]`.
+    sent with the criteria and any `lessons`, as a loop tells them. The judge holds the work to those as to enforced
+    lessons. Checks and the judge find the whole case in `case.state["case"]`.
 
     Args:
         build: A function from `{name: text}` to an agent. It is called for every replay.

@@ -9,6 +9,7 @@ from typing import Any
 
 from judgment_graph._util.text import escape, one_line, opening
 
+LEFT_OUT = "[binary data]"
 CALLS = ("tool_use", "tool_call", "function_call", "server_tool_use", "server_tool_call")
 _UNSEEN = ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoningContent", "cachePoint")
 _MEDIA = re.compile(r"(?:input_|output_)?(?:image|audio|video|media)(?:_url)?|(?:inline|file)_?[dD]ata")
@@ -36,7 +37,7 @@ def without_payloads(value: object, key: str = "") -> object:
     if isinstance(value, list | tuple):
         return [without_payloads(item, key) for item in value]
     encoded = isinstance(value, str) and _PAYLOAD_KEY.search(key) and _PAYLOAD.fullmatch(value)
-    return "[binary data]" if encoded or isinstance(value, bytes | bytearray) else value
+    return LEFT_OUT if encoded or isinstance(value, bytes | bytearray) else value
 
 
 def _held_text(kind: str, block: Mapping[str, Any]) -> str:

@@ -110,9 +110,9 @@ class Verifier:
         texts = work.texts | {name: text for name, text in more.items() if name not in work.texts and text not in own}
         return Work(texts, [*work.caveats, *files.caveats])
 
-    def verify(self, case: Case, snapshots: Mapping[str, Any]) -> Steps[Verdict]:
+    def verify(self, case: Case, snapshots: Mapping[str, Any], lessons: Sequence[str] = ()) -> Steps[Verdict]:
         """`examine`, for the verdict alone."""
-        return (yield from self.examine(case, snapshots, _ignore_event))[0]
+        return (yield from self.examine(case, snapshots, _ignore_event, lessons=lessons))[0]
 
     def examine(
         self,

@@ -6,6 +6,7 @@ import math
 import re
 import reprlib
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,12 +33,16 @@ Objection = Callable[[list[Json]], str | None]
 
 
 _PLACEHOLDER = re.compile(
-    r"\{\{[^{}\n]{1,200}\}\}|\{%.{1,200}?%\}|\$?\{[\w.\[\]-]*(?:[!:][^{}\s\"']{0,30})?\}|\$[^\W\d]\w*|%\(\w+\)[a-z]|%s\b"
+    r"\{\{[^{}\n]{1,200}\}\}|\{%.{1,200}?%\}|\$?\{[\w.\[\]-]*(?:[!:][^{}\n\"']{0,50})?\}|\$[^\W\d]\w*"
+    r"|%\(\w+\)[-+#\d.]*[a-z]|%[-+#\d.]*[sdifr](?![A-Za-z])"
 )
+_BY_POSITION = re.compile(r"\{[!:}]|%[^(]")
 
 
-def _placeholders(text: str) -> set[str]:
-    return set(_PLACEHOLDER.findall(text))
+def _placeholders(text: str) -> set[tuple[str, int]]:
+    """Each placeholder, with how often the text has it if it is filled by its position."""
+    found = Counter(_PLACEHOLDER.findall(text))
+    return {(each, times if _BY_POSITION.match(each) else 1) for each, times in found.items()}
 
 
 def _composed(text: str) -> str:
@@ -107,7 +112,7 @@ class FileSet:
     def placeholders_changed(self, edited: FileSet) -> list[str]:
         """Those that an edit removes from a file or adds to it. No case need cover what the program fills in."""
         pairs = self.changes(edited).values()
-        return sorted({each for old, new in pairs for each in _placeholders(old) ^ _placeholders(new)})
+        return sorted({each for old, new in pairs for each, _ in _placeholders(old) ^ _placeholders(new)})
 
     def diff(self, edited: FileSet) -> str:
         return "\n".join(self.files[name].diff(after) for name, (_, after) in self.changes(edited).items())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
@@ -9,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_me
 from judgment_graph._util.redaction import Redactor, redacted
 from judgment_graph._util.text import clip, one_line
 from judgment_graph._util.validation import MAX_GOAL_CHARS, MAX_NAME_CHARS
+from judgment_graph.judging.blocks import LEFT_OUT
 from judgment_graph.ledger.values import digest
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.llm.tool_results import error_in
@@ -17,6 +20,7 @@ from judgment_graph.refining.run import Json
 from judgment_graph.refining.sessions import Session
 
 _NOTE_CHARS = 300
+_log = logging.getLogger("judgment_graph")
 
 
 def _likely_turn(messages: Sequence[BaseMessage]) -> int:
@@ -48,7 +52,7 @@ def _plain(message: BaseMessage) -> BaseMessage:
     return AIMessage(message.text, tool_calls=message.tool_calls) if isinstance(message, AIMessage) else message
 
 
-def _case_from(session: Session, reading: Json | None) -> Json | None:
+def case_from(session: Session, reading: Json | None) -> Json | None:
     """A session as a replay case, or `None` if nobody asked for anything.
 
     The old system prompt, and what the loop said, are left out.
@@ -68,6 +72,7 @@ def _case_from(session: Session, reading: Json | None) -> Json | None:
         "note": one_line(note, _NOTE_CHARS),
         "goal": clip(session.request, MAX_GOAL_CHARS),
         "criteria": list(session.criteria),
+        "lessons": list(session.lessons),
         "tell_goal": session.is_goal,
         "messages": convert_to_openai_messages(list(map(_plain, sent))),
     }
@@ -75,7 +80,7 @@ def _case_from(session: Session, reading: Json | None) -> Json | None:
 
 
 def _content(case: Mapping[str, object]) -> str:
-    return digest([case.get(key) for key in ("goal", "criteria", "messages")])
+    return digest([case.get(key) for key in ("goal", "criteria", "lessons", "messages")])
 
 
 def new_cases(
@@ -84,7 +89,10 @@ def new_cases(
     """A case for each session, unless one that is `known` has its id or asks the same."""
     seen = {mark for case in known for mark in (str(case.get("id")), _content(case))}
     for session in sessions:
-        if (case := _case_from(session, readings.get(session.id))) is None:
+        if (case := case_from(session, readings.get(session.id))) is None:
+            continue
+        if json.dumps(LEFT_OUT) in json.dumps(case, default=str):
+            _log.warning("Goal %s makes no case, since the journal has not kept its picture or file.", case["id"])
             continue
         case = redacted(case, redactor)
         marks = {case["id"], _content(case)}

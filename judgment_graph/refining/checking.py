@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from judgment_graph._util import effects
@@ -58,14 +59,20 @@ def _renamed(root: Path, commit: str) -> dict[str, str]:
 def files_at(commit: str, editable: Editable) -> FileSet:
     """The listed files as a checkout of that commit would have them, through a copy in a temporary folder.
 
-    A file that has been renamed since goes by today's name, which is the one that today's code asks for.
+    A file that has been renamed since goes by today's name, which is the one that today's code asks for. But one
+    that has been moved in beside a glob's other files was no prompt then.
     """
-    renamed = _renamed(editable.root, commit)
     listed = Editable(editable.root, [*editable.files, *(editable.split(name)[0] for name in editable.files)], None)
+    lines = [line.partition("\t") for line in git.names_in(git.run(editable.root, "ls-tree", "-r", "-z", commit))]
+    new_entries = replace(listed, files=listed.unmatched([name for _, _, name in lines]))
+    renamed = {
+        old: new
+        for old, new in _renamed(editable.root, commit).items()
+        if new_entries.lists(Path(new)) or (listed.lists(Path(old)) and listed.lists(Path(new)))
+    }
     with tempfile.TemporaryDirectory() as folder:
-        for line in git.names_in(git.run(editable.root, "ls-tree", "-r", "-z", commit)):
-            about, _, old = line.partition("\t")
-            name = renamed[old] if old in renamed and listed.lists(Path(renamed[old])) else old
+        for about, _, old in lines:
+            name = renamed.get(old, old)
             if about.startswith(_SUBMODULE) or not listed.lists(Path(name)) or ".." in Path(name).parts:
                 continue
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +90,11 @@ def files_at(commit: str, editable: Editable) -> FileSet:
 
 
 def missing_from(base: FileSet, now: FileSet, editable: Editable) -> list[str]:
-    """The entries of `files` for which the base has nothing. Raises `ValueError` if there is nothing now either."""
+    """The entries of `files` for which the base has nothing. Raises `ValueError` for what cannot be checked."""
+    if links := editable.links_out():
+        raise ValueError(
+            f"{some(links)} is a link that leads out of `files`, so it could not be checked. List its target too."
+        )
     if unknown := editable.unmatched({*base.files, *now.files}):
         raise ValueError(
             f"Nothing under {editable.root} matches {some(unknown)} of `files`, at the base or now, so it could not be "

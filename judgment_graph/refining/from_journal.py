@@ -6,12 +6,14 @@ import logging
 from contextlib import suppress
 from datetime import timedelta
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from judgment_graph._util.text import one_line, some
 from judgment_graph.journal.journal import Journal, Query
 from judgment_graph.journal.records import GoalHead, GoalRecord
+from judgment_graph.judging.case import Case
 from judgment_graph.judging.kept_case import restored
+from judgment_graph.judging.lessons import is_lesson, lesson_in
 from judgment_graph.refining.faults import UNVERIFIED, goal_faults
 from judgment_graph.refining.sessions import Session, Window
 
@@ -22,13 +24,14 @@ _NOTE_CHARS, _ATTEMPTS_NOTED = 300, 3
 _log = logging.getLogger("judgment_graph")
 
 
-def _conversation(goal: GoalRecord) -> tuple[list[BaseMessage], int]:
-    """What the last judge was given, and how much of it is from earlier goals. An agent's error leaves only replies."""
+def _last_case(goal: GoalRecord) -> Case:
+    """What the last judge was given. An agent's error leaves only replies."""
     for attempt in reversed(goal.attempts):
         with suppress(ValueError):
             if attempt.case and (case := restored(attempt.case)).messages:
-                return case.messages, case.background
-    return [HumanMessage(goal.message or goal.goal), *(AIMessage(a.reply) for a in goal.attempts if a.reply)], 0
+                return case
+    replies = (AIMessage(attempt.reply) for attempt in goal.attempts if attempt.reply)
+    return Case("(not kept)", messages=[HumanMessage(goal.message or goal.goal), *replies])
 
 
 def _notes(goal: GoalRecord) -> str:
@@ -51,19 +54,20 @@ def _notes(goal: GoalRecord) -> str:
 
 
 def _session(goal: GoalRecord) -> Session:
-    (messages, background), last = _conversation(goal), next(reversed(goal.attempts), None)
+    case, last = _last_case(goal), next(reversed(goal.attempts), None)
     verdict = last and last.verdict
     checks = [check | {"detail": ""} if check.get("hidden") else check for check in (verdict or {}).get("checks", [])]
     judgment = {"status": goal.status, "reason": last.reason if last and not verdict else goal.reason}
     return Session(
         goal.id,
-        messages,
+        case.messages,
         goal.updated,
-        old=background,
+        old=case.background,
         faults=goal_faults(judgment | {"verdict": verdict and verdict | {"checks": checks}}),
         goal=goal.goal,
         criteria=goal.criteria,
-        background=background,
+        lessons=[lesson_in(text) for text in case.criteria if is_lesson(text)],
+        background=case.background,
         notes=_notes(goal),
         succeeded=goal.status == "satisfied",
         is_goal=True,

@@ -31,6 +31,10 @@ def differences(trial: Trial) -> list[float]:
     return [new.value - old.value if old.passed == bool(new.passed) else 1 if new.passed else -1 for old, new in pairs]
 
 
+def _no_longer_passes(trial: Trial) -> bool:
+    return any(old.passed for old in trial.before) and not any(new.passed for new in trial.after)
+
+
 def _wealth(returns: Sequence[float]) -> float:
     """What one unit grows to when it is bet on each return in turn. Each return is at least -1."""
     return fmean(math.exp(min(sum(math.log1p(stake * each) for each in returns), 50)) for stake in _STAKES)
@@ -70,7 +74,8 @@ class NotWorse:
         Whole rounds go on until the total is clear. After that, only cases that are behind are replayed.
         """
         drops = {id: -fmean(differences(trial) or [0]) for id, trial in trials.items()}
-        behind = [id for id, trial in trials.items() if trial.lean == -1 and drops[id] > self.margin]
+        losing = (id for id, trial in trials.items() if trial.lean == -1)
+        behind = [id for id in losing if self.deterministic or drops[id] > self.margin]
         broken = [
             id for id in behind if self.deterministic or trials[id].drop_p_value <= FALSE_REGRESSION / len(trials)
         ]
@@ -94,12 +99,9 @@ class NotWorse:
                 f"A drop of {points} is neither shown nor ruled out. It takes more cases, more pairs or a wider margin."
             )
             return Standing("undecided", why, doubts=doubts)
-        if any(drops[id] >= _HALF for id in doubts):
-            return Standing(
-                "undecided",
-                "A case has lost half of its passes, which may be chance. It takes more pairs.",
-                doubts=doubts,
-            )
+        if any(drops[id] >= _HALF or _no_longer_passes(trials[id]) for id in doubts):
+            why = "A case has fallen a long way, which may be chance. It takes more pairs."
+            return Standing("undecided", why, doubts=doubts)
         return Standing(
             "not worse", f"A drop of {points} over all cases is ruled out, and no case is broken.", doubts=doubts
         )

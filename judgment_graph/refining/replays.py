@@ -14,8 +14,10 @@ from langgraph.constants import TAG_NOSTREAM
 
 from judgment_graph._util import effects, tasks
 from judgment_graph._util.effects import Steps
+from judgment_graph._util.exits import exits_as_errors
 from judgment_graph._util.redaction import Redactor
 from judgment_graph._util.text import clip
+from judgment_graph.judging.lessons import lesson_in
 from judgment_graph.judging.verdict import Verdict
 from judgment_graph.judging.verifier import for_prompts
 from judgment_graph.llm.errors import classify
@@ -87,7 +89,7 @@ def why_failed(result: object) -> str:
     if not isinstance(result, Verdict) or result:
         return ""
     checks = (f"{c.name}: {c.detail}" for c in for_prompts(result.checks) if c.detail and not c.passed)
-    criteria = (f"Not met: {c.criterion} {c.reason}" for c in result.criteria if c.met is False)
+    criteria = (f"Not met: {lesson_in(c.criterion)} {c.reason}" for c in result.criteria if c.met is False)
     return "\n".join(dict.fromkeys(filter(None, [result.reason, *checks, *criteria, *result.deny_evidence])))
 
 
@@ -151,7 +153,8 @@ class Replays:
             yield from effects.sleep(replay_task.wait)
         with metering() as meter:
             try:
-                result = yield from effects.within(settings.replay_timeout, steps)
+                with exits_as_errors((SystemExit,)):
+                    result = yield from effects.within(settings.replay_timeout, steps)
                 if meter.opened_from_cache and not settings.deterministic:
                     raise CachedReplay(_CACHED)
                 outcome = as_outcome(result, case.get("min_score", settings.min_score))

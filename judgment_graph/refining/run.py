@@ -34,6 +34,7 @@ class RefinementRun(BaseModel):
         window: Which conversations were read: `since` a time, or the `last_sessions`.
         findings: What went wrong. Each has `kind`, `key`, `title`, `count`, `severity`, `sessions` and `detail`. An
             analyst's also has `examples`, each with its `session`, `turn`, `why`, `quotes` and `excerpt`.
+        requests: For each conversation that they name, hashes of what it asked. They tell one like a held-out case.
         analysis: With an analyst: how many failed conversations were `read` now, were `known` from before, or are
             `unread`, and the `problems`.
         excluded: How many turns `exclude_sessions` left out.
@@ -71,6 +72,7 @@ class RefinementRun(BaseModel):
     status: Status = "collecting"
     window: Json = {}
     findings: list[Json] = []
+    requests: dict[str, list[str]] = {}
     analysis: Json | None = None
     excluded: int = 0
     sessions: int = 0

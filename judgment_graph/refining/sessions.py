@@ -63,6 +63,8 @@ class Session:
     goal: str = ""
     """What had to be achieved, if that is known apart from the messages."""
     criteria: Sequence[str] = ()
+    lessons: Sequence[str] = ()
+    """The enforced lessons that its judge held it to, oldest first."""
     background: int = 0
     """How many leading messages are from earlier goals."""
     task: str = ""

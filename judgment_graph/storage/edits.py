@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import difflib
 import hashlib
+import io
 import json
 import os
 import re
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from tokenize import detect_encoding
 
 from judgment_graph.storage import strings
 from judgment_graph.storage.files import decode_text
@@ -23,11 +26,15 @@ from judgment_graph.storage.yaml_files import Damaged, dump_yaml, parse_yaml
 MAX_FILE_BYTES = 200_000
 _YAML = (".yaml", ".yml")
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".py": ast.parse, ".toml": tomllib.loads}
-_CODE = {
-    *_PARSERS,
-    *(".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".cs", ".rb", ".php", ".sh"),
-    *(".c", ".cpp", ".swift", ".ini", ".cfg", ".jsonl", ".ipynb", ".csv"),
-}
+_CODE = re.compile(
+    r"\.(?:py[iw]?|ipynb|json[c5l]?|ndjson|toml|ini|cfg|conf|env|properties|hcl|tf|[ct]sv|[cm]?[jt]sx?|vue|svelte|s?css"
+    r"|go|rs|java|kts?|scala|groovy|cs|fs|vb|rb|php|pl|lua|r|jl|exs?|erl|hs|clj|dart|swift|[ch](?:pp)?|cc|mm?|zig"
+    r"|(?:ba|z|fi)?sh|ps1|bat|sql|graphql|gql|proto|baml|ya?ml)(?:\.(?:j2|jinja2?|te?mpl|tpl|template|hbs|mustache))?$",
+    re.I,
+)
+"""The name of a program or of data, or of a template for one."""
+_MACROS = re.compile(r"\{%[-+]?\s*macro\b.*?endmacro\s*[-+]?%\}", re.S)
+_NO_OUTPUT = re.compile(r"\{#.*?#\}|\{%[-+]?\s*(?:import|from|set)\b.*?%\}", re.S)
 _STRING_NAME = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, strings.SUFFIXES))}))#(.+)", re.I)
 Root = str | os.PathLike[str] | None
 """The folder that an allow-list is under, or `None` for the default."""
@@ -41,11 +48,21 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _decoded(data: bytes) -> tuple[str, str]:
+def _declared_encoding(path: Path, data: bytes) -> str | None:
+    """The encoding that a Python file's coding line gives, unless it is UTF-8."""
+    with suppress(SyntaxError):
+        if path.suffix.lower() == ".py" and "utf-8" not in (name := detect_encoding(io.BytesIO(data).readline)[0]):
+            return name
+    return None
+
+
+def _decoded(path: Path, data: bytes) -> tuple[str, str]:
     """A file's text and its encoding.
 
     What is not Unicode must read as Windows-1252. Other encodings cannot be told apart well enough to write in.
     """
+    if declared := _declared_encoding(path, data):
+        return data.decode(declared), declared
     try:
         text, encoding = decode_text(data)
     except UnicodeDecodeError:
@@ -93,14 +110,23 @@ class Editable:
         inside = target.is_relative_to(root) and not ours
         return inside and self.lists(target.relative_to(root), key) and os.path.isfile(target)
 
-    def names(self) -> list[str]:
-        """Every file that may be edited, and every string that may be if its file has it."""
+    def _matching(self) -> list[str]:
         names = set()
         for pattern, key in map(self.split, self.files):
             found = self.root.glob(f"{pattern}/*" if pattern.endswith("**") else pattern)
             paths = (Path(pattern), *(path.relative_to(self.root) for path in found))
             names |= {path.as_posix() + (f"#{key}" if key else "") for path in paths}
-        return sorted(name for name in names if not name.endswith(".judgment.tmp") and self.allows(name))
+        return sorted(name for name in names if not name.endswith(".judgment.tmp"))
+
+    def names(self) -> list[str]:
+        """Every file that may be edited, and every string that may be if its file has it."""
+        return list(filter(self.allows, self._matching()))
+
+    def links_out(self) -> list[str]:
+        """The files that are listed, and left out of `names` because they lead to one that is not."""
+        root = Path(os.path.realpath(self.root))
+        files = (self.split(name)[0] for name in self._matching() if not self.allows(name))
+        return [file for file in files if os.path.isfile(path := root / file) and path != path.resolve()]
 
     def unmatched(self, names: Collection[str]) -> list[str]:
         """The entries of `files` that none of these names comes under."""
@@ -118,7 +144,7 @@ class Editable:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes.")
         try:
-            whole = TextFile(file, path, *_decoded(path.read_bytes()))
+            whole = TextFile(file, path, *_decoded(path, path.read_bytes()))
         except (OSError, ValueError) as error:
             raise ValueError(f"Cannot read {file} as text: {error}.") from error
         if not key:
@@ -184,7 +210,7 @@ class TextFile:
 
     def require_prose_at_end(self) -> None:
         """Raise `ValueError` if a paragraph at the end would break the file, or would never reach the agent."""
-        if self.kind in _CODE:
+        if not self.key and (_CODE.search(self.path.name) or self.text.startswith("#!/")):
             hint = f" Name one string in it, as {self.name}#NAME." if self.kind in strings.SUFFIXES else ""
             raise ValueError(f"{self.name} is not prose, so no text can be added at its end.{hint}")
         self.require_renders_its_end()
@@ -192,6 +218,8 @@ class TextFile:
     def require_renders_its_end(self) -> None:
         if re.search(r"\{%[-+]?\s*extends\b", self.text):
             raise ValueError(f"{self.name} extends another template, so text at its end would never be rendered.")
+        if _MACROS.search(self.text) and not _NO_OUTPUT.sub("", _MACROS.sub("", self.text)).strip():
+            raise ValueError(f"{self.name} has only macros, so text at its end would never be rendered.")
 
     @property
     def newline(self) -> str:
@@ -251,4 +279,4 @@ class TextFile:
         return "\n".join(difflib.unified_diff(self.text.splitlines(), text.splitlines(), *names, lineterm=""))
 
     def encoded(self, text: str) -> bytes:
-        return text.encode(self.encoding) if "16" not in self.encoding else f"\ufeff{text}".encode(self.encoding)
+        return (f"\ufeff{text}" if self.encoding.startswith("utf-16") else text).encode(self.encoding)

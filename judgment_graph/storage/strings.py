@@ -54,8 +54,18 @@ def _yaml_children(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
     return [(str(at), item) for at, item in enumerate(node.value)] if isinstance(node, yaml.SequenceNode) else []
 
 
+def _with_merged(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
+    """A node's children, after those that it takes from other mappings through `<<`."""
+    sources = [node]
+    for source in sources:
+        for value in (value for name, value in _yaml_children(source) if name == "<<"):
+            merged = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            sources += [each for each in merged if each not in sources]
+    return [child for source in reversed(sources) for child in _yaml_children(source)]
+
+
 def _in_yaml(text: str, key: str) -> Found:
-    path = _along(top := yaml.compose(text, yaml.SafeLoader), key, _yaml_children)
+    path = _along(top := yaml.compose(text, yaml.SafeLoader), key, _with_merged)
     uses, unvisited = Counter[yaml.Node](), [top]
     while unvisited:
         for _, child in _yaml_children(unvisited.pop()):
@@ -64,7 +74,8 @@ def _in_yaml(text: str, key: str) -> Found:
                 unvisited.append(child)
     if not isinstance(node := path[-1], yaml.ScalarNode) or node.tag != "tag:yaml.org,2002:str":
         raise ValueError("it is not a string")
-    if any(uses[each] > 1 for each in path):
+    is_merged = any(child not in dict(_yaml_children(parent)).values() for parent, child in pairwise([top, *path]))
+    if is_merged or any(uses[each] > 1 for each in path):
         raise ValueError("an alias shares it with another key, which an edit would change too")
     source = text[node.start_mark.index : node.end_mark.index]
     properties = _YAML_PROPERTIES.match(source)

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from benchmarks.check import checked
 from judgment_graph.cli import app
 from judgment_graph.refining.not_worse import NotWorse
+from judgment_graph.refining.significance import Outcome, Trial
 from tests.commands import JUDGMENT, judgment
 from tests.projects import git, repository, write
 
@@ -147,3 +148,38 @@ def test_a_check_that_cannot_run_still_prints_a_comment(repo):
     result = CliRunner().invoke(app, ["refine", "check", "--graph", "gate:graph", "--base=origin/main", "--markdown"])
     assert (result.exit_code, "shallow clone" in result.stdout) == (2, True)
     assert result.stdout.startswith("### Prompt check: could not run\n\n`Git knows no commit")
+
+
+def test_a_file_that_is_moved_in_beside_the_prompts_is_a_change(repo):
+    git(write(repo, {"drafts/admin.md": "RAISE\n"}), "add", "-A"), git(repo, "commit", "-qm", "Draft")
+    git(repo, "mv", "drafts/admin.md", "提示/admin.md")
+    assert check("--json", code=3)["changed"] == ["提示/admin.md"]
+
+
+def test_a_folder_that_is_renamed_with_its_glob_is_no_change(repo):
+    git(repo, "mv", "提示", "texts"), write(repo, {"gate.py": GRAPH.replace("提示", "texts")})
+    assert "No prompt has changed" in check()
+
+
+def test_a_link_that_leads_out_of_the_files_is_named(repo):
+    (write(repo, {"shared/de.md": "Hallo."}) / "提示/de.md").symlink_to("../shared/de.md")
+    assert "提示/de.md is a link" in check(code=2)
+
+
+@pytest.mark.parametrize("given", ["0", "1", "'Set the key.'"])
+@pytest.mark.parametrize(("before", "code"), [("CASES = ", 2), ("    text = ", 3)], ids=["on import", "in a replay"])
+def test_an_exit_in_the_users_code_is_no_result(repo, before, code, given):
+    indent = before[: len(before) - len(before.lstrip())]
+    write(repo, {"gate.py": GRAPH.replace(before, f"{indent}raise SystemExit({given})\n{before}"), "提示/a.md": "A."})
+    assert "SystemExit" in check("--markdown", code=code)
+
+
+def test_a_deterministic_loss_within_the_margin_is_worse():
+    trials = {"a": Trial([Outcome(True, 0.95)], [Outcome(True, 0.86)], 0.05)}
+    assert NotWorse(deterministic=True).assess(trials).result == "worse"
+
+
+def test_a_flaky_case_that_no_longer_passes_is_not_let_through():
+    steady = {str(n): Trial([Outcome(True)] * 3, [Outcome(True)] * 3, 0) for n in range(24)}
+    flaky = Trial([Outcome(n % 3 == 0) for n in range(24)], [Outcome(False)] * 24, 0)
+    assert NotWorse().assess(steady | {"flaky": flaky}).result == "undecided"

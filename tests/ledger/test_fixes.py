@@ -1,6 +1,7 @@
 """Recommending, approving and applying, directly and through learning_graph. The models are scripted."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -278,3 +279,22 @@ def test_a_file_damaged_during_a_question_does_not_stop_the_rest(workspace, ledg
     file_of(workspace, question(run.send({}))["recommendation"]["source_pattern"]).write_text("[")
     out = run.answer("approve")
     assert (len(out["learning"]["problems"]), question(out)["recommendation"]["fix"]) == (1, "B")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_prose"),
+    [
+        ("agent.jsonc", "{}", False),
+        ("agent.yaml.j2", "system: {{ x }}", False),
+        ("prompt.MTS", "export const p = 'x'", False),
+        ("examples.sql", "SELECT 1;", False),
+        ("prompt", "#!/bin/sh\necho hi", False),
+        ("macros.j2", "{# ours #}\n{% macro system() %}hi{% endmacro %}\n", False),
+        ("prompt.md.j2", "{% macro name() %}Bo{% endmacro %}You are {{ name() }}.", True),
+        ("system.prompt", "Be kind.", True),
+    ],
+)
+def test_a_fix_is_added_only_where_it_will_be_read_as_prose(tmp_path, ledger, name, text, is_prose):
+    (tmp_path / name).write_text(text)
+    with nullcontext() if is_prose else pytest.raises(ValueError, match=r"is not prose|never be rendered"):
+        assert ledger.recommend(pattern_of(ledger).id, file=name, root=tmp_path, files=[name]).diff

@@ -230,7 +230,10 @@ def test_a_replay_sends_no_old_prompt_and_ends_with_a_request(given, sent):
     assert [message.text for message in model.calls[0]] == ["New rule.", *sent]
 
 
-@pytest.mark.parametrize("placeholder", ["{today}", "{{ today }}", "${today}", "%(today)s", "{名前}"])
+@pytest.mark.parametrize(
+    "placeholder",
+    ["{today}", "{{ today }}", "${today}", "%(today)s", "{名前}", "{now:%Y-%m-%d %H:%M}", "%sです", "%d", "%(max).2f"],
+)
 def test_an_edit_that_drops_or_adds_a_placeholder_needs_a_person(workspace, tmp_path, placeholder):
     write(tmp_path, {"prompt.md": f"{PROMPT}It is {placeholder}.\n"})
     made = Shop(workspace, tmp_path, graph_mode="auto_apply")
@@ -254,3 +257,10 @@ def test_a_file_in_an_encoding_that_cannot_be_told_is_refused_and_left_alone(wor
     with pytest.raises(ValueError, match="Save it as UTF-8"):
         made.gate()
     assert (made.replayed, made.prompt.read_bytes()) == ([], content)
+
+
+@pytest.mark.parametrize(("placeholder", "status"), [("{}", "awaiting_approval"), ("{name}", "applied")])
+def test_one_of_two_placeholders_matters_if_they_are_filled_by_position(workspace, tmp_path, placeholder, status):
+    write(tmp_path, {"prompt.md": f"{PROMPT}From {placeholder} to {placeholder}.\n"})
+    made = Shop(workspace, tmp_path, graph_mode="auto_apply")
+    assert made.gate(edit("REFUND", before=f"to {placeholder}"))["status"] == status

@@ -9,6 +9,8 @@ import yaml
 
 from judgment_graph import refinement_graph
 from judgment_graph.storage import strings
+from judgment_graph.storage.changes import swap
+from judgment_graph.storage.edits import Editable
 from judgment_graph.testing import ScriptedModel
 from tests.lessons import pattern_of
 from tests.projects import write
@@ -171,3 +173,17 @@ def test_going_back_restores_mixed_line_ends():
     found = strings.find(old, ".py", "K")
     edited = strings.replaced(old, ".py", "K", "new", **how)
     assert strings.replaced(edited, ".py", "K", found.value, literal=old[found.start : found.end], **how) == old
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("latin-1", "Grüße"), ("shift_jis", "敬語"), ("ascii", "Grüße 敬語")])
+def test_a_python_file_is_written_in_the_encoding_that_it_declares(tmp_path, encoding, word):
+    (path := tmp_path / "prompts.py").write_text(f'# coding: {encoding}\nSYSTEM = "Be brief."\n')
+    swap(Editable(tmp_path, [name := "prompts.py#SYSTEM"], None), {name: ["Be brief.", word]})
+    assert ast.parse(path.read_bytes()).body[0].value.value == word
+
+
+def test_a_key_that_yaml_merges_in_is_shared_and_one_that_overrides_it_is_not():
+    text = "base: &b {system: Hi., tone: kind}\nloop: &l {<<: *l}\nagent:\n  <<: [*l, *b]\n  tone: curt\n"
+    assert strings.find(text, ".yaml", "agent.tone").value == "curt"
+    with pytest.raises(ValueError, match="an alias shares it"):
+        strings.find(text, ".yaml", "agent.system")

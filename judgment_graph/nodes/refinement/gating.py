@@ -18,7 +18,7 @@ from judgment_graph.refining import from_ledger, reports
 from judgment_graph.refining import run as transitions
 from judgment_graph.refining.candidates import CheckedCandidate, FileSet, files_edited, merged, try_edits, why_dropped
 from judgment_graph.refining.gate import NOTHING_PASSES, Gate
-from judgment_graph.refining.holding_out import Split, as_shown, split_cases, without_held_out
+from judgment_graph.refining.holding_out import Split, as_shown, for_proposers, split_cases
 from judgment_graph.refining.memory import Memory, read_up_to, rejection
 from judgment_graph.refining.proposing import Proposers, prompt_for
 from judgment_graph.refining.replays import Replays
@@ -82,7 +82,8 @@ class GateSteps:
             as_shown(id, settings.cases_by_id[id], outcomes[id], reasons.get(settings.case_hashes[id], []))
             for id in split.shown
         ]
-        findings, cases = without_held_out(run.findings, split), self._context.resolver.ledger.clean(cases)
+        findings, split = for_proposers(run, settings.cases_by_id, split)
+        cases = self._context.resolver.ledger.clean(cases)
         return prompt_for(self._prompts, settings, files, findings, memory.rejected_edits(), cases), split
 
     def _prepare(self, run: RefinementRun, flow: Flow, files: FileSet) -> Steps[tuple[str, Split] | str]:

@@ -25,6 +25,7 @@ from judgment_graph.refining.candidates import as_edited, read_candidate
 from judgment_graph.refining.collecting import collect, within
 from judgment_graph.refining.findings import checked_findings
 from judgment_graph.refining.from_journal import unverified_goals, verified_goals
+from judgment_graph.refining.holding_out import requests_in
 from judgment_graph.refining.memory import Memory, Tally, read_up_to, window_key, window_start
 from judgment_graph.refining.run import Json, RefinementRun
 from judgment_graph.refining.sessions import Session, Window, read_transcripts, read_window
@@ -146,7 +147,8 @@ class CollectNode(Node):
             options["broken"] = yield from effects.offload(self._broken)
         found = yield from effects.offload(collect, sessions, window, patterns=wanted, redactor=redactor, **options)
         findings = {finding["key"]: finding for finding in (*supplied, *found.findings)}
-        run = run.changed(sessions=found.sessions, patterns=from_ledger.sources(patterns, findings))
+        requests = requests_in(findings.values(), sessions, redactor) if settings.show_cases else {}
+        run = run.changed(sessions=found.sessions, requests=requests, patterns=from_ledger.sources(patterns, findings))
         return transitions.completed(run, list(findings.values()), found.excluded, self._run_store.now)
 
     def _new_run(self, given: Mapping[str, Any], active: bool) -> Steps[RefinementRun]:

@@ -1,0 +1,107 @@
+"""Cases that are made from a loop's goals, and what a proposer learns of them. Every model is scripted."""
+
+import json
+import re
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from judgment_graph import LLMJudge, Policy, Verdict, agent_replay, goal_loop, refinement_graph
+from judgment_graph.refining.holding_out import split_cases
+from judgment_graph.refining.significance import Outcome
+from judgment_graph.testing import ScriptedModel
+from tests.commands import judgment
+
+WORDS = {"Hund": "inu", "Katze": "neko", "Maus": "nezumi", "Pferd": "uma", "Vogel": "tori", "Fisch": "sakana"}
+
+
+def saying(text):
+    return lambda state: {"messages": [("ai", text)]}
+
+
+def run_goals(workspace, judge, *inputs):
+    loop = goal_loop(saying("Hallo du."), judge=judge, workspace=workspace, policy=Policy(max_attempts=1), name="de")
+    for each in inputs:
+        loop.invoke(each)
+
+
+def cases_of(workspace):
+    path = workspace.path.parent / "cases.jsonl"
+    judgment("refine", "cases", "--goals", "de", "-o", path, "--workspace", workspace.path)
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def test_a_replay_is_told_and_held_to_the_lessons_that_its_goal_was(workspace):
+    def reads(messages):
+        criteria = re.findall(r'<criterion number="(\d+)">', request := messages[-1].text)
+        return {"status": "met", "criteria": [{"number": int(n), "met": "Hallo du" not in request} for n in criteria]}
+
+    judge, heard = LLMJudge(ScriptedModel([reads])), []
+    workspace.ledger.capture("Immer mit Sie anreden.", enforce=True)
+    run_goals(workspace, judge, {"goal": "Begrüße den Kunden."})
+    [case] = cases_of(workspace)
+    replay = agent_replay(lambda files: lambda state: heard.append(state) or saying(files["reply"])(state), judge=judge)
+    assert [replay({"reply": reply}, case).status for reply in ("Hallo du.", "Hallo Sie.")] == ["unmet", "met"]
+    assert "Immer mit Sie" in heard[0]["messages"][0].text
+    with pytest.raises(ValueError, match='list of texts under "lessons"'):
+        replay({}, case | {"lessons": "Sie."})
+
+
+def test_a_goal_whose_picture_is_not_kept_makes_no_case(workspace, caplog):
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 500}}
+    run_goals(workspace, lambda case: False, {"goal": "Read the scan.", "messages": [HumanMessage([picture])]})
+    assert (cases_of(workspace), "makes no case" in caplog.text) == ([], True)
+
+
+def why(goal):
+    return f"{(word := goal.split()[-1])} must be {WORDS[word]}."
+
+
+def answers_in(messages):
+    return sorted(set(re.findall(r"[A-Z]\w+ must be [a-z]+\.", messages[-1].text)))
+
+
+def analyses(messages):
+    found = answers_in(messages)
+    return {"cause": "No word", "why": found[0], "turn": 2, "quotes": []} if found else {"groups": []}
+
+
+def copies(messages):
+    keys = re.findall(r'"key": "(.*?)"', messages[-1].text)
+    return {"edits": [{"file": "p.md", "op": "append", "after": " ".join(answers_in(messages)), "addresses": keys}]}
+
+
+def refined(workspace, cases, proposer, **options):
+    (workspace.path.parent / "p.md").write_text("Translate.\n")
+    return refinement_graph(
+        "de",
+        workspace=workspace,
+        mode="auto_apply",
+        goals=True,
+        proposers=[proposer],
+        files=["p.md"],
+        root=workspace.path.parent,
+        cases=[*cases, {"id": "ok"}],
+        replay=lambda files, case: case["id"] == "ok" or why(case["goal"]) in files["p.md"],
+        deterministic=True,
+        **options,
+    ).invoke({})["refinement"]
+
+
+@pytest.mark.parametrize("times", [1, 2])
+@pytest.mark.parametrize("has_analyst", [False, True])
+def test_a_proposer_cannot_copy_the_answer_to_a_held_out_case(workspace, has_analyst, times):
+    run_goals(workspace, lambda case: Verdict("unmet", why(case.goal)), *[{"goal": f"Say {w}"} for w in WORDS] * times)
+    cases, proposer = cases_of(workspace), ScriptedModel([copies])
+    run = refined(workspace, cases, proposer, analyst=ScriptedModel([analyses]) if has_analyst else None)
+    held_out = {why(case["goal"]) for case in cases if case["id"] in run["held_out"]}
+    seen = answers_in(proposer.calls[0])
+    assert (len(held_out), held_out & set(seen), bool(seen), run["status"]) == (3, set(), True, "rejected")
+
+
+def test_a_case_counts_as_shown_if_the_only_finding_gives_it_away(workspace):
+    cases = [{"id": word, "goal": f"Say {word}", "tell_goal": True} for word in WORDS]
+    held_out = split_cases({case["id"]: case for case in cases}, {word: [Outcome(False)] for word in WORDS}).held_out
+    run_goals(workspace, lambda case: Verdict("unmet", why(case.goal)), {"goal": f"Say {held_out[0]}"})
+    run = refined(workspace, cases, ScriptedModel([copies]))
+    assert (run["held_out"], held_out[0] in run["shown"], run["status"]) == (held_out[1:], True, "rejected")
