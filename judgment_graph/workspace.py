@@ -37,7 +37,9 @@ if TYPE_CHECKING:
     from judgment_graph.storage.postgres import PostgresStore
 
 FOLDER_NAME = ".judgment"
-_CONNECTION_SETTING = re.compile(r"(^|[\s;])(host|hostaddr|dbname|service|server|database|password|pwd)\s*=", re.I)
+_CONNECTION_SETTING = re.compile(
+    r"(^|[\s;])(host|hostaddr|dbname|service|server|database|password|pwd)\s*=|^[^/\\]+:[^/\\]*@", re.I
+)
 
 
 def _store_at(location: str) -> Store:

@@ -20,7 +20,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "60000",
 }
-_SEARCH_PATH = re.compile(r"(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)", re.I)
+_OPTION = re.compile(r"(?:^|\s)(?:-c\s*|--)([\w-]+)=((?:\\.|\S)*)")
 
 
 def _parsed(url: str) -> dict[str, Any] | None:
@@ -44,6 +44,8 @@ def _why_unreadable(url: str) -> str:
     start, _, query = url.partition("?")
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     unknown = [name for name, _ in parse_qsl(query) if name not in known and name.isidentifier()]
+    if not unknown and "@" not in query and _parsed(start) and any("=" in value for _, value in parse_qsl(query)):
+        return "The PostgreSQL URL has a second = in a parameter. Write it as %3D, as in ?options=-csearch_path%3DNAME."
     if not unknown or "@" in query or _parsed(start) is None:
         return (
             "The PostgreSQL URL cannot be read. Its form is postgresql://user:password@host:port/database, "
@@ -74,11 +76,18 @@ class Address:
         # A database in SQL_ASCII would otherwise give bytes for text.
         return Address(shown, _DEFAULTS | primary | given | {"client_encoding": "UTF8"})
 
+    def option(self, name: str) -> str | None:
+        """The value that the connection's `options` give to one of the server's settings, if any."""
+        given = _OPTION.findall(self.settings.get("options", os.environ.get("PGOPTIONS", "")))
+        value = {key.lower().replace("-", "_"): value for key, value in given}.get(name)
+        return value and re.sub(r"\\(.)", r"\1", value)
+
     @property
-    def search_path(self) -> str | None:
-        """The search path that the connection's options ask for, if any."""
-        asked = _SEARCH_PATH.findall(self.settings.get("options", os.environ.get("PGOPTIONS", "")))
-        return re.sub(r"\\(.)", r"\1", asked[-1]) if asked else None
+    def first_schema(self) -> str | None:
+        """The schema that the options put first in the search path, unless that is the role's own."""
+        first = (self.option("search_path") or "").partition(",")[0].strip()
+        first = first.strip('"') if first.startswith('"') else re.sub("[A-Z]+", lambda found: found[0].lower(), first)
+        return None if first in ("", "$user") else first
 
     def scrubbed(self, text: str) -> str:
         """The text with the password masked."""

@@ -6,7 +6,7 @@ import os
 import re
 import selectors
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
@@ -23,9 +23,9 @@ Statement = tuple[str, Sequence[Any]]
 Results = list[list[Any]]
 """The rows of each statement."""
 _WAIT_SECONDS, _TRIES = 3, 4
-_PATH_IN_FORCE = """
-SELECT path, current_schema(), (parse_ident(first))[1]
-FROM current_setting('search_path') path, nullif(nullif(btrim(split_part(path, ',', 1)), '"$user"'), '$user') first
+_IN_FORCE = """
+SELECT current_setting('role'), current_setting('search_path'), current_schema(),
+    EXISTS (SELECT FROM pg_namespace WHERE nspname = %s)
 """
 
 
@@ -100,22 +100,37 @@ class Pools:
         return StorageError(f"Cannot use {self._address.shown}: {self._address.scrubbed(one_line(str(error), 500))}")
 
     def _probe(self) -> None:
-        """Connect once, and check the schema. A pool that cannot connect only times out, and never says why."""
+        """Connect once, and check the connection. A pool that cannot connect only times out, and never says why."""
         with closing(psycopg.connect(**self._options)) as connection:
-            if asked := self._address.search_path:
-                self._require_schema(asked, *connection.execute(_PATH_IN_FORCE).fetchall()[0])
+            self._require_options(connection)
 
-    def _require_schema(self, asked: str, path: str, schema: str | None, first: str | None) -> None:
+    def _require_options(self, connection: Connection) -> None:
         """Refuse a connection that is not in the schema that was asked for, or two teams would share a workspace."""
-        if re.sub(r'[\s"]', "", asked) != re.sub(r'[\s"]', "", path):
+        address, first = self._address, self._address.first_schema
+        if not (asked := {name: value for name in ("role", "search_path") if (value := address.option(name))}):
+            return
+        role, path, schema, exists = connection.execute(_IN_FORCE, [first]).fetchall()[0]
+        for name, value in {"role": role, "search_path": path}.items():
+            if re.sub(r'[\s"]', "", asked.get(name, value)) != re.sub(r'[\s"]', "", value):
+                raise StorageError(
+                    f"Cannot use {address.shown}: it asks for the {name} {asked[name]}, and the server has {value}. "
+                    f"A pooler may ignore `options`. Connect directly, or log in as a role that has this {name}."
+                )
+        if first and schema != first and (schema or exists):  # With no schema at all, the workspace is dormant.
             raise StorageError(
-                f"Cannot use {self._address.shown}: it asks for the search_path {asked}, and the server has {path}. "
-                "A pooler may ignore `options`. Connect directly, or use a role that has this search_path."
+                f"Cannot use {address.shown}: the schema {first} does not exist, or this role may not use it."
             )
-        if schema and first and schema != first:
-            raise StorageError(
-                f"Cannot use {self._address.shown}: the schema {first} does not exist, or this role may not use it."
-            )
+
+    def _on_connect(self) -> Callable[[Connection], None]:
+        """What checks each new connection, since the address may come to lead elsewhere. It keeps no pool alive."""
+        require = weakref.WeakMethod(self._require_options)
+
+        def configure(connection: Connection) -> None:
+            _OPEN.add(connection)
+            if check := require():
+                check(connection)
+
+        return configure
 
     def _pool(self, size: int) -> ConnectionPool[Connection]:
         """This process's pool of that size, opened on first use.
@@ -125,8 +140,9 @@ class Pools:
         if (pool := self._pools.get(key := (os.getpid(), size))) is None:
             self._probe()
             limits: dict[str, Any] = {"min_size": 0, "max_size": size, "max_idle": 60, "reconnect_timeout": 2}
+            limits |= {"num_workers": 1, "open": False}
             pool = self._pools.setdefault(
-                key, ConnectionPool(kwargs=self._options, configure=_OPEN.add, num_workers=1, open=False, **limits)
+                key, ConnectionPool(kwargs=self._options, configure=self._on_connect(), **limits)
             )
         pool.open()
         return pool

@@ -1,9 +1,6 @@
 """A write to PostgreSQL that guesses its rows takes one round trip, and a wrong guess changes nothing."""
 
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import psycopg
 import pytest
@@ -11,6 +8,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from judgment_graph import AlreadyAnswered, StorageError, Workspace
 from judgment_graph.workspace import store_of
+from tests.storage.relay import Relay
 from tests.ways import ask
 
 
@@ -118,49 +116,14 @@ def test_a_guess_does_not_write_to_a_newer_schema(database, stores):
     assert stored(stores[0]) == {"count": 1, "total": 1}
 
 
-class Relay:
-    """A proxy on loopback that can end one connection at a commit, before the server has it or after."""
-
-    def __init__(self, host, port):
-        self._server, self.cut = (host, int(port)), None
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                client, server = self.listener.accept()[0], socket.create_connection(self._server)
-                mute = threading.Event()
-                threading.Thread(target=self._up, args=(client, server, mute), daemon=True).start()
-                threading.Thread(target=self._down, args=(client, server, mute), daemon=True).start()
-
-    def _up(self, client, server, mute):
-        with suppress(OSError):
-            while data := client.recv(1 << 20):
-                if self.cut and data.endswith(b"COMMIT\0"):
-                    when, self.cut = self.cut, None
-                    if when == "before":
-                        break
-                    mute.set()
-                server.sendall(data)
-            server.shutdown(socket.SHUT_RDWR)
-
-    def _down(self, client, server, mute):
-        with client, server, suppress(OSError):
-            while (data := server.recv(1 << 20)) and not mute.is_set():
-                client.sendall(data)
-            client.shutdown(socket.SHUT_RDWR)
-
-
 @pytest.fixture
 def relayed(database):
     server = conninfo_to_dict(database)
     relay = Relay(server["host"], server.get("port", 5432))
-    workspace = Workspace.init(f"{database}&host=127.0.0.1&port={relay.listener.getsockname()[1]}&sslmode=disable")
+    workspace = Workspace.init(f"{database}&host=127.0.0.1&port={relay.port}&sslmode=disable")
     yield workspace, relay
     workspace.close()
-    relay.listener.shutdown(socket.SHUT_RDWR)
-    relay.listener.close()
+    relay.close()
 
 
 def test_a_commit_that_never_arrived_is_sent_again(relayed):

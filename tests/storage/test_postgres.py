@@ -20,6 +20,7 @@ from judgment_graph.workspace import store_of
 from tests import postgres
 from tests.lessons import pattern_of
 from tests.refinery import APPLIED, Shop
+from tests.storage.relay import Relay
 from tests.ways import Driver, ask, scripted_check, status
 from tests.worker import wait_until
 
@@ -209,7 +210,20 @@ def test_everything_works_behind_a_transaction_pooler(pooled, tmp_path):
         for use in (Workspace.init, lambda url: Workspace(url).inbox.pending()):
             with pytest.raises(StorageError, match="asks for the search_path red"):
                 use(f"{pooled}?options={options}")
+    with pytest.raises(StorageError, match="asks for the role pg_monitor"):
+        Workspace.init(f"{pooled}?options=-crole%3Dpg_monitor")
     workspace.close()
+
+
+def test_a_pooler_that_takes_the_servers_place_later_is_refused_too(pooled, own_server):
+    Workspace.init(own_server.url).close(), sql(own_server.url, "CREATE SCHEMA red")
+    both = pooled.replace("@", f"@127.0.0.1:{(relay := Relay('127.0.0.1', own_server.port)).port},")
+    red = Workspace.init(f"{both}?options=-csearch_path%3Dred")
+    relay.close()
+    sql(own_server.url, "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name ~ 'judg'")
+    with pytest.raises(StorageError, match="asks for the search_path red"):
+        red.inbox.pending()
+    red.close()
 
 
 @pytest.mark.parametrize("way", ["goal_loop", "middleware", "subgraph"])

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from judgment_graph import StorageError, Workspace, resume_answered
+from judgment_graph import NotInitialized, StorageError, Workspace, resume_answered
 from judgment_graph.workspace import store_of
 from tests import postgres
 from tests.commands import AGENT, DONE, judgment
@@ -78,6 +78,15 @@ def test_a_schema_that_is_asked_for_gets_its_own_tables_or_is_refused(new_databa
     assert Workspace.init(team).inbox.pending() == []
 
 
+def test_a_schema_that_the_role_may_not_use_is_an_error_and_one_that_is_not_made_yet_is_dormant(new_database):
+    sql(url := new_database(), 'CREATE SCHEMA "team-x"')
+    assert works(Workspace.init(f"{url}?options=-csearch_path%3Dteam-x"))
+    with pytest.raises(StorageError, match="this role may not use it"):
+        Workspace(f"{url}?options=-csearch_path%3Dteam-x%20-crole%3Dpg_monitor").inbox.pending()
+    with pytest.raises(NotInitialized):
+        Workspace(f"{url}?options=-csearch_path%3Dlater").inbox.pending()
+
+
 def test_a_database_in_sql_ascii(new_database):
     assert works(Workspace.init(new_database("ENCODING 'SQL_ASCII' LOCALE 'C'")))
 
@@ -127,7 +136,13 @@ def test_a_lock_dies_with_its_holder_though_a_forked_child_lives(workspace, loca
 
 @pytest.mark.parametrize(
     "settings",
-    ["host=db dbname=app", "dbname = app user=me", "Server=db;Database=app;Password=hunter2;", "Uid=me;Pwd=hunter2"],
+    [
+        "host=db dbname=app",
+        "dbname = app user=me",
+        "Server=db;Database=app;Password=hunter2;",
+        "Uid=me;Pwd=hunter2",
+        "me:hunter2@db:5432/app",
+    ],
 )
 def test_connection_settings_never_become_a_folder(tmp_path, monkeypatch, settings):
     monkeypatch.chdir(tmp_path)
@@ -140,6 +155,7 @@ def test_connection_settings_never_become_a_folder(tmp_path, monkeypatch, settin
     [
         ("@db/app?schema=public", "Remove schema. To choose a schema"),
         ("@db/app?sslmode=require&pgbouncer=true&connection_limit=1", r"Remove pgbouncer, connection_limit\.$"),
+        ("@db/app?options=-csearch_path=team", "second = in a parameter"),
         ("/x?hunter2=1@db/app", "percent-encoded"),
     ],
 )
