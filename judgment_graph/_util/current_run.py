@@ -18,6 +18,8 @@ CLAIM = "judgment_claim"
 """The metadata key under which a continuation names its question. Checkpoints keep it."""
 USER, ANY_USER = "judgment_user", "judgment_any_user"
 """Those under which it names the user who began the work, and says that it may run as another."""
+AUTH_USER = "langgraph_auth_user_id"
+"""Where an Agent Server puts the identity of a run's caller."""
 OTHER_USER = "was begun by another user of the server, and would go on with this caller's rights."
 """Part of the error, by which a worker knows that nothing has run."""
 LANGCHAIN_AGENT, DEEP_AGENT = "langchain_create_agent", "deepagents"
@@ -98,7 +100,7 @@ def position() -> ThreadPosition | None:
         return None
     config = step_config()
     configurable, metadata = config["configurable"], config.get("metadata", {})
-    thread, caller = thread_name(configurable.get("thread_id")), configurable.get("langgraph_auth_user_id")
+    thread, caller = thread_name(configurable.get("thread_id")), configurable.get(AUTH_USER)
     if (user := metadata.get(USER) or caller) != caller and not metadata.get(ANY_USER):
         raise RuntimeError(f"Thread {thread!r} {OTHER_USER}")  # The server hides the words of other classes.
     served_by = {key: str(configurable[key]) for key in ("graph_id", "assistant_id") if configurable.get(key)}

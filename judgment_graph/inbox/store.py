@@ -15,7 +15,7 @@ from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox import due
 from judgment_graph.inbox.answers import ACTIONS, Answer
 from judgment_graph.inbox.arguments import with_secrets
-from judgment_graph.inbox.notes import ENDING, IN_PLAN, RAN, TRIES, noted, with_note
+from judgment_graph.inbox.notes import ENDING, IN_PLAN, RAN, TRIES, WITHIN, noted, with_note
 from judgment_graph.inbox.notifications import OnQuestion, send_notice
 from judgment_graph.inbox.request import EXPIRY, Request, thread_prefix
 from judgment_graph.storage.store import Lock, Store
@@ -296,11 +296,11 @@ class QuestionStore:
     def passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> list[Request]:
         """The open questions that this thread has left behind, now that it runs at `checkpoint_id`.
 
-        Parallel branches share a checkpoint, so they keep each other's questions. A tool call's is left behind
-        whichever loop asks. A damaged file is reported by listing, and must not keep a thread from starting new work.
+        Parallel branches share a checkpoint, so they keep each other's questions. A tool call's is also left behind
+        by its goal's loop. A damaged file is reported by listing, and must not keep a thread from starting new work.
         """
         ours = (r for r in self.open_on(thread_id) if not noted(r, IN_PLAN))  # A plan goes on past them.
-        ours = (r for r in ours if r.loop == loop or r.kind == "tool_call")
+        ours = (r for r in ours if loop in (r.loop, noted(r, WITHIN)))
         return [r for r in ours if r.checkpoint_id != checkpoint_id and r.id != claim]
 
     def close_passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> None:

@@ -25,6 +25,7 @@ from judgment_graph.agents.supervision import limits_in_force
 from judgment_graph.deciding import tool_calls, transitions
 from judgment_graph.deciding.tool_calls import STOPPED, THE_CALL, Ruling, Turn
 from judgment_graph.errors import refuse_newer
+from judgment_graph.inbox.notes import WITHIN, with_note
 from judgment_graph.inbox.request import EXPIRY, Request
 from judgment_graph.inbox.store import skip_damaged
 from judgment_graph.judging.case import Case
@@ -135,6 +136,7 @@ class CallGate:
         domain = current_run.context_domain() or (goal["domain"] if goal else "default")
         criteria = self.criteria.get(ruling["tool"], [])
         question = question_on(request, ruling, position, self.node, loop=name, domain=str(domain), criteria=criteria)
+        question = with_note(question, WITHIN, goal["name"]) if goal else question
         seconds = self.options.policy.answer_within or (around.policy.answer_within if around else None)
         return with_deadline(question, self.options.workspace, seconds, "reject")
 

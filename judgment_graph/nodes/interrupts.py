@@ -21,7 +21,7 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer, read_answer
-from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, following_id, with_note
+from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, STALE, following_id, noted, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.payload import answer_to, interrupt_value, question_in, schema_for
@@ -135,13 +135,35 @@ def _file(workspace: Workspace, request: Request, claim: str | None, is_async: b
     return _Filed(request, questions, known, settled)
 
 
-def _later_offers(request: Request) -> list[Answer]:
-    """The answers after the first. On an answered checkpoint LangGraph hands out the old one before this run's."""
-    offers = []
-    with suppress(GraphInterrupt, ValueError):
+def _later_values() -> list[Any]:
+    """The resume values after the first. On an answered checkpoint, LangGraph hands out old ones before this run's."""
+    values = []
+    with suppress(GraphInterrupt):
         while True:
-            offers.append(request.completed(read_answer(interrupt(None), request.form, dict(request))))
+            values.append(interrupt(None))
+    return values
+
+
+def _as_answer(request: Request, value: object) -> Answer:
+    request.require_action(answer := read_answer(value, request.form, dict(request)))
+    return request.completed(answer)
+
+
+def _later_offers(request: Request) -> list[Answer]:
+    offers = []
+    with suppress(ValueError):
+        for value in _later_values():
+            offers.append(_as_answer(request, value))
     return offers
+
+
+def _own_offer(filed: _Filed, first: Answer) -> Steps[Answer]:
+    """The answer that this run came with. A copy of a thread also has the resume values of the original."""
+    if filed.questions is None or filed.stored or not (later := _later_values()):
+        return first
+    offer = _as_answer(filed.request, later[-1])
+    yield from effects.offload(filed.questions.rewrite, filed.request.id, lambda r: with_note(r, STALE, len(later)))
+    return offer
 
 
 def _ask(request: Request, position: current_run.ThreadPosition) -> Steps[Answer]:
@@ -176,7 +198,9 @@ def ask_human(
         filed = yield from effects.offload(guard(_file), workspace, request, position.claim, (yield from _is_async()))
     request, questions, stored, settled = filed
     try:
-        answer = offered = yield from _ask(request, position)
+        for _ in range((stored and noted(stored, STALE)) or 0):
+            interrupt(interrupt_value(request))
+        answer = offered = yield from _own_offer(filed, (yield from _ask(request, position)))
     except GraphInterrupt:
         if settled is None:
             raise

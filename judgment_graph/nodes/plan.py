@@ -15,8 +15,8 @@ from judgment_graph._util.text import clip
 from judgment_graph.deciding import feedback, plans
 from judgment_graph.deciding.judgment import Judgment, changed, checks_of, read_judgment, without
 from judgment_graph.deciding.plans import Plan, Step
-from judgment_graph.inbox.answers import GOAL_ACTIONS
-from judgment_graph.inbox.notes import IN_PLAN, with_note
+from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
+from judgment_graph.inbox.notes import IN_PLAN, first_id, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import StepReopened, StepTakenUp, TurnStarted
@@ -24,7 +24,7 @@ from judgment_graph.judging.checks import Check, carried_over, run_check, runs_t
 from judgment_graph.judging.verifier import CheckEnded, for_prompts
 from judgment_graph.nodes.approval import apply_answer
 from judgment_graph.nodes.case import case_of
-from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
+from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human, unspent
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.options import LoopOptions
@@ -47,6 +47,24 @@ def for_a_step(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def _in_place_of_history(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
+
+
+def _asked_at(position: current_run.ThreadPosition, parked: Mapping[str, Any]) -> Request:
+    """A parked step's question, as it is asked here. The thread may be a copy of the one that parked it."""
+    here = {key: getattr(position, key) for key in ("thread_id", "checkpoint_id", "served_by")}
+    return Request.model_validate(parked["question"] | here)
+
+
+def _file(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
+    """Put a question in the inbox under an id of its own, unless it is there. Returns that question and its answer.
+
+    An answered one is moved to this checkpoint, which tells a step that runs again from a replay.
+    """
+    request, _ = unspent(questions, request)
+    known = (found := questions.find(request.id)) and questions.expire_if_due(found)
+    if known is None or known.answer:
+        questions.add(request)
+    return request, known.answer if known else None
 
 
 class Planner:
@@ -91,10 +109,10 @@ class Planner:
         earlier = state.get(PLAN)
         if earlier and (unfinished := plans.having(earlier, ["active", "awaiting_human"])):
             yield from self._options.events.emit(earlier["steps"][unfinished[0]], TurnStarted())
-        if earlier and (questions := (yield from self._questions())):
-            for id in plans.open_questions(earlier):
-                if (yield from effects.offload(questions.find, id)):
-                    yield from effects.offload(questions.close, id)
+        if earlier and position and (questions := (yield from self._questions())):
+            for asked in (yield from effects.offload(questions.open_on, position.thread_id)):
+                if first_id(asked) in plans.open_questions(earlier):
+                    yield from effects.offload(questions.close, asked.id)
         old = yield from self._options.cancellation.latest()
         return {PLAN: plans.begun(self.steps, self._options.name, old["id"] if old else None), PARKED: {}}
 
@@ -120,26 +138,19 @@ class Planner:
             PLAN: plans.with_step(plan, step.id, judgment, is_current=True),
         }
 
-    def _answered(self, questions: QuestionStore, plan: Plan) -> tuple[str, Request] | None:
-        for id in plans.having(plan, ["awaiting_human"]):
-            asked = questions.find((plan["steps"][id]["question"] or {"id": ""})["id"])
-            if asked and (asked := questions.expire_if_due(asked)).answer and asked.status != "withdrawn":
-                return id, asked
-        return None
-
     def _stored_answer(self, state: Mapping[str, Any], plan: Plan) -> Steps[Update | None]:
         """Take up a parked step whose question has been answered in the inbox, if there is one."""
-        questions = (yield from self._questions()) if state[PARKED] else None
-        if questions is None or (found := (yield from effects.offload(self._answered, questions, plan))) is None:
+        questions, position = (yield from self._questions()) if state[PARKED] else None, current_run.position()
+        if questions is None or position is None:
             return None
-        id, filed = found
-        assert filed.answer is not None
-        request = Request.model_validate(state[PARKED][id]["question"])
-        answer = yield from effects.offload(questions.with_secrets, filed.answer, request)
-        update = yield from self._take_up(state, plan, id, ReceivedAnswer(answer, False, questions, request))
-        position = current_run.position()
-        yield from effects.offload(questions.accept_answer, request.id, answer, position and position.claim)
-        return update
+        for id in plans.having(plan, ["awaiting_human"]):
+            request, said = yield from effects.offload(_file, questions, _asked_at(position, state[PARKED][id]))
+            if said:
+                answer = yield from effects.offload(questions.with_secrets, said, request)
+                update = yield from self._take_up(state, plan, id, ReceivedAnswer(answer, False, questions, request))
+                yield from effects.offload(questions.accept_answer, request.id, answer, position.claim)
+                return update
+        return None
 
     def choose(self, state: Mapping[str, Any]) -> Steps[Update]:
         """Go on with an answered step, or else begin the next that is ready, or else rest."""
@@ -171,7 +182,7 @@ class Planner:
         about = {"path": _ASK, "reason": f"Step {id}: {request.reason} {aside}".rstrip()}
         request = with_note(request.model_copy(update=about), IN_PLAN, id)
         if questions := (yield from self._questions()):
-            yield from effects.offload(questions.add, request)
+            yield from effects.offload(_file, questions, request)
         parked = {"messages": messages_of(state), "question": request.model_dump(mode="json")}
         return update | {PARKED: state[PARKED] | {id: parked}}
 
@@ -181,9 +192,8 @@ class Planner:
         assert position is not None
         if update := (yield from self._stored_answer(state, plan)):
             return update
-        first, here = plans.having(plan, ["awaiting_human"])[0], {"checkpoint_id": position.checkpoint_id}
-        request = Request.model_validate(state[PARKED][first]["question"] | here)
-        reply = yield from ask_human(request, position, self._options.workspace)
+        first = plans.having(plan, ["awaiting_human"])[0]
+        reply = yield from ask_human(_asked_at(position, state[PARKED][first]), position, self._options.workspace)
         return (yield from self._take_up(state, plan, first, reply))
 
     def _with_changes_back(

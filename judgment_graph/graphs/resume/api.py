@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -21,8 +22,8 @@ from judgment_graph.graphs.resume.ownership import Graph
 from judgment_graph.graphs.resume.remote import RemoteThreads
 from judgment_graph.graphs.resume.worker import Pass
 from judgment_graph.inbox.answers import read_answer
-from judgment_graph.inbox.notes import ASKED_ASYNC, noted
-from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.notes import ASKED_ASYNC, IN_PLAN, WITHIN, first_id, noted
+from judgment_graph.inbox.request import Request, thread_prefix
 from judgment_graph.journal.journal import Journal
 from judgment_graph.nodes.interrupts import unspent
 from judgment_graph.nodes.payload import question_in
@@ -49,6 +50,19 @@ def _open(
     return Continuations(threads, questions, counts_tries=True, on_result=on_result)
 
 
+def _as_asked_here(
+    shown: dict[str, Any], original: Request | None, thread_id: str, state: StateSnapshot, now: datetime
+) -> Request:
+    """A question that a thread shows, with the id that its step will start from when it runs on this thread."""
+    fields: dict[str, Any] = shown | {"thread_id": thread_id, "created": now, "checkpoint_id": checkpoint_of(state)}
+    if original:
+        notes = {name: noted(original, name) for name in (IN_PLAN, WITHIN) if noted(original, name)}
+        fields |= {"id": first_id(original), "drafts": original.drafts, **notes}
+    if shown.get("tool_call"):
+        fields["id"] = thread_prefix(thread_id) + fields["id"].removeprefix(thread_prefix(shown["thread_id"]))
+    return Request(**fields)
+
+
 def _the_question(
     continuations: Continuations, thread_id: str, state: StateSnapshot, request_id: str | None
 ) -> Request:
@@ -61,9 +75,7 @@ def _the_question(
     for question in shown:  # It is missing if the loop had no workspace when it asked, or if this thread is a copy.
         request = questions.find(question["id"])
         if request is None or request.thread_id != thread_id:
-            fields: dict[str, Any] = question | {"thread_id": thread_id}
-            fields |= {"drafts": request.drafts} if request else {}
-            request = Request(**fields, created=questions.clock(), checkpoint_id=checkpoint_of(state))
+            request = _as_asked_here(question, request, thread_id, state, questions.clock())
             request, _ = unspent(questions, request)
             questions.add(request)
         known.append(questions.get(request.id))

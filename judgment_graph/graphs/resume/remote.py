@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from langgraph.pregel.remote import RemoteException, RemoteGraph
 from langgraph.types import Command, StateSnapshot
 
 from judgment_graph._util import effects
-from judgment_graph._util.current_run import ANY_USER, CLAIM, OTHER_USER, USER
+from judgment_graph._util.current_run import ANY_USER, AUTH_USER, CLAIM, OTHER_USER, USER
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.errors import JudgmentError, NoSuchQuestion
@@ -35,6 +36,11 @@ def _configurable(config: RunnableConfig | None) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key not in ("thread_id", *POSITION_KEYS)}
 
 
+def _of_another_user(thread_id: str) -> NotTried:
+    advice = "Continue it with that user's credentials, or pass any_user=True."
+    return NotTried(f"Thread {thread_id!r} {OTHER_USER} {advice} {_KEPT}")
+
+
 class RemoteThreads(Threads):
     poll_seconds = 0.5
     _graph: RemoteGraph
@@ -54,6 +60,7 @@ class RemoteThreads(Threads):
         graph = graph.copy({"config": {**(graph.config or {}), "configurable": own}})
         super().__init__(graph, config, context, context_for)
         self._unreachable: httpx.TransportError | None = None
+        self._callers: dict[str, str | None] = {}
 
     def _check_context(self, request: Request, context: Any) -> None:
         refuse_other_domain(request, None, context)
@@ -80,19 +87,32 @@ class RemoteThreads(Threads):
                 ) from error
             raise
 
-    def _runs(self, thread_id: str, limit: int = 1, **query: Any) -> Steps[list[Any]]:
-        """The newest runs that match."""
+    def _on_runs(self, use: Callable[[Any], T]) -> Steps[T]:
+        """Make one call to the client's `runs`, with the sync or the async client."""
 
         def through(client: Any, kind: str) -> Callable[[], Any]:
             def ask() -> Any:
                 if client is None:
                     raise ValueError(f"The RemoteGraph needs a url or a {kind} for this call.")
-                return client.runs.list(thread_id, limit=limit, **query)
+                return use(client.runs)
 
             return ask
 
-        listing = effects.call(through(self._graph.sync_client, "sync_client"), through(self._graph.client, "client"))
-        return self._explained(thread_id, listing)
+        return effects.call(through(self._graph.sync_client, "sync_client"), through(self._graph.client, "client"))
+
+    def _runs(self, thread_id: str, limit: int = 1, **query: Any) -> Steps[list[Any]]:
+        """The newest runs that match."""
+        return self._explained(thread_id, self._on_runs(lambda runs: runs.list(thread_id, limit=limit, **query)))
+
+    def _who_calls(self, assistant_id: str) -> Steps[str | None]:
+        """This caller's identity, if the server tells. Only a run shows it, so we make one with no thread or step."""
+        if assistant_id not in self._callers:
+            run: dict[str, Any] = {}
+            with suppress(httpx.HTTPStatusError):
+                empty = {"input": {}, "interrupt_before": "*"}
+                run = yield from self._on_runs(lambda runs: runs.create(None, assistant_id, **empty))
+            self._callers[assistant_id] = run.get("kwargs", {}).get("config", {}).get("configurable", {}).get(AUTH_USER)
+        return self._callers[assistant_id]
 
     def _last_status(self, request: Request) -> Steps[str | None]:
         """Of the thread's latest run, if that continued this question."""
@@ -142,6 +162,10 @@ class RemoteThreads(Threads):
             yield from effects.offload(lock.check)
         # The assistant that asked, since another of the same graph has other settings.
         served_by, token = request.served_by or {}, uuid.uuid4().hex
+        if "user" in served_by and not self._any_user:
+            caller = yield from self._explained(request.thread_id, self._who_calls(served_by["assistant_id"]))
+            if caller not in (None, served_by["user"]):
+                raise _of_another_user(request.thread_id)
         graph = self._graph.copy({"assistant_id": served_by["assistant_id"]})
         metadata = {CLAIM: request.id, _TRY: token, USER: served_by.get("user", ""), ANY_USER: self._any_user}
         # A `RemoteGraph` drops a checkpoint's id from the config, and passes these on to the client.
@@ -153,8 +177,7 @@ class RemoteThreads(Threads):
         except RemoteException as error:
             if OTHER_USER not in str(error):
                 raise
-            advice = "Continue it with that user's credentials, or pass any_user=True."
-            raise NotTried(f"Thread {request.thread_id!r} {OTHER_USER} {advice} {_KEPT}") from None
+            raise _of_another_user(request.thread_id) from None
         # The stream of a run that is cancelled, rolled back or overtaken, or whose server stops, may end as usual.
         runs = yield from self._runs(request.thread_id, _RECENT_RUNS)
         if (status := next((run["status"] for run in runs if run["metadata"].get(_TRY) == token), "gone")) != "success":

@@ -16,9 +16,16 @@ auth = Auth()
 async def authenticate(authorization):
     return {"identity": authorization}
 
+@auth.on.threads.create_run
+async def threads_only(ctx, value):
+    if ctx.user.identity == "strict admin" and "judgment_claim" not in value["metadata"]:
+        raise Auth.exceptions.HTTPException(403)
+    return await own_threads(ctx, value)
+
+
 @auth.on.threads
 async def own_threads(ctx, value):
-    if ctx.user.identity != "admin":
+    if "admin" not in ctx.user.identity:
         value.setdefault("metadata", {})["owner"] = ctx.user.identity
         return {"owner": ctx.user.identity}
 """
@@ -48,6 +55,8 @@ def test_a_thread_goes_on_as_its_own_user_unless_the_caller_allows_another(serve
         with pytest.raises(ResumeFailed) as failed:
             resume_answered(admin, workspace)
         assert failed.group_contains(JudgmentError, match="another user.*any_user=True")
+    client = admin.sync_client
+    assert (len(client.runs.list(thread)), client.threads.get(thread)["status"]) == (1, "interrupted")
     allowed = resume_answered(admin, workspace, any_user=True)[thread]
     assert [m["content"][-6:] for m in allowed["messages"] if m["type"] == "ai"] == ["m ann.", "admin."]
     own = resume(
@@ -71,3 +80,11 @@ def test_a_worker_for_all_users_clears_the_question_of_a_deleted_thread(served):
     admin.sync_client.threads.delete(thread)
     workspace.cancel(thread)
     assert (resume_answered(admin, workspace, any_user=True), workspace.inbox.get(question).status) == ({}, "withdrawn")
+
+
+def test_a_server_that_does_not_say_who_calls_still_refuses_at_our_step(served):
+    (thread, question), workspace = asked_by(served, "ann"), served.workspace
+    with pytest.raises(JudgmentError, match="another user"):
+        resume(admin := graph_for(served, "strict admin"), workspace, thread, "abort")
+    assert [run["status"] for run in admin.sync_client.runs.list(thread)] == ["error", "success"]
+    assert resume_answered(graph_for(served, "ann"), workspace)[thread]["judgment"]["answer"]["id"] == question
