@@ -78,7 +78,7 @@ def _release(recording: Recording, error: BaseException | None, has_run_ended: b
     has_failed, was_caught, error = bool(failures), error is None, next(iter(failures), None)
     said = recording.clean.text(describe(error), 500) if isinstance(error, Exception) else ""
     reason = f"Its run raised {said}" if said else "Its run was stopped."
-    is_owed = has_run_ended and recording.run.is_takeover and not has_failed
+    is_owed = has_run_ended and recording.run.is_takeover
     calls, thread_id = list[Request](), recording.where.thread_id
     if thread_id and recording.status == "active" and not has_failed:
         _safely(lambda: calls.extend(recording.journal.waiting_calls(thread_id)))
@@ -89,7 +89,7 @@ def _release(recording: Recording, error: BaseException | None, has_run_ended: b
         fields: dict[str, Any] = {"run": None}
         if has_failed and was_caught and head.status == "active":  # Its thread went on without it.
             fields["place"] = None
-        elif has_failed and not was_caught and head.place and head.status in OPEN:
+        elif has_failed and not was_caught and head.place and (head.status in OPEN or is_owed):
             fields["run"] = recording.run.ended(has_returned=False)
         elif is_owed:
             fields["run"] = recording.run.ended(has_returned=True)

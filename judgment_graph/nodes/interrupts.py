@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import PendingWrite
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt, interrupt
@@ -21,7 +22,16 @@ from judgment_graph._util import current_run, effects
 from judgment_graph._util.effects import Steps
 from judgment_graph.errors import NoSuchQuestion, StorageError
 from judgment_graph.inbox.answers import Answer, read_answer
-from judgment_graph.inbox.notes import ASKED_ASYNC, FIRST_ID, STALE, following_id, noted, with_note
+from judgment_graph.inbox.notes import (
+    ASKED_ASYNC,
+    FIRST_ID,
+    IN_PLAN,
+    STALE,
+    TAKEN_UP_AT,
+    following_id,
+    noted,
+    with_note,
+)
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.nodes.payload import answer_to, interrupt_value, question_in, schema_for
@@ -32,6 +42,25 @@ _NO_TASK = str(uuid.UUID(int=0))
 _log = logging.getLogger("judgment_graph")
 
 
+def _root(position: current_run.ThreadPosition) -> RunnableConfig:
+    place = {"thread_id": position.thread_id, "checkpoint_ns": "", "checkpoint_id": position.checkpoint_id}
+    return {"configurable": place}
+
+
+def _root_writes(position: current_run.ThreadPosition) -> Steps[list[PendingWrite]]:
+    """What tasks have written on the root graph's checkpoint, where a subgraph's interrupts are too."""
+    if (saver := current_run.checkpointer()) is None:
+        return []
+    saved = yield from effects.call(lambda: saver.get_tuple(_root(position)), lambda: saver.aget_tuple(_root(position)))
+    return (saved.pending_writes or []) if saved else []
+
+
+def _shown(writes: Sequence[PendingWrite]) -> list[dict[str, Any]]:
+    """Our questions, among the last interrupt of each task."""
+    values = (item.value for _, channel, items in writes if channel == INTERRUPT for item in items)
+    return list(filter(None, map(question_in, values)))
+
+
 def _forget_bare_answer(position: current_run.ThreadPosition, unless_meant_for: str | None = None) -> Steps[bool]:
     """Clear an answer that came without an interrupt id, and say whether there was one.
 
@@ -39,18 +68,9 @@ def _forget_bare_answer(position: current_run.ThreadPosition, unless_meant_for: 
     runs, so a later run would hand the same answer to the subgraph's next question. A refused answer is stored there
     too, and raises again. An answer can be meant only for a question that has been shown.
     """
-    saver = current_run.checkpointer()
-    if saver is None:
-        return False
-    root: RunnableConfig = {
-        "configurable": {"thread_id": position.thread_id, "checkpoint_ns": "", "checkpoint_id": position.checkpoint_id}
-    }
-    saved = yield from effects.call(lambda: saver.get_tuple(root), lambda: saver.aget_tuple(root))
-    writes = (saved.pending_writes or []) if saved else []
-    if not any((task, channel) == (_NO_TASK, RESUME) and value is not None for task, channel, value in writes):
-        return False
-    shown = (question_in(item.value) for _, channel, items in writes if channel == INTERRUPT for item in items)
-    if any(question and question["id"] == unless_meant_for for question in shown):
+    saver, root, writes = current_run.checkpointer(), _root(position), (yield from _root_writes(position))
+    is_there = any((task, channel) == (_NO_TASK, RESUME) and value is not None for task, channel, value in writes)
+    if saver is None or not is_there or any(question["id"] == unless_meant_for for question in _shown(writes)):
         return False
     blank = [(RESUME, None)]
     yield from effects.call(
@@ -77,7 +97,8 @@ def _is_async() -> Steps[bool]:
 
 def _is_spent(known: Request, request: Request) -> bool:
     """Whether the question comes with the id of one that cannot take its answer, as in a replay or a copy."""
-    elsewhere = known.passed_over or (known.closed and known.checkpoint_id != request.checkpoint_id)
+    used_at = noted(known, TAKEN_UP_AT) if noted(request, IN_PLAN) else known.checkpoint_id
+    elsewhere = known.passed_over or (known.closed and used_at not in (None, request.checkpoint_id))
     return request.kind != "approval" and (known.thread_id != request.thread_id or elsewhere)
 
 
@@ -93,6 +114,9 @@ def unspent(questions: QuestionStore, request: Request) -> tuple[Request, Answer
         raise _IsCopy(f"Thread {request.thread_id!r} is a copy. Question {first} belongs to {own.thread_id!r}.")
     while (known := questions.find(request.id)) and _is_spent(known, request):
         request = with_note(request, FIRST_ID, first).model_copy(update={"id": following_id(request, "again")})
+    if request.id != first and request.deadline:  # It is asked anew, so its time starts anew.
+        now = questions.clock()
+        request = request.model_copy(update={"created": now, "deadline": now + (request.deadline - request.created)})
     return request, known.answer if known and known.status == "done" else None
 
 
@@ -157,9 +181,15 @@ def _later_offers(request: Request) -> list[Answer]:
     return offers
 
 
-def _own_offer(filed: _Filed, first: Answer) -> Steps[Answer]:
+def _own_offer(filed: _Filed, position: current_run.ThreadPosition, first: Answer) -> Steps[Answer]:
     """The answer that this run came with. A copy of a thread also has the resume values of the original."""
-    if filed.questions is None or filed.stored or not (later := _later_values()):
+    if filed.questions is None or filed.stored:
+        return first
+    if call := filed.request.tool_call:  # Unless our question was its last interrupt, the later values are the tool's.
+        calls = (question.get("tool_call") for question in _shown((yield from _root_writes(position))))
+        if not any(other and other["id"] == call["id"] for other in calls):
+            return first
+    if not (later := _later_values()):
         return first
     offer = _as_answer(filed.request, later[-1])
     yield from effects.offload(filed.questions.rewrite, filed.request.id, lambda r: with_note(r, STALE, len(later)))
@@ -200,7 +230,7 @@ def ask_human(
     try:
         for _ in range((stored and noted(stored, STALE)) or 0):
             interrupt(interrupt_value(request))
-        answer = offered = yield from _own_offer(filed, (yield from _ask(request, position)))
+        answer = offered = yield from _own_offer(filed, position, (yield from _ask(request, position)))
     except GraphInterrupt:
         if settled is None:
             raise

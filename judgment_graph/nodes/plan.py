@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
+from langgraph.errors import GraphInterrupt
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from judgment_graph._util import current_run, effects, inside
@@ -16,7 +18,7 @@ from judgment_graph.deciding import feedback, plans
 from judgment_graph.deciding.judgment import Judgment, changed, checks_of, read_judgment, without
 from judgment_graph.deciding.plans import Plan, Step
 from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
-from judgment_graph.inbox.notes import IN_PLAN, first_id, with_note
+from judgment_graph.inbox.notes import IN_PLAN, TAKEN_UP_AT, first_id, with_note
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import StepReopened, StepTakenUp, TurnStarted
@@ -56,15 +58,12 @@ def _asked_at(position: current_run.ThreadPosition, parked: Mapping[str, Any]) -
 
 
 def _file(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
-    """Put a question in the inbox under an id of its own, unless it is there. Returns that question and its answer.
-
-    An answered one is moved to this checkpoint, which tells a step that runs again from a replay.
-    """
+    """Put a question in the inbox under an id of its own, unless it is there. Returns that question and its answer."""
     request, _ = unspent(questions, request)
-    known = (found := questions.find(request.id)) and questions.expire_if_due(found)
-    if known is None or known.answer:
-        questions.add(request)
-    return request, known.answer if known else None
+    if known := questions.find(request.id):
+        return request, questions.expire_if_due(known).answer
+    questions.add(request)
+    return request, None
 
 
 class Planner:
@@ -190,10 +189,13 @@ class Planner:
         """Interrupt with the first question that waits. An answer to any of them ends the wait."""
         plan, position = self.plan_in(state), current_run.position()
         assert position is not None
-        if update := (yield from self._stored_answer(state, plan)):
-            return update
         first = plans.having(plan, ["awaiting_human"])[0]
-        reply = yield from ask_human(_asked_at(position, state[PARKED][first]), position, self._options.workspace)
+        try:  # This comes first, since an answer that the run was resumed with is kept nowhere else.
+            reply = yield from ask_human(_asked_at(position, state[PARKED][first]), position, self._options.workspace)
+        except GraphInterrupt:
+            if update := (yield from self._stored_answer(state, plan)):
+                return update
+            raise
         return (yield from self._take_up(state, plan, first, reply))
 
     def _with_changes_back(
@@ -233,6 +235,9 @@ class Planner:
     def _take_up(self, state: Mapping[str, Any], plan: Plan, id: str, reply: ReceivedAnswer) -> Steps[Update]:
         """Apply the answer to a parked step. If the step goes on or is accepted, its changes are put back first."""
         options, before, messages = self.options_for(id, plan), plan["steps"][id], state[PARKED][id]["messages"]
+        if reply.questions:
+            taken_up = partial(with_note, name=TAKEN_UP_AT, value=reply.request.checkpoint_id)
+            yield from effects.offload(reply.questions.rewrite, reply.request.id, taken_up)
         action, fate, broken = GOAL_ACTIONS[reply.answer.action], None, ""
         view = for_a_step(state) | {"messages": messages}
         if action.says_met or not action.ends:

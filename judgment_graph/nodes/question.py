@@ -54,8 +54,8 @@ def with_deadline(request: Request, workspace: Workspace | None, seconds: float 
     """The request with its deadline. The inbox keeps the one from when the question was first filed."""
     if workspace is None or seconds is None:
         return request
-    deadline = now_in(workspace) + timedelta(seconds=min(seconds, 1e10))
-    return request.model_copy(update={"deadline": deadline, "on_deadline": answer})
+    deadline = (now := now_in(workspace)) + timedelta(seconds=min(seconds, 1e10))
+    return request.model_copy(update={"created": now, "deadline": deadline, "on_deadline": answer})
 
 
 def request_for(

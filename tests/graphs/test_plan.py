@@ -8,11 +8,11 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from typer.testing import CliRunner
 
 import judgment_graph as jg
-from judgment_graph import Check, Step, plan_graph
+from judgment_graph import Check, Policy, Step, plan_graph, resume_answered
 from judgment_graph.cli import app
 from judgment_graph.repo.aside import Aside
 from judgment_graph.testing import ScriptedModel
@@ -289,3 +289,25 @@ def test_a_bad_plan_is_refused_when_it_is_built(steps, said):
         plan_graph(done, [Step(id, "Go", needs=needs) for id, needs in steps], judge=lambda case: True)
     with pytest.raises(ValueError, match=r"Step 'a'.*nothing could verify"):
         plan_graph(done, [Step("a", "Go")])
+
+
+def test_an_answer_waits_for_a_step_that_is_paused_on_an_interrupt_of_its_own(workspace):
+    def agent(state):
+        return {"messages": [("ai", interrupt("PIN?") if "Pay." in state["messages"][0].text else "Done.")]}
+
+    steps = [Step("a", "Write.", [Check("never", lambda case: False)]), Step("b", "Pay.", [Check("any", bool)])]
+    plan = plan_graph(agent, steps, policy=Policy(max_attempts=1), workspace=workspace, checkpointer=InMemorySaver())
+    plan.invoke({}, thread(), durability="sync")
+    workspace.inbox.answer(workspace.inbox.pending()[0].id, "accept")
+    resume_answered(plan, workspace)
+    out = plan.invoke(Command(resume="1234"), thread(), durability="sync")
+    assert [step["status"] for step in out["plan"]["steps"].values()] == ["accepted", "satisfied"]
+
+
+def test_an_answer_by_command_is_applied_beside_another_steps_in_the_inbox(workspace):
+    steps = [Step(id, f"{id}.", [Check("never", lambda case: False)]) for id in "ab"]
+    plan = plan_graph(done, steps, policy=Policy(max_attempts=1), workspace=workspace, checkpointer=InMemorySaver())
+    plan.invoke({}, thread(), durability="sync")
+    workspace.inbox.answer(next(asked.id for asked in workspace.inbox.pending() if asked.goal == "b."), "skip")
+    out = plan.invoke(Command(resume={"action": "accept"}), thread(), durability="sync")
+    assert [step["status"] for step in out["plan"]["steps"].values()] == ["accepted", "skipped"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from langgraph.types import StateSnapshot
 
 from judgment_graph._util import effects
+from judgment_graph._util.current_run import CLAIM
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.text import describe
 from judgment_graph.errors import NoSuchQuestion
@@ -22,6 +24,7 @@ from judgment_graph.journal.tables import turn_of, writing
 from judgment_graph.storage.store import Lock
 
 _MOST_STEPS_BACK = 1000
+_log = logging.getLogger("judgment_graph")
 
 
 def _as_request(goal: GoalHead) -> Request:
@@ -49,6 +52,14 @@ def _is_owed(goal: GoalHead) -> bool:
     return goal.run is not None and goal.run.has_returned
 
 
+def _is_left_for_a_person(goal: GoalHead) -> bool:
+    return goal.tries >= MOST_TAKEOVERS and goal.status in OPEN and not _is_owed(goal)
+
+
+def _was_finished_by(run: Run, state: StateSnapshot) -> bool:
+    return run.is_takeover and not state.tasks and dict(state.metadata or {}).get(CLAIM) == run.token
+
+
 class Takeovers:
     """Finds the goals whose run has died, and continues their threads."""
 
@@ -57,9 +68,7 @@ class Takeovers:
         self._continuations = continuations
 
     def _dead(self, name: str | None) -> list[GoalHead]:
-        goals = [
-            goal for goal in self._journal.in_hand() if goal.place and (_is_owed(goal) or goal.tries < MOST_TAKEOVERS)
-        ]
+        goals = [goal for goal in self._journal.in_hand() if goal.place and not _is_left_for_a_person(goal)]
         return self._journal.dead([goal for goal in goals if self._threads.asked(_as_request(goal), name)])
 
     def find(self, name: str | None) -> Steps[Sequence[GoalHead]]:
@@ -127,15 +136,26 @@ class Takeovers:
             }
         self._swap(taken, taken.model_copy(update=fields))
 
-    def _let_go(self, thread_id: str) -> None:
+    def _let_go(self, thread_id: str, token: str | None = None) -> None:
+        """Note that nothing more is to be done for the thread's owed goals, and for those of a dead run."""
         for goal in self._journal.in_hand():  # A plan has several.
-            if goal.thread_id == thread_id and _is_owed(goal):
+            if goal.thread_id == thread_id and (_is_owed(goal) or (goal.run and goal.run.token == token)):
                 self._swap(goal, goal.model_copy(update={"run": None}))
 
-    def _hand_over(self, thread_id: str, result: Any | None) -> Steps[Any | None]:
-        if result is not None:
-            yield from self._continuations.hand_over(thread_id, result)
-        yield from effects.offload(self._let_go, thread_id)
+    def _hand_over_again(self, goal: GoalHead, request: Request, state: StateSnapshot) -> Steps[Any | None]:
+        """Hand over a thread that a takeover has run to a stop. Only a try that kills its worker is counted."""
+        assert goal.run is not None
+        result = None
+        # Whoever has begun another goal since has had the thread's state.
+        if _judgment_of(goal, state) or (yield from self._stands_at(goal, request, state)):
+            counted = goal.model_copy(update={"tries": goal.tries + 1, "run": goal.run.ended(has_returned=True)})
+            yield from effects.offload(self._swap, goal, counted)
+            try:
+                yield from self._continuations.hand_over(request.thread_id, result := self._threads.result_in(state))
+            except Exception:
+                yield from effects.offload(self._swap, counted, goal)
+                raise
+        yield from effects.offload(self._let_go, request.thread_id, goal.run.token)
         return result
 
     def finish(self, goal: GoalHead, lock: Lock) -> Steps[Any | None]:
@@ -148,10 +168,13 @@ class Takeovers:
             state, position = yield from self._continuations.before_refused_runs(request, goal.run.is_takeover)
         except NoSuchQuestion:
             return None
-        if _is_owed(goal) and state.created_at is not None:  # Whoever has sent new input since has had its state.
-            is_latest = yield from self._stands_at(goal, request, state)
-            result = self._threads.result_in(state) if is_latest else None
-            return (yield from self._hand_over(request.thread_id, result))
+        is_owed = _is_owed(goal) or (goal.status not in OPEN and _was_finished_by(goal.run, state))
+        if goal.tries >= MOST_TAKEOVERS * (2 if is_owed else 1):
+            _log.error("Thread %r is given up: after its goal, %d tries have failed.", goal.thread_id, goal.tries)
+            yield from effects.offload(self._let_go, request.thread_id, goal.run.token)
+            return None
+        if is_owed and state.created_at is not None:
+            return (yield from self._hand_over_again(goal, request, state))
         if not (state.tasks and (yield from self._stands_at(goal, request, state))):
             if _judgment_of(goal, state) or (yield from self._has_checkpoint(request)):
                 yield from effects.offload(self._swap, goal, self._with_nothing_to_continue(goal, state))
@@ -183,4 +206,6 @@ class Takeovers:
                 yield from effects.offload(self._hand_back, taken, error)
             raise
         yield from effects.offload(self._hand_back, taken, None)
-        return (yield from self._hand_over(request.thread_id, result))
+        yield from self._continuations.hand_over(request.thread_id, result)
+        yield from effects.offload(self._let_go, request.thread_id)
+        return result

@@ -103,7 +103,7 @@ class Threads(ABC):
         """Run the thread to its next stop, in checkpoints that name the question."""
 
     @abstractmethod
-    def result_in(self, state: StateSnapshot) -> dict[str, Any]:
+    def result_in(self, state: StateSnapshot) -> Any:
         """What the run that stopped at this state has returned. To run it again would take it past a breakpoint."""
 
     def would_see(self, request: Request) -> bool:
@@ -152,9 +152,11 @@ class LocalThreads(Threads):
     def asked(self, request: Request, name: str | None) -> bool:
         return asked_by(self._graph, request, name)
 
-    def result_in(self, state: StateSnapshot) -> dict[str, Any]:
-        output = {key: value for key, value in state.values.items() if key in self._graph.output_channels}
-        return output | ({"__interrupt__": list(state.interrupts)} if state.interrupts else {})
+    def result_in(self, state: StateSnapshot) -> Any:
+        paused = {"__interrupt__": list(state.interrupts)} if state.interrupts else {}
+        if isinstance(keys := self._graph.output_channels, str):  # An `entrypoint` returns any one value.
+            return paused or state.values
+        return {key: value for key, value in state.values.items() if key in keys} | paused
 
     def run(self, request: Request, lock: Lock, input: Command[Any] | None, **position: str) -> Steps[Any]:
         config = self._on(request.thread_id, **position)

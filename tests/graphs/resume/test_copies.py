@@ -10,9 +10,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_config
 from langgraph.types import Command, interrupt
 
-from judgment_graph import Check, Policy, Step, Verdict, goal_loop, plan_graph, resume, resume_answered
+from judgment_graph import Check, Policy, Step, Verdict, Workspace, goal_loop, plan_graph, resume, resume_answered
 from judgment_graph.middleware import JudgmentMiddleware, ToolApprovalMiddleware
 from judgment_graph.testing import ScriptedModel, tool_call
+from tests.lessons import Clock
 from tests.ways import done, thread
 
 NEVER, ONCE = [Check("never", lambda case: False)], Policy(max_attempts=1)
@@ -136,3 +137,19 @@ def test_another_graph_with_the_same_thread_id_leaves_an_approved_call_alone(pau
     other = goal_loop(done, judge=lambda case: True, workspace=workspace, checkpointer=InMemorySaver(), name="reports")
     other.invoke({"goal": "Report."}, thread("original"))
     assert (list(resume_answered(chat.graph, workspace)), chat.paid) == (["original"], [("original", None)])
+
+
+def test_a_copy_that_waits_at_a_tools_own_interrupt_gives_the_tool_its_answer(paused):
+    (chat := paused("call", asks_for_pin=True)).answer("original", "approve"), chat.copy()
+    chat.run(Command(resume={"action": "reject"}), "copy")
+    assert chat.paid == [("copy", {"action": "reject"})]
+
+
+def test_a_question_that_a_replay_asks_again_has_its_whole_time(tmp_path):
+    workspace = Workspace.init(tmp_path / ".judgment", clock=(clock := Clock()))
+    policy = Policy(max_attempts=1, answer_within=3600)
+    plan = plan_graph(done, [Step("a", "A.", NEVER)], policy=policy, workspace=workspace, checkpointer=InMemorySaver())
+    plan.invoke({}, thread())
+    asked_at = plan.get_state(thread()).config
+    resume(plan, workspace, "t1", "accept"), clock.skip(1)
+    assert first_step(plan.invoke(None, asked_at)) == "awaiting_human"
