@@ -285,6 +285,8 @@ def cases(
         raise ValueError(f"{output} is not a file of cases: each needs an id. Name another file.")
     sources, window = _Sources(transcripts, threads, goals, domain, workspace), _window(since, last, exclude)
     sessions, _ = within(sources.sessions(window), window)
+    if len(sessions) == window.limit:
+        warn(f"Only the last {window.limit:,} conversations are read. For more, raise --last.")
     failed, went_well = sorted_out(sessions, ())
     readings = sources.analysed(sessions, model, max_tokens).readings if model else {}
     new = list(new_cases(failed, readings, known, sources.redactor))
@@ -301,4 +303,6 @@ def cases(
     if output and lines:
         made += f", in {output}"
     advice = " The gate also needs cases that pass: add some with --passing." if new and not (passing or known) else ""
+    if len(new) < len(failed):
+        advice = f" A failure is left out if another case has its id or asks the same.{advice}"
     (say if output else warn)(f"{made}.{advice}")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from judgment_graph._util.text import count, one_line
@@ -11,6 +12,8 @@ from judgment_graph.judging.lessons import is_lesson, lesson_in
 from judgment_graph.judging.verdict import Verdict
 
 _UNREAD = "No judge ruled on "
+_ANSWER_ID = re.compile("[0-9a-f]{12}")
+"""The end of a question's id, which is also part of the id of its answer's lesson."""
 
 
 def lesson_name(text: str, by: str | None, given: str) -> str:
@@ -44,6 +47,12 @@ def held_to(judgment: Judgment, id: str, name: str) -> Judgment:
     if any(id in other for other, _ in known):
         return judgment
     return changed(judgment, run={"enforced": [*known, [id, name]]})
+
+
+def held_by_answers(judgment: Judgment, marked: Collection[str]) -> list[list[str]]:
+    """The lessons that `held_to` has added, and of which the ledger knows nothing."""
+    from_answers = ([id, name] for id, name in enforced_in(judgment).items() if _ANSWER_ID.fullmatch(id))
+    return [lesson for lesson in from_answers if not any(lesson[0] in id for id in marked)]
 
 
 def with_lessons_read(judgment: Judgment, verdict: Verdict, *, again: bool) -> tuple[Judgment, Verdict]:

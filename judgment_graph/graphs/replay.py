@@ -20,11 +20,13 @@ from judgment_graph.agents import history
 from judgment_graph.agents.adapters import AgentLike
 from judgment_graph.agents.base import Agent, Attempt, read_output
 from judgment_graph.agents.brief import Brief, Part, with_brief
+from judgment_graph.deciding.enforcement import unread_caveat
 from judgment_graph.deciding.feedback import goal_statement
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.checks import Check, take_snapshots
 from judgment_graph.judging.judge import JudgeLike
-from judgment_graph.judging.lessons import as_criteria
+from judgment_graph.judging.lessons import as_criteria, lesson_in
+from judgment_graph.judging.llm_judge import LLMJudge
 from judgment_graph.judging.verifier import Verifier
 from judgment_graph.llm.messages import to_messages
 from judgment_graph.prompts import Prompts
@@ -62,14 +64,19 @@ class _AgentReplay(StepwiseReplay):
     def __init__(self, build: Callable[[dict[str, str]], AgentLike], verifier: Verifier) -> None:
         self._build, self._verifier, self._has_warned = build, verifier, False
 
+    def _warn(self, text: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning("%s", text)
+
     def check(self, case: Mapping[str, Any]) -> Case:
         """Turn a replay case into the `Case` that the agent starts from. Raises `ValueError` if it has no goal."""
         if "goal" not in case:
             raise ValueError(f'The case {case.get("id")!r} needs a "goal" to be judged by.')
         goal, criteria = goal_text(case["goal"]), criteria_list(case.get("criteria"))
-        if (_lessons(case) or criteria) and self._verifier.judge is None and not self._has_warned:
-            self._has_warned = True
-            _log.warning("The case %r has criteria, and agent_replay has no judge to read them.", case.get("id"))
+        _lessons(case)  # Which refuses bad ones.
+        if criteria and self._verifier.judge is None:
+            self._warn(f"The case {case.get('id')!r} has criteria, and agent_replay has no judge to read them.")
         # A recorded run opens with the prompt that it had, which would still be in force beside the edited one.
         messages = list(dropwhile(lambda message: message.type == "system", to_messages(case.get("messages"))))
         last = next((message for message in reversed(messages) if message.type != "system"), None)
@@ -93,7 +100,14 @@ class _AgentReplay(StepwiseReplay):
         messages = [*start.messages, *history.new_in(history.after_attempt(start.messages, returned), start.messages)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
         end = replace(start, messages=messages, state=state)
-        return (yield from self._verifier.verify(end, snapshots, as_criteria(_lessons(case), end.criteria)))
+        verdict = yield from self._verifier.verify(end, snapshots, as_criteria(_lessons(case), end.criteria))
+        read = {lesson_in(item.criterion) for item in verdict.criteria if item.met is not None}
+        if not verdict or not (unread := [lesson for lesson in _lessons(case) if lesson not in read]):
+            return verdict
+        if isinstance(self._verifier.judge, LLMJudge):  # It may well answer if it is asked again.
+            return replace(verdict, status="undecided", reason=unread_caveat(unread))
+        self._warn(f"The case {case.get('id')!r} passes, though it may break a lesson. {unread_caveat(unread)}")
+        return replace(verdict, caveats=[*verdict.caveats, unread_caveat(unread)])
 
 
 def agent_replay(

@@ -139,6 +139,8 @@ class Catalog:
         """The ids of enforced lessons that are damaged or missing, and of lessons whose marks are damaged."""
         self.revision = digest([marks, self.unreadable])[:12] if marks or self.unreadable else ""
         """Differs once a lesson has been enforced, retired or restored."""
+        self.marked = frozenset(marks)
+        """The ids of the lessons that have ever been enforced or retired."""
         self._resolved = sorted(filter(None, map(resolved_at, self.entries)))
         self._scopes: dict[tuple[str | None, int], Scope] = {}
 

@@ -56,6 +56,7 @@ class Chosen:
     left_out: list[str]
     """Enforced lessons that are beyond the limit, or in a damaged file."""
     revision: str
+    marked: frozenset[str]
 
 
 def estimate_tokens(text: str) -> int:
@@ -184,6 +185,11 @@ def _within_limit(enforced: Sequence[tuple[Item, Entry]]) -> list[tuple[Item, En
     return kept
 
 
+def told_since(settings: Settings, now: datetime) -> str:
+    """An entry that was resolved before this time is no longer told, unless it is enforced."""
+    return stamp(now - timedelta(days=min(settings.archive_after_days, 100_000)))
+
+
 def choose(
     files: LedgerFiles, prompts: Prompts, domain: str, agent: str | None, query: Sequence[str], token_budget: int | None
 ) -> Chosen:
@@ -198,7 +204,7 @@ def choose(
 
     with files.file_store.reading_ahead(reads):
         settings, now, catalog = files.settings(domain), files.clock(), catalog_of(files, domain)
-    scope = catalog.scope(agent, stamp(now - timedelta(days=min(settings.archive_after_days, 100_000))))
+    scope = catalog.scope(agent, told_since(settings, now))
     works = scope.what_works if settings.include_what_works else Layer(())
     queues = {
         "pattern": _patterns(catalog, scope.patterns, settings, now, query),
@@ -233,4 +239,5 @@ def choose(
         [entry for _, entry in reversed(enforced)],
         [*left_out, *(f"{id}, whose files `judgment validate` can check" for id in catalog.unreadable)],
         catalog.revision,
+        catalog.marked,
     )

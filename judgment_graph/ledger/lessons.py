@@ -12,9 +12,9 @@ from judgment_graph.ledger import entries, marks
 from judgment_graph.ledger.catalog import lesson_key, wording
 from judgment_graph.ledger.detection import recount
 from judgment_graph.ledger.files import LedgerFiles
-from judgment_graph.ledger.injection import warning_about
+from judgment_graph.ledger.injection import told_since, warning_about
 from judgment_graph.ledger.ranking import WordRanking
-from judgment_graph.ledger.records import Entry, read_pattern
+from judgment_graph.ledger.records import Entry, read_pattern, resolved_at
 from judgment_graph.ledger.similarity import folded
 from judgment_graph.ledger.values import SOURCES, choice
 from judgment_graph.storage.store import Store
@@ -112,6 +112,8 @@ class Lessons:
         self._store.require()
         with self._files.view() as view:
             known = view.by_age(domain)
+        since = told_since(self._files.settings(), self._files.clock())
+        known = [entry for entry in known if entry.enforced or entry.retired or (resolved_at(entry) or "~") > since]
         return [_lesson(copies[::-1]) for copies in marks.repeats(reversed(known))]
 
     def _counted(self, lessons: _Lessons) -> _Lessons:
@@ -214,23 +216,25 @@ class Lessons:
             The new lesson. The old one is kept, as replaced.
 
         Raises:
-            ValueError: There is no such lesson, it is replaced already, or `text` is blank or too long.
+            ValueError: There is no such lesson, it is retired or replaced, or `text` is blank or too long.
         """
         files = self._files
         with self._changing(by) as name:
-            new = self._reworded(marks.replaceable(files, id, self._entry(id).domain), text, name)
+            if (old := marks.replaceable(files, id, self._entry(id).domain)).retired:
+                raise ValueError(f"{id} is retired. Restore it first.")
+            new = self._reworded(old, text, name)
         if warning := warning_about(files, new):
             _log.warning("%s", warning)
         return self.get(new.id)
 
-    def _reworded(self, old: Entry, text: str, by: str | None, *, enforce: bool = False) -> Entry:
+    def _reworded(self, old: Entry, text: str, by: str | None) -> Entry:
         files, about = self._files, {"agent": old.agent, "model": old.model, "scope": old.scope, "by": by or old.by}
         fields = entries.correction(
             files, text, old.domain, SOURCES[0], old.depth, old.originated_from_tool, "regression", **about
         )
         if old.goal:
             fields["goal"] = old.goal
-        new = entries.add_correction(files, fields, enforce=enforce or _lesson(marks.copies_of(files, old)).enforced)
+        new = entries.add_correction(files, fields, enforce=_lesson(marks.copies_of(files, old)).enforced)
         recount(files, marks.retire(files, old, by, new.id))
         return new
 
@@ -251,18 +255,24 @@ class Lessons:
                 if not self._set_pattern(id, retired=True):
                     recount(self._files, marks.retire(self._files, self._entry(id), name))
                 return
-            if (new := self._entry(replaced_by)).retired or new.id == id:
+            old, new = self._entry(id), self._entry(replaced_by)
+            if old.replaced_by and new.id != id and wording(self._entry(old.replaced_by)) == wording(new):
+                return
+            if new.retired or new.id == id:
                 raise ValueError(f"Only another live lesson can replace {id}, and {replaced_by} is not one.")
-            if self._entry(id).replaced_by != new.id:
-                old = marks.replaceable(self._files, id, new.domain)
-                if new.agent not in (None, old.agent):  # Or the old one's other loops would be left with neither.
-                    wider = self._reworded(old, wording(new), new.by or name, enforce=new.enforced)
-                    if old.agent is None:
-                        recount(self._files, marks.retire(self._files, new, name, wider.id))
-                    return
-                if _lesson(marks.copies_of(self._files, old)).enforced and not old.retired:
-                    marks.enforce(self._files, new, True, name)
-                recount(self._files, marks.retire(self._files, old, name, new.id))
+            self._replace(marks.replaceable(self._files, id, new.domain), new, name)
+
+    def _replace(self, old: Entry, new: Entry, by: str | None) -> None:
+        """Put the new words in force for the old lesson's loops, and change nothing for any other loop."""
+        must_enforce = _lesson(marks.copies_of(self._files, old)).enforced and not old.retired and not new.enforced
+        if new.agent == old.agent or (new.agent is None and not must_enforce):
+            if must_enforce:
+                marks.enforce(self._files, new, True, by)
+            recount(self._files, marks.retire(self._files, old, by, new.id))
+            return
+        twin = self._reworded(old, wording(new), new.by or by)
+        if old.agent is None and (twin.enforced or not new.enforced):  # It says nothing more than its twin.
+            recount(self._files, marks.retire(self._files, new, by, twin.id))
 
     def restore(self, id: str, *, by: str | None = None) -> None:
         """Bring back a lesson or a pattern that was retired or replaced, as it was. What replaced it stays too.

@@ -26,7 +26,7 @@ from judgment_graph.journal.labelling import label_answer
 from judgment_graph.judging.case import Case
 from judgment_graph.judging.kept_case import kept
 from judgment_graph.judging.verdict import CHECKS_PASSED
-from judgment_graph.nodes.context import with_lessons_chosen_again
+from judgment_graph.nodes.context import with_later_lessons_as_caveat, with_lessons_chosen_again
 from judgment_graph.nodes.domains import refuse_other_domain
 from judgment_graph.nodes.drafts import REPLIED, Drafts
 from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
@@ -72,6 +72,8 @@ def apply_answer(
     elif action.says_met and before["run"]["snapshots"]:
         yield from effects.offload(accepted, before)
     judgment = transitions.answered(before, question, answer, time.time(), moved=moved, can_verify=state is not None)
+    if judgment["status"] == "satisfied" and state is not None:
+        judgment = yield from with_later_lessons_as_caveat(options, state, before, judgment)
     if judgment["status"] == "active" and (said := (yield from options.cancellation.find(judgment))):
         judgment = transitions.cancelled(judgment, said)
     yield from options.events.emit(
@@ -80,9 +82,9 @@ def apply_answer(
     if judgment["status"] != "active":
         yield from options.events.emit(judgment, GoalEnded())
     elif state is not None:
-        judgment = yield from with_lessons_chosen_again(options, state, judgment)
-        if answer.enforce and answer.message:  # Even if no ledger has kept it.
+        if answer.enforce and answer.message:  # In case no ledger has kept it. One that has decides.
             judgment = held_to(judgment, request.id[-12:], lesson_name(answer.message, answer.by, ""))
+        judgment = yield from with_lessons_chosen_again(options, state, judgment)
     return judgment
 
 

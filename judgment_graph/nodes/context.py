@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import whole_number
-from judgment_graph.deciding.enforcement import lesson_name, unread_caveat
+from judgment_graph.deciding.enforcement import enforced_in, held_by_answers, lesson_name, unread_caveat
 from judgment_graph.deciding.judgment import OF_LESSONS, Judgment, changed, read_judgment, without
 from judgment_graph.errors import NotInitialized, StorageError
 from judgment_graph.journal.events import LessonsChosen
@@ -48,8 +48,9 @@ def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) 
 
 def _with_enforced(judgment: Judgment, chosen: Chosen) -> Judgment:
     """Note the enforced lessons in `run`. Every step stores these fields, so empty ones are left out."""
+    kept = [[e.id, lesson_name(wording(e), e.by or e.enforced_by, e.happened)] for e in chosen.enforced]
     run = {
-        "enforced": [[e.id, lesson_name(wording(e), e.by or e.enforced_by, e.happened)] for e in chosen.enforced],
+        "enforced": [*kept, *held_by_answers(judgment, chosen.marked)],
         "unread_lessons": chosen.left_out and unread_caveat(chosen.left_out, ", over the limit or unreadable"),
         "marks": chosen.revision,
     }
@@ -95,13 +96,25 @@ def with_lessons_chosen_again(options: LoopOptions, state: Mapping[str, Any], ju
     return (yield from _told(options, judgment, chosen))
 
 
-class ContextNode(Node):
-    """Puts the goal's lessons in `judgment["context"]`."""
+def with_later_lessons_as_caveat(
+    options: LoopOptions, state: Mapping[str, Any], before: Judgment, judgment: Judgment
+) -> Steps[Judgment]:
+    """A confirmed pass, with a caveat for the lessons that were enforced while it waited."""
+    now = yield from for_the_judge(options, state, changed(before, context=None))
+    later = [name for id, name in enforced_in(now).items() if id not in enforced_in(before)]
+    return changed(judgment, caveats=[*judgment["caveats"], unread_caveat(later)]) if later else judgment
 
-    def __init__(self, options: LoopOptions, token_budget: int | None = None) -> None:
+
+class ContextNode(Node):
+    """Puts the goal's lessons in `judgment["context"]`.
+
+    An observed agent is told none. If the node `stands_alone`, the judge's may have no workspace to find its own in.
+    """
+
+    def __init__(self, options: LoopOptions, token_budget: int | None = None, *, stands_alone: bool = False) -> None:
         super().__init__("context")
         checked_workspace(options.workspace)
-        self._options = options
+        self._options, self._stands_alone = options, stands_alone
         self._budget = {} if token_budget is None else {"token_budget": whole_number("token_budget", token_budget)}
 
     def steps(self, state: Mapping[str, Any]) -> Steps[Update]:
@@ -109,7 +122,9 @@ class ContextNode(Node):
         if judgment["status"] != "active" or judgment["context"] is not None:  # Chosen once, so caches keep working.
             return {}
         if "observed" in judgment["run"]:
-            return {}
+            if not self._stands_alone:
+                return {}
+            return {"judgment": (yield from for_the_judge(self._options, state, judgment))}
         judgment = changed(judgment, run=self._budget)
         try:
             chosen = yield from _chosen(self._options, state, judgment)
@@ -136,4 +151,4 @@ def context_node(
         ValueError: The budget or a prompt is not valid.
         TypeError: `workspace` is not a `Workspace`.
     """
-    return ContextNode(LoopOptions.among(locals()), token_budget)
+    return ContextNode(LoopOptions.among(locals()), token_budget, stands_alone=True)

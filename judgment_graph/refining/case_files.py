@@ -65,6 +65,10 @@ def case_from(session: Session, reading: Json | None) -> Json | None:
         for at, m in enumerate(opening)
         if m.type != "system" and (origin_of(m) is None or (origin_of(m) == "goal" and at < session.background))
     ]
+    try:
+        messages = convert_to_openai_messages(list(map(_plain, sent)))
+    except (ValueError, TypeError, KeyError):  # It refuses some providers' pictures and files, in several ways.
+        messages = [{"content": LEFT_OUT}]
     note = reading["why"] if reading else "" if session.succeeded else notes_on(session)
     fields = {
         "id": clip(session.id, MAX_NAME_CHARS),
@@ -74,7 +78,7 @@ def case_from(session: Session, reading: Json | None) -> Json | None:
         "criteria": list(session.criteria),
         "lessons": list(session.lessons),
         "tell_goal": session.is_goal,
-        "messages": convert_to_openai_messages(list(map(_plain, sent))),
+        "messages": messages,
     }
     return {key: value for key, value in fields.items() if value}
 
@@ -92,7 +96,7 @@ def new_cases(
         if (case := case_from(session, readings.get(session.id))) is None:
             continue
         if json.dumps(LEFT_OUT) in json.dumps(case, default=str):
-            _log.warning("Goal %s makes no case, since the journal has not kept its picture or file.", case["id"])
+            _log.warning("%s makes no case, since a picture or a file in it cannot be replayed.", case["id"])
             continue
         case = redacted(case, redactor)
         marks = {case["id"], _content(case)}

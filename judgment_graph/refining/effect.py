@@ -37,6 +37,20 @@ def _side(journal: Journal, run: RefinementRun, start: str, stop: str) -> Json:
     return rate | {"waiting": waiting}
 
 
+def _if_waiting(side: Json, *, fail: bool) -> Json:
+    """A side's share if all its waiting goals end one way. Left out, they would flatter the side that has more."""
+    return wilson(side["count"] + fail * side["waiting"], side["of"] + side["waiting"]).to_json()
+
+
+def _interval(before: Json, after: Json) -> tuple[float, float]:
+    """Newcombe's interval for a difference, from the two Wilson intervals."""
+    rise = after["rate"] - before["rate"]
+    return (
+        rise - math.hypot(after["rate"] - after["low"], before["high"] - before["rate"]),
+        rise + math.hypot(after["high"] - after["rate"], before["rate"] - before["low"]),
+    )
+
+
 def effect_of(journal: Journal, runs: Refinements, run: RefinementRun) -> Json | None:
     """The share of goals that ended unverified on each side, with 95% intervals, or `None` if it was not applied.
 
@@ -49,11 +63,10 @@ def effect_of(journal: Journal, runs: Refinements, run: RefinementRun) -> Json |
     before = _side(journal, run, max([earliest, *(at for at in changes if at < applied)]), applied)
     after = _side(journal, run, applied, min((at for at in changes if at > applied), default="~"))
     change = None
-    if before["of"] and after["of"]:  # Newcombe's interval for a difference, from the two Wilson intervals.
-        rise = after["rate"] - before["rate"]
-        low = rise - math.hypot(after["rate"] - after["low"], before["high"] - before["rate"])
-        high = rise + math.hypot(after["high"] - after["rate"], before["rate"] - before["low"])
-        change = {"rate": rise, "low": low, "high": high}
+    if before["of"] and after["of"]:
+        low = _interval(_if_waiting(before, fail=True), _if_waiting(after, fail=False))[0]
+        high = _interval(_if_waiting(before, fail=False), _if_waiting(after, fail=True))[1]
+        change = {"rate": after["rate"] - before["rate"], "low": low, "high": high}
     return {"loop": run.agent_id, "before": before, "after": after, "change": change}
 
 

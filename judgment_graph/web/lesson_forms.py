@@ -60,7 +60,8 @@ def _reword(site: Site, form: Form) -> Receipt:
 
 def _replace(site: Site, form: Form) -> Receipt:
     site.workspace.lessons.retire(form.text("id"), replaced_by=form.text("new"), by=site.by)
-    return Receipt("Replaced. The older lesson is kept, and no longer told.", {"id": form.text("new")})
+    successor = site.workspace.lessons.get(form.text("id")).replaced_by or form.text("new")
+    return Receipt("Replaced. The older lesson is kept, and no longer told.", {"id": successor})
 
 
 def _saying(notice: str, act: Callable[[Site, Form], object]) -> Callable[[Site, Form], Receipt]:

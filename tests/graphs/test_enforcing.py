@@ -4,13 +4,24 @@ import re
 
 import pytest
 from langchain.agents.middleware import PIIMiddleware
-from langgraph.graph import START, StateGraph
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command
 
 from judgment_graph import CriterionResult, LLMJudge, Panel, Policy, Step, Verdict, goal_loop, plan_graph
-from judgment_graph.nodes import JudgmentState, agent_node, decide_node, goal_node, judge_node
+from judgment_graph.nodes import (
+    JudgmentState,
+    agent_node,
+    approval_node,
+    context_node,
+    decide_node,
+    goal_node,
+    judge_node,
+    route,
+)
 from judgment_graph.testing import ScriptedJudge, ScriptedModel
 from tests.lessons import file_of
-from tests.ways import Driver, done, question, scripted_check, status
+from tests.ways import Driver, done, question, scripted_check, status, thread
 
 RULE = "Never promise a date."
 
@@ -244,3 +255,41 @@ def test_voters_that_read_no_lesson_do_not_outvote_one_that_finds_it_broken(work
     loop = goal_loop(done, judge=panel, workspace=workspace, policy=Policy(max_attempts=1))
     assert status(loop.invoke({"goal": "Greet."})) == "exhausted"
     assert workspace.lessons.get(lesson.id).broken == 1
+
+
+def own_graph(agent, policy, *, context=None, judge=None):
+    """Only the nodes that are named here have the workspace."""
+    nodes = [("goal", goal_node(policy=policy)), *([("context", context_node(context))] if context else [])]
+    nodes += [("agent", agent_node(agent)), ("judge", judge_node(LLMJudge(ruling()), workspace=judge))]
+    graph = StateGraph(JudgmentState).add_sequence([*nodes, ("decide", decide_node(policy))]).add_edge(START, "goal")
+    graph.add_node("ask", approval_node()).add_conditional_edges("ask", route, {"continue": "agent", "end": END})
+    graph.add_conditional_edges("decide", route, {"continue": "agent", "ask": "ask", "end": END})
+    return graph.compile(checkpointer=InMemorySaver())
+
+
+def test_an_enforced_answer_that_no_ledger_kept_outlasts_the_judges_look_at_one(workspace):
+    graph = own_graph(says("On Monday."), Policy(max_attempts=1, confirm_done=True), judge=workspace)
+    graph.invoke({"goal": "Answer."}, thread())
+    out = graph.invoke(Command(resume={"action": "retry", "message": RULE, "enforce": True}), thread())
+    assert out["judgment"]["verdict"]["status"] == "unmet"
+
+
+def test_an_observed_goal_is_held_to_the_lessons_of_its_context_node(workspace, ledger):
+    ledger.capture(RULE, enforce=True)
+    out = own_graph(says("On Monday."), Policy(observe=True), context=workspace).invoke({"goal": "Answer."}, thread())
+    assert (out["judgment"]["verdict"]["status"], out["judgment"]["context"]) == ("unmet", None)
+
+
+def test_a_pass_that_is_confirmed_has_a_caveat_for_a_lesson_that_came_meanwhile(make, workspace, ledger):
+    loop = make(["On Monday."], judge=LLMJudge(ruling()), workspace=workspace, policy=Policy(confirm_done=True))
+    loop.start(), ledger.capture(RULE, enforce=True)
+    [caveat] = loop.answer("accept")["judgment"]["caveats"]
+    assert (RULE in caveat, workspace.goals.get("t1").caveats) == (True, [caveat])
+
+
+def test_an_enforced_answer_that_is_retired_before_the_goal_goes_on_does_not_hold(make, workspace):
+    loop = make(["On Monday."], judge=LLMJudge(ruling()), workspace=workspace, policy=Policy(confirm_done=True))
+    loop.start(), workspace.inbox.answer(workspace.inbox.pending()[0].id, "retry", RULE, enforce=True)
+    workspace.lessons.retire(workspace.lessons.list()[0].id)
+    loop.resume_answered()
+    assert [attempt.status for attempt in workspace.goals.get("t1").attempts] == ["met", "met"]

@@ -6,7 +6,7 @@ from judgment_graph import JudgmentError, StorageError, Workspace
 from judgment_graph._util import inside
 from judgment_graph.ledger.lessons import close_to
 from judgment_graph.workspace import files_of, store_of
-from tests.lessons import FIELDS, codified, edit, everything_in, file_of, pattern_of
+from tests.lessons import FIELDS, Clock, codified, edit, everything_in, file_of, pattern_of
 
 pytestmark = pytest.mark.both_back_ends
 
@@ -202,3 +202,31 @@ def test_forgetting_one_of_several_repeats_names_the_others(ledger, caplog):
     first, second = (ledger.capture("Call Frau Meier.") for _ in range(2))
     ledger.forget(second.id)
     assert first.id in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [({"agent": "billing", "enforce": True}, {}), ({}, {"agent": "billing", "enforce": True})],
+    ids=["an enforced one for one loop", "by an enforced one for one loop"],
+)
+def test_replacing_enforces_nothing_for_other_loops(ledger, lessons, old, new):
+    old, new = ledger.capture("The window is 30 days.", **old), ledger.capture("The window is 60 days.", **new)
+    lessons.retire(old.id, replaced_by=new.id), lessons.retire(old.id, replaced_by=new.id)
+    assert {(each.text, each.agent, each.enforced) for each in lessons.list()} == {
+        ("The window is 60 days.", "billing", True),
+        ("The window is 60 days.", None, False),
+    }
+
+
+def test_rewording_does_not_bring_a_retired_lesson_back(ledger, lessons):
+    lessons.retire(id := ledger.capture("Use v2.").id)
+    with pytest.raises(ValueError, match="Restore it first"):
+        lessons.reword(id, "Use v3.")
+
+
+def test_a_lesson_that_has_aged_out_is_not_listed_as_live(location):
+    ledger = (workspace := Workspace.init(location, clock=(clock := Clock()))).ledger
+    ledger.resolve(ledger.codify(ledger.capture("Use v2.").id, **FIELDS).id, "Done.")
+    assert len(workspace.lessons.list()) == 1
+    clock.skip(91)
+    assert (workspace.lessons.list(), told(ledger)) == ([], "")

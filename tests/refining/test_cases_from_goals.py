@@ -105,3 +105,28 @@ def test_a_case_counts_as_shown_if_the_only_finding_gives_it_away(workspace):
     run_goals(workspace, lambda case: Verdict("unmet", why(case.goal)), {"goal": f"Say {held_out[0]}"})
     run = refined(workspace, cases, ScriptedModel([copies]))
     assert (run["held_out"], held_out[0] in run["shown"], run["status"]) == (held_out[1:], True, "rejected")
+
+
+def test_a_lesson_that_the_judge_skips_is_no_pass(caplog):
+    case = {"id": 1, "goal": "Greet.", "lessons": ["Say Sie."]}
+    skipping = agent_replay(lambda files: saying("Hallo du."), judge=LLMJudge(ScriptedModel([{"status": "met"}])))
+    plain = agent_replay(lambda files: saying("Hallo du."), judge=lambda case: True)
+    assert skipping({}, case).status == "undecided"
+    assert ("Say Sie." in plain({}, case).caveats[0], "may break a lesson" in caplog.text) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        {"image": {"format": "png", "source": {"bytes": "aGk="}}},
+        {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}},
+    ],
+)
+def test_a_picture_that_cannot_be_converted_costs_only_its_own_transcript(tmp_path, picture):
+    def failed(id, said):
+        return {"id": id, "success": False, "messages": [{"role": "user", "content": said}, ("ai", "Soon.")]}
+
+    rows = [failed("plain", "Where is it?"), failed("scan", [{"type": "text", "text": "See."}, picture])]
+    (path := tmp_path / "night.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    said = judgment("refine", "cases", path, "-o", out := tmp_path / "cases.jsonl", "--last", 2)
+    assert (json.loads(out.read_text())["id"], "raise --last" in said) == ("plain", True)

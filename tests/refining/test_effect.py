@@ -1,11 +1,12 @@
 """How a loop's real goals ended before an applied edit, and after it."""
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
-from judgment_graph import Policy, goal_loop
+from judgment_graph import Policy, Verdict, goal_loop
 from tests.commands import judgment
 from tests.refinery import Shop, edit
-from tests.ways import done
+from tests.ways import done, thread
 
 pytestmark = pytest.mark.both_back_ends
 
@@ -37,3 +38,16 @@ def test_a_run_that_changed_nothing_has_no_effect(workspace, location, tmp_path)
     goals(workspace, 1, 1)
     id = Shop(workspace, tmp_path).gate(edit("RUDE"))["id"]
     assert "Before:" not in judgment("refine", "show", id, "--workspace", location)
+
+
+def test_goals_that_still_wait_make_no_gain(workspace, location, tmp_path):
+    goals(workspace, 15, 15)
+    id = Shop(workspace, tmp_path, graph_mode="auto_apply").gate()["id"]
+    goals(workspace, 0, 15)
+    asking = goal_loop(
+        done, judge=lambda case: Verdict("blocked"), workspace=workspace, name="shop", checkpointer=InMemorySaver()
+    )
+    for number in range(15):
+        asking.invoke({"goal": "Hard."}, thread(str(number)))
+    change = judgment("refine", "show", id, "--workspace", location, "--json")["effect"]["change"]
+    assert change["low"] < change["rate"] < 0 < change["high"]

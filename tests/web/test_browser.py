@@ -205,7 +205,9 @@ def test_a_correction_goes_to_the_domain_shown_and_outlasts_every_button_and_a_r
         page = visit(client.url)
         page.get_by_role("link", name="Lessons").click()
         (box := page.get_by_label("What was wrong")).fill(text := "The refund window is 30 days.")
+        (enforce := page.get_by_label("Enforce it")).check()
         page.reload()
+        expect(enforce).to_be_checked()
         for name in ("Preview", "Show", "Search"):
             with page.expect_response("**/lessons"):
                 page.get_by_role("button", name=name).click()
@@ -216,4 +218,5 @@ def test_a_correction_goes_to_the_domain_shown_and_outlasts_every_button_and_a_r
         page.reload()
         expect(page.get_by_text("Captured")).to_have_count(0)
         expect(box).to_have_value("")
+        expect(enforce).not_to_be_checked()
     assert [entry.domain for entry in ledger.entries() if entry.raw_correction == text] == ["support"]

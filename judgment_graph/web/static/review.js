@@ -76,10 +76,13 @@ document.addEventListener("submit", (event) => {
 
 // A correction that is being typed outlasts a reload, and the page's other forms, until it has been saved.
 for (const box of all("textarea[form=desk], textarea[form=reword]")) {
-  const name = `draft ${box.form.querySelector("[name=id]")?.value ?? ""}`, draft = sessionStorage.getItem(name);
+  const name = `draft ${box.form.querySelector("[name=id]")?.value ?? ""}`;
   for (const saved of all("[data-saved]")) sessionStorage.removeItem(`draft ${saved.dataset.saved}`);
-  if (sessionStorage.getItem(name) !== null) box.value = draft;
-  box.addEventListener("input", () => sessionStorage.setItem(name, box.value));
+  const fields = [box, ...all(`[form=${box.getAttribute("form")}]:is([name=enforce], [name=agent])`)];
+  const part = (field) => (field.type === "checkbox" ? "checked" : "value");
+  JSON.parse(sessionStorage.getItem(name) ?? "[]").forEach((kept, at) => (fields[at][part(fields[at])] = kept));
+  const keep = () => sessionStorage.setItem(name, JSON.stringify(fields.map((field) => field[part(field)])));
+  for (const field of fields) field.addEventListener("input", keep);
 }
 
 // That one form has several buttons, and Enter in a box means the one beside it.
