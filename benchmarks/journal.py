@@ -91,10 +91,10 @@ def _writes_row(url: str | None) -> Row:
         counts = []
         for attempts in (1, 11):
             rows.reset_mock(), _pursue(workspace, attempts)
-            counts.append(rows.call_count)
+            counts.append(sum(bool(call.args) for call in rows.call_args_list))  # A read names nothing that it changes.
     each = (counts[1] - counts[0]) / 10
     return Row(
-        "Transactions for each attempt",
+        "Writes for each attempt",
         f"{each:g}, and {counts[0] - 1} for a goal",
         target="1",
         result=result(each == 1),

@@ -92,4 +92,4 @@ def test_the_journal_is_measured(request, back_end):
     from benchmarks.journal import journal_rows
 
     rows = journal_rows(request.getfixturevalue(back_end) if back_end == "database" else None, (80, 70, 60), 3, 1)
-    assert (len(rows), rows[-2].ours) == (8, "1, and 3 for a goal")
+    assert (len(rows), rows[-2].ours) == (8, "1, and 2 for a goal")
