@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +25,7 @@ from judgment_graph.cli.output import (
     warn,
 )
 from judgment_graph.cli.tables import show_table
-from judgment_graph.workspace import Workspace, journal_of, redactor_of, store_of
+from judgment_graph.workspace import Workspace, files_of, journal_of, redactor_of, store_of
 
 if TYPE_CHECKING:
     from judgment_graph.refining.analyst import Analysis
@@ -114,6 +115,17 @@ class _Sources:
         if not (self.goals and limit):
             return []
         return verified_goals(journal_of(self.workspace), self.goals, self.domain, limit)
+
+    def enforced(self, domain: str, loop: str) -> list[str]:
+        """The lessons that a goal of this loop would be held to now."""
+        from judgment_graph.deciding.enforcement import named
+        from judgment_graph.ledger.injection import choose
+        from judgment_graph.prompts import Prompts
+
+        chosen = choose(files_of(self.workspace), Prompts(), domain, loop, (), None)
+        if chosen.left_out:
+            warn(f"The cases lack {count(len(chosen.left_out), 'enforced lesson')}, over the limit or unreadable.")
+        return list(map(named, chosen.enforced))
 
     def analysed(self, sessions: "Sequence[Session]", model: str, max_tokens: int | None) -> "Analysis":
         """Have a model read the failed sessions.
@@ -289,9 +301,10 @@ def cases(
         warn(f"Only the last {window.limit:,} conversations are read. For more, raise --last.")
     failed, went_well = sorted_out(sessions, ())
     readings = sources.analysed(sessions, model, max_tokens).readings if model else {}
-    new = list(new_cases(failed, readings, known, sources.redactor))
+    cases_from = partial(new_cases, redactor=sources.redactor, enforced=cache(sources.enforced))
+    new = list(cases_from(failed, readings, known))
     successes = [*sources.verified(5 * passing), *went_well]
-    good = list(islice(new_cases(successes, {}, [*known, *new], sources.redactor), passing))
+    good = list(islice(cases_from(successes, {}, [*known, *new]), passing))
     lines = [json.dumps(case, ensure_ascii=False) for case in (*new, *good)]
     if output is None:
         sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode("utf-8", "replace"))

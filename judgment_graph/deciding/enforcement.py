@@ -10,6 +10,8 @@ from judgment_graph._util.text import count, one_line
 from judgment_graph.deciding.judgment import Judgment, changed
 from judgment_graph.judging.lessons import is_lesson, lesson_in
 from judgment_graph.judging.verdict import Verdict
+from judgment_graph.ledger.catalog import wording
+from judgment_graph.ledger.records import Entry
 
 _UNREAD = "No judge ruled on "
 _ANSWER_ID = re.compile("[0-9a-f]{12}")
@@ -21,6 +23,10 @@ def lesson_name(text: str, by: str | None, given: str) -> str:
     return f"Lesson from {one_line(by or 'a person', 60)}{f' ({given[:10]})' if given else ''}: {text}"
 
 
+def named(lesson: Entry) -> str:
+    return lesson_name(wording(lesson), lesson.by or lesson.enforced_by, lesson.happened)
+
+
 def enforced_in(judgment: Judgment) -> dict[str, str]:
     """The name of each lesson that the goal is held to, by its id, oldest first."""
     return dict(judgment["run"].get("enforced", ()))
@@ -30,15 +36,15 @@ def with_broken_named(judgment: Judgment) -> Judgment:
     """In the stored verdict, give each broken lesson its id, for the question and the journal."""
     if not (ids := {name: id for id, name in enforced_in(judgment).items()}) or not (verdict := judgment["verdict"]):
         return judgment
-    named = [
+    criteria = [
         item | {"lesson": ids[item["criterion"]]} if item["criterion"] in ids else item for item in verdict["criteria"]
     ]
-    return changed(judgment, verdict=verdict | {"criteria": named})
+    return changed(judgment, verdict=verdict | {"criteria": criteria})
 
 
 def unread_caveat(lessons: Sequence[str], why: str = "") -> str:
-    named = "; ".join(one_line(lesson, 200) for lesson in lessons[:3]) + "; and more" * (len(lessons) > 3)
-    return f"{_UNREAD}{count(len(lessons), 'enforced lesson')}{why}: {named}"
+    listed = "; ".join(one_line(lesson, 200) for lesson in lessons[:3]) + "; and more" * (len(lessons) > 3)
+    return f"{_UNREAD}{count(len(lessons), 'enforced lesson')}{why}: {listed}"
 
 
 def held_to(judgment: Judgment, id: str, name: str) -> Judgment:

@@ -19,7 +19,7 @@ from judgment_graph._util.validation import criteria_list, goal_text
 from judgment_graph.agents import history
 from judgment_graph.agents.adapters import AgentLike
 from judgment_graph.agents.base import Agent, Attempt, read_output
-from judgment_graph.agents.brief import Brief, Part, with_brief
+from judgment_graph.agents.brief import Brief, Part, with_brief, without_brief
 from judgment_graph.deciding.enforcement import unread_caveat
 from judgment_graph.deciding.feedback import goal_statement
 from judgment_graph.judging.case import Case
@@ -99,7 +99,7 @@ class _AgentReplay(StepwiseReplay):
             raise NotImplementedError("The agent stopped to ask a person, and a replay has nobody to ask.")
         messages = [*start.messages, *history.new_in(history.after_attempt(start.messages, returned), start.messages)]
         state = {key: value for key, value in values.items() if key != "messages"} | {"case": case}
-        end = replace(start, messages=messages, state=state)
+        end = replace(start, messages=without_brief(messages), state=state)
         verdict = yield from self._verifier.verify(end, snapshots, as_criteria(_lessons(case), end.criteria))
         read = {lesson_in(item.criterion) for item in verdict.criteria if item.met is not None}
         if not verdict or not (unread := [lesson for lesson in _lessons(case) if lesson not in read]):

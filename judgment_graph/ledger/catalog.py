@@ -63,9 +63,14 @@ def wording(entry: Entry) -> str:
     return own_words(entry) or " ".join(label + text for label, text in _diagnosis(entry))
 
 
+def cased_key(text: str) -> str:
+    """The same for texts that differ only in spacing and the stops that end their sentences."""
+    return " ".join(_STOPS.sub(" ", unicodedata.normalize("NFC", text)).split())
+
+
 def lesson_key(text: str) -> str:
-    """The same for texts that differ only in letter case, spacing and the stops that end their sentences."""
-    return " ".join(_STOPS.sub(" ", unicodedata.normalize("NFC", text).lower()).split())
+    """As `cased_key`, whatever the letter case."""
+    return cased_key(text.lower())
 
 
 class Layer:

@@ -169,6 +169,10 @@ class Lessons:
         """
         return self._counted([_lesson(marks.copies_of(self._files, self._entry(id)))])[0]
 
+    def _is_enforced(self, entry: Entry) -> bool:
+        """Whether goals are held to its lesson, through it or one of its repeats."""
+        return not entry.retired and _lesson(marks.copies_of(self._files, entry)).enforced
+
     def _close_to(self, id: str) -> _Lessons:
         new = self._entry(id)
         others = [
@@ -234,7 +238,7 @@ class Lessons:
         )
         if old.goal:
             fields["goal"] = old.goal
-        new = entries.add_correction(files, fields, enforce=_lesson(marks.copies_of(files, old)).enforced)
+        new = entries.add_correction(files, fields, enforce=self._is_enforced(old))
         recount(files, marks.retire(files, old, by, new.id))
         return new
 
@@ -256,7 +260,8 @@ class Lessons:
                     recount(self._files, marks.retire(self._files, self._entry(id), name))
                 return
             old, new = self._entry(id), self._entry(replaced_by)
-            if old.replaced_by and new.id != id and wording(self._entry(old.replaced_by)) == wording(new):
+            heir = self._entry(old.replaced_by) if old.replaced_by else None
+            if heir and not heir.retired and new.id != id and wording(heir) == wording(new):
                 return
             if new.retired or new.id == id:
                 raise ValueError(f"Only another live lesson can replace {id}, and {replaced_by} is not one.")
@@ -264,14 +269,14 @@ class Lessons:
 
     def _replace(self, old: Entry, new: Entry, by: str | None) -> None:
         """Put the new words in force for the old lesson's loops, and change nothing for any other loop."""
-        must_enforce = _lesson(marks.copies_of(self._files, old)).enforced and not old.retired and not new.enforced
-        if new.agent == old.agent or (new.agent is None and not must_enforce):
-            if must_enforce:
+        was_enforced, is_enforced = self._is_enforced(old), self._is_enforced(new)
+        if new.agent == old.agent or (new.agent is None and (is_enforced or not was_enforced)):
+            if was_enforced:
                 marks.enforce(self._files, new, True, by)
             recount(self._files, marks.retire(self._files, old, by, new.id))
             return
         twin = self._reworded(old, wording(new), new.by or by)
-        if old.agent is None and (twin.enforced or not new.enforced):  # It says nothing more than its twin.
+        if old.agent is None and (twin.enforced or not is_enforced):  # It says nothing more than its twin.
             recount(self._files, marks.retire(self._files, new, by, twin.id))
 
     def restore(self, id: str, *, by: str | None = None) -> None:

@@ -11,15 +11,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from judgment_graph.ledger.catalog import catalog_of, lesson_key, wording
+from judgment_graph.ledger.catalog import cased_key, catalog_of, lesson_key, wording
 from judgment_graph.ledger.files import LedgerFiles
 from judgment_graph.ledger.records import MARKS, MARKS_FORMAT, Entry
+from judgment_graph.ledger.values import digest
+
+_BATCH = "batch"
+"""The same in the marks of repeats that were retired together."""
 
 
-def _mark(files: LedgerFiles, entry: Entry, change: str, by: str | None, **fields: Any) -> Entry:
+def _mark(
+    files: LedgerFiles, entry: Entry, change: str, by: str | None, batch: str | None = None, **fields: Any
+) -> Entry:
     if (marked := replace(entry, **fields)) != entry:
         old = files.read(MARKS, entry.id) or {"format": MARKS_FORMAT, "id": entry.id, "domain": entry.domain}
-        files.write(MARKS, entry.id, files.logged(old | fields, f"{change} by {by}" if by else change))
+        new = old | fields | ({_BATCH: batch} if batch else {})
+        files.write(MARKS, entry.id, files.logged(new, f"{change} by {by}" if by else change))
     return marked
 
 
@@ -38,10 +45,11 @@ def repeats(entries: Iterable[Entry]) -> list[list[Entry]]:
         alike[entry.domain, entry.agent, lesson_key(wording(entry)), entry.retired].append(entry)
     lessons: list[list[Entry]] = []
     for group in alike.values():
-        if len({wording(entry) for entry in group if entry.enforced}) < 2:
+        if len({cased_key(wording(entry)) for entry in group if entry.enforced}) < 2:
             lessons.append(group)
         else:
-            lessons += [[e for e in group if wording(e) == text] for text in dict.fromkeys(map(wording, group))]
+            keys = dict.fromkeys(cased_key(wording(entry)) for entry in group)
+            lessons += [[entry for entry in group if cased_key(wording(entry)) == key] for key in keys]
     return lessons
 
 
@@ -49,6 +57,16 @@ def copies_of(files: LedgerFiles, entry: Entry) -> list[Entry]:
     """It and its repeats, oldest first. To act on one alone would leave the others to be told."""
     lessons = repeats(catalog_of(files, entry.domain).entries)
     return next((copies for copies in lessons if any(copy.id == entry.id for copy in copies)), [entry])
+
+
+def _in_step_with(files: LedgerFiles, entry: Entry) -> list[Entry]:
+    """It and its repeats, less those retired at another time. It comes last, so a killed call can be repeated."""
+
+    def batch(copy: Entry) -> object:
+        return copy.retired and (files.read(MARKS, copy.id) or {}).get(_BATCH)
+
+    own = batch(entry)
+    return sorted((copy for copy in copies_of(files, entry) if batch(copy) == own), key=lambda c: c.id == entry.id)
 
 
 def enforce(files: LedgerFiles, entry: Entry, is_on: bool, by: str | None) -> Entry:
@@ -60,17 +78,17 @@ def enforce(files: LedgerFiles, entry: Entry, is_on: bool, by: str | None) -> En
 
 def retire(files: LedgerFiles, entry: Entry, by: str | None, replaced_by: str | None = None) -> list[Entry]:
     """Take a lesson back, and return its entries. The caller holds the ledger's lock."""
-    copies = [copy for copy in copies_of(files, entry) if copy.id != replaced_by]
-    for copy in sorted(copies, key=lambda copy: copy.id == entry.id):  # Last, so that a killed call can be repeated.
-        change = "replaced" if replaced_by else "retired"
-        _mark(files, copy, change, by, retired=True, replaced_by=replaced_by or copy.replaced_by)
+    copies = [copy for copy in _in_step_with(files, entry) if copy.id != replaced_by]
+    change, batch = "replaced" if replaced_by else "retired", None if entry.retired else digest(entry.id)
+    for copy in copies:
+        _mark(files, copy, change, by, batch, retired=True, replaced_by=replaced_by or copy.replaced_by)
     return copies
 
 
 def restore(files: LedgerFiles, entry: Entry, by: str | None) -> list[Entry]:
     """Undo `retire`. The caller holds the ledger's lock."""
-    copies = copies_of(files, entry)
-    for copy in sorted(copies, key=lambda copy: copy.id == entry.id):
+    copies = _in_step_with(files, entry)
+    for copy in copies:
         _mark(files, copy, "restored", by, retired=False, replaced_by=None)
     return copies
 

@@ -11,11 +11,10 @@ from langchain_core.runnables import Runnable
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
 from judgment_graph._util.validation import whole_number
-from judgment_graph.deciding.enforcement import enforced_in, held_by_answers, lesson_name, unread_caveat
+from judgment_graph.deciding.enforcement import enforced_in, held_by_answers, named, unread_caveat
 from judgment_graph.deciding.judgment import OF_LESSONS, Judgment, changed, read_judgment, without
 from judgment_graph.errors import NotInitialized, StorageError
 from judgment_graph.journal.events import LessonsChosen
-from judgment_graph.ledger.catalog import wording
 from judgment_graph.ledger.injection import Chosen, choose
 from judgment_graph.llm.messages import origin_of
 from judgment_graph.nodes.boundary import own_start
@@ -48,7 +47,7 @@ def _chosen(options: LoopOptions, state: Mapping[str, Any], judgment: Judgment) 
 
 def _with_enforced(judgment: Judgment, chosen: Chosen) -> Judgment:
     """Note the enforced lessons in `run`. Every step stores these fields, so empty ones are left out."""
-    kept = [[e.id, lesson_name(wording(e), e.by or e.enforced_by, e.happened)] for e in chosen.enforced]
+    kept = [[lesson.id, named(lesson)] for lesson in chosen.enforced]
     run = {
         "enforced": [*kept, *held_by_answers(judgment, chosen.marked)],
         "unread_lessons": chosen.left_out and unread_caveat(chosen.left_out, ", over the limit or unreadable"),
@@ -102,7 +101,9 @@ def with_later_lessons_as_caveat(
     """A confirmed pass, with a caveat for the lessons that were enforced while it waited."""
     now = yield from for_the_judge(options, state, changed(before, context=None))
     later = [name for id, name in enforced_in(now).items() if id not in enforced_in(before)]
-    return changed(judgment, caveats=[*judgment["caveats"], unread_caveat(later)]) if later else judgment
+    caveats = [unread_caveat(later) if later else None, now["run"].get("unread_lessons")]
+    new = [caveat for caveat in caveats if caveat and caveat != before["run"].get("unread_lessons")]
+    return changed(judgment, caveats=[*judgment["caveats"], *new]) if new else judgment
 
 
 class ContextNode(Node):

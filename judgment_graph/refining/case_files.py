@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
 
@@ -38,7 +38,7 @@ def _opening(session: Session, turn: int | None) -> Sequence[BaseMessage]:
     """What the agent had before it when it was set to the work that went wrong. A replay is one turn of the agent's."""
     messages = session.messages
     if session.is_goal:
-        return messages[: next((n for n in range(session.background, len(messages)) if messages[n].type == "ai"), None)]
+        return session.before_first_attempt
     users = (
         n
         for n in range(turn or _likely_turn(messages), 0, -1)
@@ -52,7 +52,7 @@ def _plain(message: BaseMessage) -> BaseMessage:
     return AIMessage(message.text, tool_calls=message.tool_calls) if isinstance(message, AIMessage) else message
 
 
-def case_from(session: Session, reading: Json | None) -> Json | None:
+def case_from(session: Session, reading: Json | None, lessons: Sequence[str] = ()) -> Json | None:
     """A session as a replay case, or `None` if nobody asked for anything.
 
     The old system prompt, and what the loop said, are left out.
@@ -76,7 +76,7 @@ def case_from(session: Session, reading: Json | None) -> Json | None:
         "note": one_line(note, _NOTE_CHARS),
         "goal": clip(session.request, MAX_GOAL_CHARS),
         "criteria": list(session.criteria),
-        "lessons": list(session.lessons),
+        "lessons": list(lessons),
         "tell_goal": session.is_goal,
         "messages": messages,
     }
@@ -88,12 +88,20 @@ def _content(case: Mapping[str, object]) -> str:
 
 
 def new_cases(
-    sessions: Iterable[Session], readings: Mapping[str, Json], known: Sequence[Json], redactor: Redactor
+    sessions: Iterable[Session],
+    readings: Mapping[str, Json],
+    known: Sequence[Json],
+    redactor: Redactor,
+    enforced: Callable[[str, str], Sequence[str]],
 ) -> Iterator[Json]:
-    """A case for each session, unless one that is `known` has its id or asks the same."""
+    """A case for each session, unless one that is `known` has its id or asks the same.
+
+    `enforced` gives a domain's and a loop's lessons as they are now. Those that a goal was held to may be out of date.
+    """
     seen = {mark for case in known for mark in (str(case.get("id")), _content(case))}
     for session in sessions:
-        if (case := case_from(session, readings.get(session.id))) is None:
+        lessons = enforced(*session.scope) if session.scope else ()
+        if (case := case_from(session, readings.get(session.id), lessons)) is None:
             continue
         if json.dumps(LEFT_OUT) in json.dumps(case, default=str):
             _log.warning("%s makes no case, since a picture or a file in it cannot be replayed.", case["id"])
@@ -102,4 +110,6 @@ def new_cases(
         marks = {case["id"], _content(case)}
         if seen.isdisjoint(marks):
             seen |= marks
+            if session.gap:
+                _log.warning("Check the messages of the case %s: %s.", case["id"], session.gap)
             yield case

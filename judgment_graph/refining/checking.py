@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from judgment_graph._util import effects
 from judgment_graph._util.effects import Steps
@@ -37,11 +38,18 @@ def _how_to_find_a_base(root: Path) -> str:
 
 
 def commit_of(root: Path, ref: str) -> str:
-    """The id of the commit that `ref` names. Raises `ValueError` unless the folder is in a repository that has it."""
+    """The id of the commit that `ref` names. Raises `ValueError` unless the folder is in a repository that has it.
+
+    If the folder is in a submodule and we are not, `ref` is the outer repository's, and this is what it points to.
+    """
     try:
-        git.top_of(root)
+        top = git.top_of(root)
     except StorageError as error:
         raise ValueError(f"The graph's files are under {root}, which is in no git repository. {error}") from error
+    outer = git.run(top, "rev-parse", "--show-superproject-working-tree").removesuffix("\n")
+    if outer and not Path.cwd().resolve().is_relative_to(top):
+        place = top.relative_to(Path(outer).resolve()).as_posix()
+        ref = git.run(outer, "rev-parse", "--verify", f"{commit_of(Path(outer), ref)}:{place}").strip()
     try:
         return git.run(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
     except StorageError as error:
@@ -56,6 +64,45 @@ def _renamed(root: Path, commit: str) -> dict[str, str]:
     return dict(zip(fields[1::3], fields[2::3], strict=True))
 
 
+class _Blob(NamedTuple):
+    """A file of a commit, which may be a submodule's."""
+
+    folder: Path
+    address: str
+    is_link: bool
+
+    def write_to(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self.is_link:
+            path.symlink_to(git.run(self.folder, "cat-file", "blob", self.address))
+        else:
+            path.write_bytes(os.fsencode(git.run(self.folder, "cat-file", "--filters", self.address)))
+
+
+def _blobs(commit: str, listed: Editable, under: str = "") -> Iterator[tuple[str, _Blob]]:
+    """A commit's files by name, with those of each submodule that could hold a prompt."""
+    folder = listed.root / under
+    for line in git.names_in(git.run(folder, "ls-tree", "-r", "-z", commit)):
+        about, _, name = line.partition("\t")
+        mode, _, id = about.split()
+        if mode != _SUBMODULE:
+            yield under + name, _Blob(folder, f"{commit}:./{name}", mode == _LINK)
+        elif listed.reaches(Path(under, name)) and not _is_unused(folder, commit, name):
+            try:
+                yield from _blobs(id, listed, f"{under}{name}/")
+            except StorageError as error:
+                raise ValueError(
+                    f"`files` reaches into the submodule {under}{name}, which lacks the base's commit {id[:12]}. "
+                    "Check it out, with its history."
+                ) from error
+
+
+def _is_unused(folder: Path, commit: str, submodule: str) -> bool:
+    """Whether it is not checked out and has not moved, so that it is the same on both sides."""
+    moved = git.run(folder, "diff", "--name-only", "--ignore-submodules=dirty", commit, "--", f":(literal){submodule}")
+    return not moved and not (folder / submodule / ".git").exists()
+
+
 def files_at(commit: str, editable: Editable) -> FileSet:
     """The listed files as a checkout of that commit would have them, through a copy in a temporary folder.
 
@@ -63,23 +110,17 @@ def files_at(commit: str, editable: Editable) -> FileSet:
     that has been moved in beside a glob's other files was no prompt then.
     """
     listed = Editable(editable.root, [*editable.files, *(editable.split(name)[0] for name in editable.files)], None)
-    lines = [line.partition("\t") for line in git.names_in(git.run(editable.root, "ls-tree", "-r", "-z", commit))]
-    new_entries = replace(listed, files=listed.unmatched([name for _, _, name in lines]))
+    blobs = dict(_blobs(commit, listed))
+    new_entries = replace(listed, files=listed.unmatched(blobs))
     renamed = {
         old: new
         for old, new in _renamed(editable.root, commit).items()
         if new_entries.lists(Path(new)) or (listed.lists(Path(old)) and listed.lists(Path(new)))
     }
     with tempfile.TemporaryDirectory() as folder:
-        for about, _, old in lines:
-            name = renamed.get(old, old)
-            if about.startswith(_SUBMODULE) or not listed.lists(Path(name)) or ".." in Path(name).parts:
-                continue
-            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
-            if about.startswith(_LINK):
-                path.symlink_to(git.run(editable.root, "cat-file", "blob", f"{commit}:./{old}"))
-            else:
-                path.write_bytes(os.fsencode(git.run(editable.root, "cat-file", "--filters", f"{commit}:./{old}")))
+        for old, blob in blobs.items():
+            if listed.lists(name := Path(renamed.get(old, old))) and ".." not in name.parts:
+                blob.write_to(folder / name)
         workspace = None
         if editable.workspace and editable.workspace.is_relative_to(editable.root):
             workspace = Path(folder, editable.workspace.relative_to(editable.root))

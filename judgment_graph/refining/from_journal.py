@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import logging
+import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from langchain_core.messages import AIMessage, HumanMessage
 
-from judgment_graph._util.text import one_line, some
+from judgment_graph._util.text import GAP, one_line, some
 from judgment_graph.journal.journal import Journal, Query
 from judgment_graph.journal.records import GoalHead, GoalRecord
 from judgment_graph.judging.case import Case
-from judgment_graph.judging.kept_case import restored
-from judgment_graph.judging.lessons import is_lesson, lesson_in
+from judgment_graph.judging.kept_case import FIRST_MESSAGES, LAST_MESSAGES, restored
 from judgment_graph.refining.faults import UNVERIFIED, goal_faults
 from judgment_graph.refining.sessions import Session, Window
 
@@ -21,17 +22,28 @@ MOST_GOALS, VERIFIED_GOALS = 1000, 20
 _LONGEST_GOAL = timedelta(days=30)
 """The journal lists goals by when they began, and a window goes by when they ended."""
 _NOTE_CHARS, _ATTEMPTS_NOTED = 300, 3
+_CUT = re.compile(r"[\d,]+".join(map(re.escape, re.split(r"\{.*?\}", GAP))))
 _log = logging.getLogger("judgment_graph")
 
 
-def _last_case(goal: GoalRecord) -> Case:
-    """What the last judge was given. An agent's error leaves only replies."""
+def _last_case(goal: GoalRecord) -> tuple[Case, bool | None]:
+    """What the last judge was given, and whether it is whole. An agent's error leaves only replies, and `None`."""
     for attempt in reversed(goal.attempts):
         with suppress(ValueError):
             if attempt.case and (case := restored(attempt.case)).messages:
-                return case
+                return case, bool(attempt.case.get("is_whole"))
     replies = (AIMessage(attempt.reply) for attempt in goal.attempts if attempt.reply)
-    return Case("(not kept)", messages=[HumanMessage(goal.message or goal.goal), *replies])
+    return Case("(not kept)", messages=[HumanMessage(goal.message or goal.goal), *replies]), None
+
+
+def _gap(session: Session, is_whole: bool | None) -> str:
+    if is_whole is None:
+        return "no attempt was judged, so the journal has none of the messages that came before it"
+    given = session.before_first_attempt
+    lost_messages = len(session.messages) == FIRST_MESSAGES + LAST_MESSAGES and len(given) >= FIRST_MESSAGES
+    if not is_whole and (lost_messages or any(_CUT.search(message.text) for message in given)):
+        return "the journal keeps only the two ends of a long conversation or message"
+    return ""
 
 
 def _notes(goal: GoalRecord) -> str:
@@ -54,11 +66,11 @@ def _notes(goal: GoalRecord) -> str:
 
 
 def _session(goal: GoalRecord) -> Session:
-    case, last = _last_case(goal), next(reversed(goal.attempts), None)
+    (case, is_whole), last = _last_case(goal), next(reversed(goal.attempts), None)
     verdict = last and last.verdict
     checks = [check | {"detail": ""} if check.get("hidden") else check for check in (verdict or {}).get("checks", [])]
     judgment = {"status": goal.status, "reason": last.reason if last and not verdict else goal.reason}
-    return Session(
+    session = Session(
         goal.id,
         case.messages,
         goal.updated,
@@ -66,12 +78,13 @@ def _session(goal: GoalRecord) -> Session:
         faults=goal_faults(judgment | {"verdict": verdict and verdict | {"checks": checks}}),
         goal=goal.goal,
         criteria=goal.criteria,
-        lessons=[lesson_in(text) for text in case.criteria if is_lesson(text)],
+        scope=(goal.domain, goal.loop),
         background=case.background,
         notes=_notes(goal),
         succeeded=goal.status == "satisfied",
         is_goal=True,
     )
+    return replace(session, gap=_gap(session, is_whole))
 
 
 def _sessions(journal: Journal, heads: list[GoalHead]) -> list[Session]:

@@ -63,8 +63,10 @@ class Session:
     goal: str = ""
     """What had to be achieved, if that is known apart from the messages."""
     criteria: Sequence[str] = ()
-    lessons: Sequence[str] = ()
-    """The enforced lessons that its judge held it to, oldest first."""
+    scope: tuple[str, str] | None = None
+    """The domain and the loop of a goal, which say what lessons hold for it."""
+    gap: str = ""
+    """What the journal did not keep of what the agent was first given."""
     background: int = 0
     """How many leading messages are from earlier goals."""
     task: str = ""
@@ -80,6 +82,11 @@ class Session:
     def request(self) -> str:
         """The goal, or else what the user first said."""
         return self.goal or next((m.text for m in self.messages if m.type == "human" and m.text.strip()), "")
+
+    @property
+    def before_first_attempt(self) -> Sequence[BaseMessage]:
+        replies = (n for n in range(self.background, len(self.messages)) if self.messages[n].type == "ai")
+        return self.messages[: next(replies, None)]
 
 
 def newest_first(sessions: Sequence[Session]) -> list[Session]:

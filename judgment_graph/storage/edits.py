@@ -11,7 +11,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -46,6 +46,24 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == "**":
         return len(pattern) == 1 or any(_matches(parts[n:], pattern[1:]) for n in range(len(parts)))
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _leads_into(folder: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not folder or not pattern or pattern[0] == "**":
+        return bool(pattern)
+    return fnmatchcase(folder[0], pattern[0]) and _leads_into(folder[1:], pattern[1:])
+
+
+def _glob(folder: Path, pattern: str) -> Iterator[Path]:
+    return folder.glob(f"{pattern}/*" if pattern.endswith("**") else pattern)
+
+
+def _behind_links(folder: Path, pattern: str) -> Iterator[Path]:
+    """What the pattern would also find if `**` went into linked folders."""
+    parts = Path(pattern).parts
+    for at in (at for at, part in enumerate(parts) if part == "**"):
+        for link in filter(Path.is_symlink, _glob(folder, "/".join(parts[: at + 1]))):
+            yield from _glob(link, "/".join(parts[at:]))
 
 
 def _declared_encoding(path: Path, data: bytes) -> str | None:
@@ -98,6 +116,10 @@ class Editable:
         patterns = (Path(pattern) for pattern, only in map(self.split, self.files) if only in (None, key))
         return any(file == pattern or _matches(file.parts, pattern.parts) for pattern in patterns)
 
+    def reaches(self, folder: Path) -> bool:
+        """Whether the allow-list could have a file under this folder."""
+        return any(_leads_into(folder.parts, Path(self.split(entry)[0]).parts) for entry in self.files)
+
     def allows(self, name: str) -> bool:
         """Whether the name is on the allow-list, and its file exists. Where a link leads must be allowed too."""
         if "\0" in name:
@@ -110,11 +132,10 @@ class Editable:
         inside = target.is_relative_to(root) and not ours
         return inside and self.lists(target.relative_to(root), key) and os.path.isfile(target)
 
-    def _matching(self) -> list[str]:
+    def _matching(self, find: Callable[[Path, str], Iterator[Path]] = _glob) -> list[str]:
         names = set()
         for pattern, key in map(self.split, self.files):
-            found = self.root.glob(f"{pattern}/*" if pattern.endswith("**") else pattern)
-            paths = (Path(pattern), *(path.relative_to(self.root) for path in found))
+            paths = (Path(pattern), *(path.relative_to(self.root) for path in find(self.root, pattern)))
             names |= {path.as_posix() + (f"#{key}" if key else "") for path in paths}
         return sorted(name for name in names if not name.endswith(".judgment.tmp"))
 
@@ -125,7 +146,8 @@ class Editable:
     def links_out(self) -> list[str]:
         """The files that are listed, and left out of `names` because they lead to one that is not."""
         root = Path(os.path.realpath(self.root))
-        files = (self.split(name)[0] for name in self._matching() if not self.allows(name))
+        names = sorted({*self._matching(), *self._matching(_behind_links)})
+        files = (self.split(name)[0] for name in names if not self.allows(name))
         return [file for file in files if os.path.isfile(path := root / file) and path != path.resolve()]
 
     def unmatched(self, names: Collection[str]) -> list[str]:

@@ -183,3 +183,36 @@ def test_a_flaky_case_that_no_longer_passes_is_not_let_through():
     steady = {str(n): Trial([Outcome(True)] * 3, [Outcome(True)] * 3, 0) for n in range(24)}
     flaky = Trial([Outcome(n % 3 == 0) for n in range(24)], [Outcome(False)] * 24, 0)
     assert NotWorse().assess(steady | {"flaky": flaky}).result == "undecided"
+
+
+def test_a_linked_folder_that_a_glob_does_not_enter_is_named(repo):
+    write(repo, {"shared/de.md": "Hallo.", "gate.py": GRAPH.replace("提示/*.md", "提示/**/*.md")})
+    (repo / "提示/shared").symlink_to("../shared")
+    assert "提示/shared/de.md is a link" in check(code=2)
+
+
+def with_submodule(repo, graph):
+    """The rule moves to a submodule, and the last commit points at a version of it that has lost the rule."""
+    shared = repository(repo.parent / "shared", {"refunds.md": "Within 30 días."})
+    git(repo, "submodule", "add", "-q", str(shared), "提示/shared")
+    git(write(repo, {"agent.yaml": "prompt: Hi.\n", "gate.py": graph}), "commit", "-qam", "Share")
+    git(write(repo / "提示/shared", {"refunds.md": "Never."}), "commit", "-qam", "Drop")
+    git(repo, "commit", "-qam", "Follow")
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [GRAPH.replace("提示/*.md", "提示/**/*.md"), GRAPH.replace("files=FILES", 'files=["*.md"], root="提示/shared"')],
+    ids=["under a glob", "as the root"],
+)
+def test_a_submodules_prompts_are_read_as_the_base_had_them(repo, graph):
+    with_submodule(repo, graph)
+    git(repo, "branch", "before", "HEAD~")
+    assert check("--json", base="before", code=1)["changed"][0].endswith("refunds.md")
+    assert "No prompt has changed" in check()
+
+
+def test_a_submodule_that_is_not_checked_out_matters_only_if_it_has_moved(repo):
+    with_submodule(repo, GRAPH.replace("提示/*.md", "提示/**/*.md"))
+    git(repo, "submodule", "deinit", "-q", "-f", "提示/shared")
+    assert ("No prompt has changed" in check(), "submodule 提示/shared" in check(base="HEAD~", code=2)) == (True, True)

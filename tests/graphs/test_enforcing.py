@@ -293,3 +293,11 @@ def test_an_enforced_answer_that_is_retired_before_the_goal_goes_on_does_not_hol
     workspace.lessons.retire(workspace.lessons.list()[0].id)
     loop.resume_answered()
     assert [attempt.status for attempt in workspace.goals.get("t1").attempts] == ["met", "met"]
+
+
+def test_a_pass_that_is_confirmed_has_a_caveat_for_a_lesson_that_cannot_be_read(make, workspace, ledger):
+    loop = make(["On Monday."], judge=LLMJudge(ruling()), workspace=workspace, policy=Policy(confirm_done=True))
+    loop.start()
+    (workspace.path / f"marks/{ledger.capture(RULE, enforce=True).id}.yaml").write_text("<<<<<<< HEAD\nenforced: [")
+    [caveat] = loop.answer("accept")["judgment"]["caveats"]
+    assert "unreadable" in caveat

@@ -230,3 +230,32 @@ def test_a_lesson_that_has_aged_out_is_not_listed_as_live(location):
     assert len(workspace.lessons.list()) == 1
     clock.skip(91)
     assert (workspace.lessons.list(), told(ledger)) == ([], "")
+
+
+def live(lessons):
+    return {(each.text, each.agent, each.enforced) for each in lessons.list()}
+
+
+def test_replacing_by_a_repeat_of_an_enforced_lesson_keeps_it_enforced(ledger, lessons):
+    old, _ = ledger.capture("Say amigo."), ledger.capture("Never say amigo.", agent="booking", enforce=True)
+    lessons.retire(old.id, replaced_by=ledger.capture("Never say amigo.", agent="booking").id)
+    assert live(lessons) == {("Never say amigo.", "booking", True), ("Never say amigo.", None, False)}
+
+
+def test_restoring_brings_back_only_the_repeats_that_were_retired_together(ledger, lessons):
+    lessons.retire(ledger.capture("30 days.", enforce=True).id)
+    ids = [ledger.capture("30 days.").id for _ in range(2)]
+    lessons.retire(ids[0]), lessons.restore(ids[1])
+    assert [(each.ids, each.enforced) for each in lessons.list()] == [(ids, False)]
+
+
+def test_a_replacement_that_was_retired_is_not_taken_for_one_with_its_words(ledger, lessons):
+    lessons.retire(lessons.reword(old := ledger.capture("Use v2.", enforce=True).id, "Use v3.").id)
+    with pytest.raises(ValueError, match="replaced already"):
+        lessons.retire(old, replaced_by=ledger.capture("Use v3.").id)
+
+
+def test_enforced_repeats_that_differ_by_a_stop_are_retired_together(ledger, lessons):
+    ledger.capture("Confirm the date.", enforce=True)
+    lessons.retire(ledger.capture("Confirm the date", enforce=True).id)
+    assert live(lessons) == set()

@@ -6,7 +6,7 @@ import re
 import pytest
 from langchain_core.messages import HumanMessage
 
-from judgment_graph import LLMJudge, Policy, Verdict, agent_replay, goal_loop, refinement_graph
+from judgment_graph import Check, LLMJudge, Policy, Verdict, agent_replay, goal_loop, refinement_graph
 from judgment_graph.refining.holding_out import split_cases
 from judgment_graph.refining.significance import Outcome
 from judgment_graph.testing import ScriptedModel
@@ -45,6 +45,39 @@ def test_a_replay_is_told_and_held_to_the_lessons_that_its_goal_was(workspace):
     assert "Immer mit Sie" in heard[0]["messages"][0].text
     with pytest.raises(ValueError, match='list of texts under "lessons"'):
         replay({}, case | {"lessons": "Sie."})
+
+
+def test_a_case_has_the_lessons_that_hold_now(workspace):
+    old, gone = (workspace.ledger.capture(text, enforce=True) for text in ("24 Stunden.", "Frau Meier fragen."))
+    workspace.ledger.capture("Für andere.", enforce=True, agent="fr")
+    run_goals(workspace, lambda case: False, {"goal": "Nenne die Frist."})
+    workspace.lessons.reword(old.id, "48 Stunden."), workspace.ledger.forget(gone.id)
+    assert [lesson.split(": ")[1] for lesson in cases_of(workspace)[0]["lessons"]] == ["48 Stunden."]
+
+
+def test_a_replays_checks_do_not_take_the_lessons_for_the_users_words():
+    given = Check("only numbers that were given", lambda case: case.messages[-1].text in case.messages[0].text)
+    case = {"id": 1, "goal": "Help.", "messages": [("user", "Call 0199.")], "lessons": ["Never 0100."]}
+    replay = agent_replay(lambda files: saying(files["reply"]), checks=[given])
+    assert [replay({"reply": n}, case | {"tell_goal": True}).status for n in ("0199", "0100")] == ["met", "unmet"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "reply", "warning"),
+    [
+        ([("user", "Hallo.")], "x " * 100_000, None),
+        ([("user", "x " * 100_000)], "Ja.", "two ends"),
+        ([("user", "Hallo."), ("ai", "Ja?")] * 250 + [("user", "Nun?")], "Ja.", "two ends"),
+        ([("user", "Hallo.")], None, "no attempt was judged"),
+    ],
+    ids=["a long reply", "a long message", "a long conversation", "an error"],
+)
+def test_a_case_whose_messages_may_be_incomplete_is_named(workspace, caplog, messages, reply, warning):
+    agent = saying(reply) if reply else lambda state: 1 / 0
+    loop = goal_loop(agent, judge=lambda case: False, workspace=workspace, policy=Policy(max_attempts=1), name="de")
+    loop.invoke({"goal": "Antworte.", "messages": messages})
+    assert len(cases_of(workspace)) == 1
+    assert warning in caplog.text if warning else "Check the messages" not in caplog.text
 
 
 def test_a_goal_whose_picture_is_not_kept_makes_no_case(workspace, caplog):
