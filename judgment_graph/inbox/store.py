@@ -293,13 +293,16 @@ class QuestionStore:
         if request_id and self.find(request_id):
             self._change(request_id, lambda r: r.left_behind() if r.status == "pending" else r)
 
-    def passed(self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None) -> list[Request]:
+    def passed(
+        self, thread_id: str, loop: str, checkpoint_id: str, claim: str | None, *, of_plan: bool = False
+    ) -> list[Request]:
         """The open questions that this thread has left behind, now that it runs at `checkpoint_id`.
 
         Parallel branches share a checkpoint, so they keep each other's questions. A tool call's is also left behind
         by its goal's loop. A damaged file is reported by listing, and must not keep a thread from starting new work.
+        A plan goes on past its steps' questions, so those come only with `of_plan`, and alone.
         """
-        ours = (r for r in self.open_on(thread_id) if not noted(r, IN_PLAN))  # A plan goes on past them.
+        ours = (r for r in self.open_on(thread_id) if bool(noted(r, IN_PLAN)) == of_plan)
         ours = (r for r in ours if loop in (r.loop, noted(r, WITHIN)))
         return [r for r in ours if r.checkpoint_id != checkpoint_id and r.id != claim]
 

@@ -50,7 +50,7 @@ _HARMLESS_FIELDS = {
 
 
 @cache
-def _schema(form: str) -> Any:
+def _schema(form: str, actions: tuple[str, ...]) -> Any:
     def model(title: str, /, **fields: Any) -> Any:
         fields = {name: field if isinstance(field, tuple) else (field, ...) for name, field in fields.items()}
         return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
@@ -60,7 +60,7 @@ def _schema(form: str) -> Any:
     editable = {key: arguments[key] for key in EDITABLE[form]}
     teaches = any(action.teaches for action in ACTIONS[form].values())
     flags = dict.fromkeys(["remember", "enforce"] if teaches else ["remember"], (bool | None, None))
-    action = model("Action", action=one_of(tuple(ACTIONS[form])), message=text, **editable, by=text, **flags)
+    action = model("Action", action=one_of(actions), message=text, **editable, by=text, **flags)
     args = dict[str, Any] if form == "tool_call" else model("Args", **arguments)
     edited = model("EditedAction", name=(str, _ACTION_NAMES.get(form, "")), args=args)
     decision = model("Decision", type=one_of(tuple(DECISIONS[form])), message=text, edited_action=(edited | None, None))
@@ -92,7 +92,8 @@ def _schema(form: str) -> Any:
 
 def schema_for(request: Request) -> type[BaseModel]:
     """The schema of its answer. The rules for a reply or a tool call depend on the question itself."""
-    schema: type[BaseModel] = _schema(request.form)
+    actions = (name for name, action in ACTIONS[request.form].items() if not action.allows or name in request.actions)
+    schema: type[BaseModel] = _schema(request.form, tuple(actions))
     if request.form not in ("reply", "tool_call"):
         return schema
     return type(schema.__name__, (schema,), {"asked": request, "__doc__": schema.__doc__, "__module__": __name__})

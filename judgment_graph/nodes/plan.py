@@ -17,19 +17,20 @@ from judgment_graph._util.text import clip
 from judgment_graph.deciding import feedback, plans
 from judgment_graph.deciding.judgment import Judgment, changed, checks_of, read_judgment, without
 from judgment_graph.deciding.plans import Plan, Step
-from judgment_graph.inbox.answers import GOAL_ACTIONS, Answer
-from judgment_graph.inbox.notes import IN_PLAN, TAKEN_UP_AT, first_id, with_note
-from judgment_graph.inbox.request import Request
+from judgment_graph.inbox.answers import GOAL_ACTIONS
+from judgment_graph.inbox.notes import IN_PLAN, TAKEN_UP_AT, with_note
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.events import StepReopened, StepTakenUp, TurnStarted
 from judgment_graph.judging.checks import Check, carried_over, run_check, runs_tests, take_snapshots
 from judgment_graph.judging.verifier import CheckEnded, for_prompts
+from judgment_graph.nodes import plan_questions
 from judgment_graph.nodes.approval import apply_answer
 from judgment_graph.nodes.case import case_of
-from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human, unspent
+from judgment_graph.nodes.interrupts import ReceivedAnswer, ask_human
 from judgment_graph.nodes.loop_nodes import LoopNodes
 from judgment_graph.nodes.node import Update
 from judgment_graph.nodes.options import LoopOptions
+from judgment_graph.nodes.plan_questions import Filed, asked_at
 from judgment_graph.nodes.repo import accepted, hold_later_steps_to_old_tests, release_old_tests, with_test_notes
 from judgment_graph.nodes.state import messages_of
 from judgment_graph.nodes.takeover import require_free_thread
@@ -39,7 +40,6 @@ from judgment_graph.workspace import questions_if_active
 
 PLAN, PARKED = "plan", "_parked"
 """The second has, for each step that waits, its `messages` and its `question` as it was filed."""
-_ASK = ["ask"]
 
 
 def for_a_step(state: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,21 +49,6 @@ def for_a_step(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def _in_place_of_history(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
-
-
-def _asked_at(position: current_run.ThreadPosition, parked: Mapping[str, Any]) -> Request:
-    """A parked step's question, as it is asked here. The thread may be a copy of the one that parked it."""
-    here = {key: getattr(position, key) for key in ("thread_id", "checkpoint_id", "served_by")}
-    return Request.model_validate(parked["question"] | here)
-
-
-def _file(questions: QuestionStore, request: Request) -> tuple[Request, Answer | None]:
-    """Put a question in the inbox under an id of its own, unless it is there. Returns that question and its answer."""
-    request, _ = unspent(questions, request)
-    if known := questions.find(request.id):
-        return request, questions.expire_if_due(known).answer
-    questions.add(request)
-    return request, None
 
 
 class Planner:
@@ -103,17 +88,16 @@ class Planner:
 
     def start(self, state: Mapping[str, Any]) -> Steps[Update]:
         """New input begins the plan anew, and withdraws what the last one asked."""
+        options, earlier, had_questions = self._options, state.get(PLAN), False
         if position := current_run.position():
-            yield from require_free_thread(self._options, position)
-        earlier = state.get(PLAN)
-        if earlier and (unfinished := plans.having(earlier, ["active", "awaiting_human"])):
-            yield from self._options.events.emit(earlier["steps"][unfinished[0]], TurnStarted())
-        if earlier and position and (questions := (yield from self._questions())):
-            for asked in (yield from effects.offload(questions.open_on, position.thread_id)):
-                if first_id(asked) in plans.open_questions(earlier):
-                    yield from effects.offload(questions.close, asked.id)
-        old = yield from self._options.cancellation.latest()
-        return {PLAN: plans.begun(self.steps, self._options.name, old["id"] if old else None), PARKED: {}}
+            yield from require_free_thread(options, position)
+            if questions := (yield from self._questions()):
+                had_questions = yield from plan_questions.take_over(options, earlier, questions, position)
+        old = yield from options.cancellation.latest()
+        plan = plans.begun(self.steps, options.name, old["id"] if old else None)
+        if had_questions or (earlier and plans.having(earlier, ["active", "awaiting_human"])):
+            yield from options.events.emit(plan["steps"][self.steps[0].id], TurnStarted())
+        return {PLAN: plan, PARKED: {}}
 
     def _begin(self, state: Mapping[str, Any], plan: Plan, step: Step) -> Steps[Update]:
         options = self.options_for(step.id, plan)
@@ -137,26 +121,38 @@ class Planner:
             PLAN: plans.with_step(plan, step.id, judgment, is_current=True),
         }
 
-    def _stored_answer(self, state: Mapping[str, Any], plan: Plan) -> Steps[Update | None]:
-        """Take up a parked step whose question has been answered in the inbox, if there is one."""
-        questions, position = (yield from self._questions()) if state[PARKED] else None, current_run.position()
+    def _filed(self, state: Mapping[str, Any], plan: Plan, *, alone: bool = False) -> Steps[dict[str, Filed]]:
+        """The parked steps' questions as the inbox has them, by step. With `alone`, the plan's others are withdrawn."""
+        questions, position, filed = (yield from self._questions()), current_run.position(), dict[str, Filed]()
         if questions is None or position is None:
-            return None
+            return filed
         for id in plans.having(plan, ["awaiting_human"]):
-            request, said = yield from effects.offload(_file, questions, _asked_at(position, state[PARKED][id]))
-            if said:
-                answer = yield from effects.offload(questions.with_secrets, said, request)
-                update = yield from self._take_up(state, plan, id, ReceivedAnswer(answer, False, questions, request))
-                yield from effects.offload(questions.accept_answer, request.id, answer, position.claim)
-                return update
-        return None
+            filed[id] = yield from effects.offload(
+                plan_questions.file, questions, asked_at(position, state[PARKED][id])
+            )
+        if alone:
+            live = [each.request.id for each in filed.values()]
+            yield from effects.offload(plan_questions.withdraw_all_but, questions, self._options.name, position, live)
+        return filed
+
+    def _stored_answer(self, state: Mapping[str, Any], plan: Plan, filed: Mapping[str, Filed]) -> Steps[Update | None]:
+        """Take up one of these steps whose question has been answered in the inbox, if there is one."""
+        if (id := plan_questions.next_answered(filed)) is None:
+            return None
+        (questions, request, said, _), position = filed[id], current_run.position()
+        assert said is not None
+        answer = yield from effects.offload(questions.with_secrets, said, request)
+        update = yield from self._take_up(state, plan, id, ReceivedAnswer(answer, False, questions, request))
+        yield from effects.offload(questions.accept_answer, request.id, answer, position and position.claim)
+        return update
 
     def choose(self, state: Mapping[str, Any]) -> Steps[Update]:
         """Go on with an answered step, or else begin the next that is ready, or else rest."""
         plan = self.plan_in(state)
         if (said := (yield from self._options.cancellation.latest())) and said["id"] != plan["cancellation"]:
             plan |= {"stopped": f"{said.get('by') or 'A person'} cancelled the plan."}
-        if update := (yield from self._stored_answer(state, plan)):
+        filed = yield from self._filed(state, plan, alone=True)
+        if update := (yield from self._stored_answer(state, plan, filed)):
             return update
         if step := plans.next_step(plan, self.steps):
             return (yield from self._begin(state, plan, step))
@@ -178,10 +174,10 @@ class Planner:
         if question is None or position is None:
             return update
         request = LoopNodes(self.options_for(id, plan)).ask.request(for_a_step(state), judgment, position)
-        about = {"path": _ASK, "reason": f"Step {id}: {request.reason} {aside}".rstrip()}
+        about = {"path": [*request.path[:-1], "ask"], "reason": f"Step {id}: {request.reason} {aside}".rstrip()}
         request = with_note(request.model_copy(update=about), IN_PLAN, id)
         if questions := (yield from self._questions()):
-            yield from effects.offload(_file, questions, request)
+            yield from effects.offload(plan_questions.file, questions, request)
         parked = {"messages": messages_of(state), "question": request.model_dump(mode="json")}
         return update | {PARKED: state[PARKED] | {id: parked}}
 
@@ -191,11 +187,15 @@ class Planner:
         assert position is not None
         first = plans.having(plan, ["awaiting_human"])[0]
         try:  # This comes first, since an answer that the run was resumed with is kept nowhere else.
-            reply = yield from ask_human(_asked_at(position, state[PARKED][first]), position, self._options.workspace)
+            reply = yield from ask_human(asked_at(position, state[PARKED][first]), position, self._options.workspace)
         except GraphInterrupt:
-            if update := (yield from self._stored_answer(state, plan)):
+            if update := (yield from self._stored_answer(state, plan, (yield from self._filed(state, plan)))):
                 return update
             raise
+        filed = yield from self._filed(state, plan)
+        begun = {id: each for id, each in filed.items() if each.is_begun and id != first}
+        if update := (yield from self._stored_answer(state, plan, begun)):  # The inbox keeps the reply for its turn.
+            return update
         return (yield from self._take_up(state, plan, first, reply))
 
     def _with_changes_back(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,32 +33,40 @@ def _passed(options: LoopOptions, questions: QuestionStore, position: current_ru
     return questions.passed(position.thread_id, options.name, position.checkpoint_id, position.claim)
 
 
-def leave_old_questions(
-    options: LoopOptions, workspace: Workspace, position: current_run.ThreadPosition
-) -> tuple[QuestionStore | None, list[Request]]:
-    """Close the overtaken questions, and return those with answers. One that ends its goal is claimed instead."""
-    if (questions := questions_if_active(workspace)) is None:
-        return None, []
-    with questions.store.reading_ahead(reads := partial(_passed, options, questions, position)):
-        passed = reads()
-    for request in passed:
-        questions.withdraw(questions.expire_if_due(request).id)
-    current = [questions.get(request.id) for request in passed]
-    if not (answered := [request for request in current if not request.closed]):
-        return questions, []
-    lock = None if position.claim else questions.try_lock_thread(position.thread_id)
-    if lock is None and not position.claim:
-        raise busy(position.thread_id)
-    try:
-        for request in answered:
+def leave_behind(
+    questions: QuestionStore, passed: Sequence[Request], position: current_run.ThreadPosition
+) -> list[Request]:
+    """Close overtaken questions, and return those with answers. One that ends its goal is claimed instead.
+
+    The answered come first, so that input which is refused for a worker's sake withdraws nothing.
+    """
+    answered: list[Request] = []
+    with ExitStack() as held:
+        for listed in sorted(passed, key=lambda request: request.answer is None):
+            questions.withdraw(questions.expire_if_due(listed).id)
+            if (request := questions.get(listed.id)).closed:
+                continue
+            if not answered and not position.claim:
+                if (lock := questions.try_lock_thread(position.thread_id)) is None:
+                    raise busy(position.thread_id)
+                held.callback(lock.release)
             if ends_goal(request):
                 questions.claim(request.id)
             else:
                 questions.close(request.id)
-        return questions, answered
-    finally:
-        if lock:
-            lock.release()
+            answered.append(request)
+    return answered
+
+
+def leave_old_questions(
+    options: LoopOptions, workspace: Workspace, position: current_run.ThreadPosition
+) -> tuple[QuestionStore | None, list[Request]]:
+    """`leave_behind` for the questions that this loop's thread has passed."""
+    if (questions := questions_if_active(workspace)) is None:
+        return None, []
+    with questions.store.reading_ahead(reads := partial(_passed, options, questions, position)):
+        passed = reads()
+    return questions, leave_behind(questions, passed, position)
 
 
 def _is_taken_over(workspace: Workspace, position: current_run.ThreadPosition) -> bool:
@@ -76,7 +84,7 @@ def require_free_thread(options: LoopOptions, position: current_run.ThreadPositi
         raise busy(position.thread_id)
 
 
-def _paused_judgment(request: Request) -> Steps[Judgment | None]:
+def paused_judgment(request: Request) -> Steps[Judgment | None]:
     """Find the question's judgment in the checkpointer, since a paused subgraph's state has not reached its parent."""
     saver = current_run.checkpointer()
     thread: RunnableConfig = {"configurable": {"thread_id": request.thread_id}}
@@ -133,7 +141,7 @@ def _settle(
     reply: list[BaseMessage] = []
     for request in filter(ends_goal, answered):
         assert request.answer is not None
-        if paused := earlier if waits_for(earlier, request) else (yield from _paused_judgment(request)):
+        if paused := earlier if waits_for(earlier, request) else (yield from paused_judgment(request)):
             paused, drafts = yield from options.drafts.open(paused)
             received = ReceivedAnswer(request.answer, False, questions, request)
             yield from apply_answer(options, paused, received, None)

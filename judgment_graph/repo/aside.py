@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from judgment_graph._util.text import encodable, some
 from judgment_graph.repo.snapshots import Snapshots
@@ -61,23 +61,32 @@ class Aside:
         """Note that the goal shares the tree with others."""
         Snapshots(address).notes.write(_SHARED, {"format": FORMAT})
 
+    def _has_moved(self, note: Mapping[str, str]) -> bool:
+        return not note["onto"] == note["start"] == self._snapshots.read().start
+
     def clear_the_way(self) -> bool:
-        """Make the tree one without the changes, as the goal's new start. Say whether that differs from its old one."""
-        if "onto" in (note := self._note()):
-            self._snapshots.restore(note["onto"])
-        else:
-            note["onto"] = self._snapshots.take()
-            self._snapshots.notes.write(_NOTE, note)
-        return note["onto"] != note["start"]
+        """Make the tree one without the changes, as the goal's new start. Say whether that differs from its old one.
+
+        If they were put back before, only the files that are still as that left them go out again. Others may have
+        worked in the tree since, after a crash, a replay or an answer on a copy of the thread.
+        """
+        note, snapshots = self._note(), self._snapshots
+        if merged := note.pop("merged", None):
+            since = snapshots.objects.changes(merged, snapshots.take())
+            snapshots.restore(note["onto"], only=snapshots.objects.changes(note["onto"], merged).keys() - since.keys())
+        note["onto"] = snapshots.take()
+        snapshots.notes.write(_NOTE, note)
+        return self._has_moved(note)
 
     def put_back(self) -> bool:
         """Apply the changes again, after `clear_the_way`. If they collide, the tree stays and this returns `False`."""
         note, snapshots = self._note(), self._snapshots
         merged: str | None = note["tree"]
-        if note["onto"] != note["start"]:
+        if self._has_moved(note):
             theirs = snapshots.agents_changes(note["start"], note["tree"])
             merged = snapshots.objects.merge(note["start"], note["tree"], note["onto"], theirs)
             snapshots.start_again(note["onto"])
         if merged:
+            snapshots.notes.write(_NOTE, note | {"merged": merged})
             snapshots.restore(merged)
         return merged is not None

@@ -18,6 +18,7 @@ from langgraph.graph import START, StateGraph
 from judgment_graph import JudgmentError, ResumeFailed, StorageError, Verdict, goal_loop, resume_answered
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal import presence
+from judgment_graph.journal.recording import Change
 from judgment_graph.journal.records import MOST_TAKEOVERS, Run
 from judgment_graph.nodes import JudgmentState
 from judgment_graph.testing import tool_call
@@ -465,3 +466,13 @@ def test_an_entrypoints_value_is_handed_over_again(workspace, result):
     with pytest.raises(ResumeFailed):
         resume_answered(flow, workspace, on_result=mail)
     assert (resume_answered(flow, workspace, on_result=mail), mail.given) == ({"t1": result}, [result] * 2)
+
+
+def test_a_first_run_that_is_killed_after_its_last_checkpoint_is_handed_over(workspace, monkeypatch):
+    loop, mail = own_node(workspace), Mail()
+    with monkeypatch.context() as patch:  # The record is left as by a process that died before it could let go of it.
+        stays = Change(lambda _, head: head.model_copy(update={"run": head.run.ended(has_returned=False)}))
+        patch.setattr("judgment_graph.journal.recorder._release", lambda *_: stays)
+        loop.invoke({"goal": "Go."}, thread(), durability="sync")
+    polls = [list(resume_answered(loop, workspace, interrupted=True, on_result=mail)) for _ in range(2)]
+    assert (polls, list(map(status, mail.given))) == ([["t1"], []], ["satisfied"])

@@ -16,7 +16,17 @@ from judgment_graph.deciding.plans import open_questions
 from judgment_graph.errors import NoSuchQuestion
 from judgment_graph.graphs.resume.local import Threads
 from judgment_graph.graphs.resume.tries import ask_whether_to_go_on, is_spent, next_try, note_failure, take_up_again
-from judgment_graph.inbox.notes import ABOUT, ENDING, HAS_RETURNED, IN_PLAN, TRIES, first_id, noted, waits_for
+from judgment_graph.inbox.notes import (
+    ABOUT,
+    ENDING,
+    HAS_RETURNED,
+    IN_PLAN,
+    TAKEN_UP_AT,
+    TRIES,
+    first_id,
+    noted,
+    waits_for,
+)
 from judgment_graph.inbox.request import Request
 from judgment_graph.inbox.store import QuestionStore
 from judgment_graph.journal.journal import Journal
@@ -45,7 +55,7 @@ def _still_ours(state: StateSnapshot, request: Request) -> bool:
         return True
     metadata: dict[str, Any] = dict(state.metadata or {})
     claims = (request.id, noted(request, ABOUT) or request.id)
-    if checkpoint_of(state) == request.checkpoint_id or metadata.get(CLAIM) in claims:
+    if checkpoint_of(state) in (request.checkpoint_id, noted(request, TAKEN_UP_AT)) or metadata.get(CLAIM) in claims:
         return True
     # `update_state` on a paused thread moves its checkpoint, and leaves the question in its state.
     has_call = request.tool_call is not None and any(task.name == "tools" for task in state.tasks)
@@ -87,6 +97,10 @@ class Continuations:
             raise TypeError(f"on_result must be a function of a thread's id and its state, got {on_result!r}.")
         self.threads, self.questions, self._counts_tries = threads, questions, counts_tries
         self._on_result = on_result
+
+    @property
+    def hands_over(self) -> bool:
+        return self._on_result is not None
 
     def hand_over(self, thread_id: str, result: Any) -> Steps[None]:
         """Give the caller a thread's state as soon as it has stopped."""

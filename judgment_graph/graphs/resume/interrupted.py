@@ -57,7 +57,8 @@ def _is_left_for_a_person(goal: GoalHead) -> bool:
 
 
 def _was_finished_by(run: Run, state: StateSnapshot) -> bool:
-    return run.is_takeover and not state.tasks and dict(state.metadata or {}).get(CLAIM) == run.token
+    """Whether the thread's end is this takeover's or first run's. An answer's own question sees to its result."""
+    return not state.tasks and dict(state.metadata or {}).get(CLAIM) == (run.token if run.is_takeover else None)
 
 
 class Takeovers:
@@ -143,7 +144,7 @@ class Takeovers:
                 self._swap(goal, goal.model_copy(update={"run": None}))
 
     def _hand_over_again(self, goal: GoalHead, request: Request, state: StateSnapshot) -> Steps[Any | None]:
-        """Hand over a thread that a takeover has run to a stop. Only a try that kills its worker is counted."""
+        """Hand over a thread that has been run to a stop. Only a try that kills its worker is counted."""
         assert goal.run is not None
         result = None
         # Whoever has begun another goal since has had the thread's state.
@@ -168,7 +169,8 @@ class Takeovers:
             state, position = yield from self._continuations.before_refused_runs(request, goal.run.is_takeover)
         except NoSuchQuestion:
             return None
-        is_owed = _is_owed(goal) or (goal.status not in OPEN and _was_finished_by(goal.run, state))
+        is_awaited = goal.status not in OPEN and (goal.run.is_takeover or self._continuations.hands_over)
+        is_owed = _is_owed(goal) or (is_awaited and _was_finished_by(goal.run, state))
         if goal.tries >= MOST_TAKEOVERS * (2 if is_owed else 1):
             _log.error("Thread %r is given up: after its goal, %d tries have failed.", goal.thread_id, goal.tries)
             yield from effects.offload(self._let_go, request.thread_id, goal.run.token)
