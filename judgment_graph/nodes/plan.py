@@ -121,8 +121,8 @@ class Planner:
             PLAN: plans.with_step(plan, step.id, judgment, is_current=True),
         }
 
-    def _filed(self, state: Mapping[str, Any], plan: Plan, *, alone: bool = False) -> Steps[dict[str, Filed]]:
-        """The parked steps' questions as the inbox has them, by step. With `alone`, the plan's others are withdrawn."""
+    def _filed(self, state: Mapping[str, Any], plan: Plan) -> Steps[dict[str, Filed]]:
+        """The parked steps' questions as the inbox has them, by step. The plan's others are withdrawn."""
         questions, position, filed = (yield from self._questions()), current_run.position(), dict[str, Filed]()
         if questions is None or position is None:
             return filed
@@ -130,9 +130,8 @@ class Planner:
             filed[id] = yield from effects.offload(
                 plan_questions.file, questions, asked_at(position, state[PARKED][id])
             )
-        if alone:
-            live = [each.request.id for each in filed.values()]
-            yield from effects.offload(plan_questions.withdraw_all_but, questions, self._options.name, position, live)
+        live = [each.request.id for each in filed.values()]
+        yield from effects.offload(plan_questions.withdraw_all_but, questions, self._options.name, position, live)
         return filed
 
     def _stored_answer(self, state: Mapping[str, Any], plan: Plan, filed: Mapping[str, Filed]) -> Steps[Update | None]:
@@ -151,7 +150,7 @@ class Planner:
         plan = self.plan_in(state)
         if (said := (yield from self._options.cancellation.latest())) and said["id"] != plan["cancellation"]:
             plan |= {"stopped": f"{said.get('by') or 'A person'} cancelled the plan."}
-        filed = yield from self._filed(state, plan, alone=True)
+        filed = yield from self._filed(state, plan)
         if update := (yield from self._stored_answer(state, plan, filed)):
             return update
         if step := plans.next_step(plan, self.steps):
@@ -220,9 +219,14 @@ class Planner:
         yield from effects.offload(Snapshots(address).forget_failures)
         return changed(without(judgment, "set_aside"), best=None), "put_back" if applies else "not_put_back"
 
-    def _broken(self, options: LoopOptions, view: Mapping[str, Any], judgment: Judgment) -> Steps[str]:
-        """The checks of finished steps that now fail and that the person did not see fail, as the agent may be told."""
-        seen = {check["name"] for check in checks_of(judgment) if check["status"] != "passed"}
+    def _broken(
+        self, options: LoopOptions, view: Mapping[str, Any], judgment: Judgment, *, has_moved: bool
+    ) -> Steps[str]:
+        """The checks of finished steps that now fail and that the person did not see fail, as the agent may be told.
+
+        A step may have finished without changing a file, so even on the same files some may be new.
+        """
+        seen = {check["name"] for check in checks_of(judgment) if check["status"] != "passed" or not has_moved}
         case, results = case_of(view, judgment["goal"], judgment["criteria"]), []
         for check in (check for check in options.checks if check.carried_from and check.name not in seen):
             with inside.working_for(options.location):
@@ -243,8 +247,9 @@ class Planner:
         if action.says_met or not action.ends:
             yield from options.events.emit(before, StepTakenUp(id))
             before, fate = yield from self._with_changes_back(options, view, before)
-        if fate == "put_back" and action.says_met and (broken := (yield from self._broken(options, view, before))):
-            fate = "breaks"
+        if action.says_met and "repo" in before["run"] and fate != "not_put_back":
+            broken = yield from self._broken(options, view, before, has_moved=fate is not None)
+            fate = "breaks" if broken else fate
         if fate in ("not_put_back", "breaks") and (action.ends or action.allows):  # What the person took is no more.
             yield from options.events.emit(before, StepReopened(reply.answer.action, collides=not broken))
             reply = replace(reply, answer=replace(reply.answer, action="retry"))

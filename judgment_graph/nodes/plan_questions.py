@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from judgment_graph.nodes.interrupts import ReceivedAnswer, unspent
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.nodes.takeover import leave_behind, paused_judgment
 from judgment_graph.repo.aside import Aside
+
+_log = logging.getLogger("judgment_graph")
 
 
 class Filed(NamedTuple):
@@ -57,7 +60,9 @@ def next_answered(filed: Mapping[str, Filed]) -> str | None:
 
 
 def _open(questions: QuestionStore, loop: str, position: ThreadPosition) -> list[Request]:
-    return questions.passed(position.thread_id, loop, position.checkpoint_id, position.claim, of_plan=True)
+    """The plan's open questions, less the one that this run has taken up and its worker will close."""
+    passed = questions.passed(position.thread_id, loop, position.checkpoint_id, None, of_plan=True)
+    return [each for each in passed if each.id != position.claim or not noted(each, TAKEN_UP_AT)]
 
 
 def withdraw_all_but(questions: QuestionStore, loop: str, position: ThreadPosition, live: Collection[str]) -> None:
@@ -91,7 +96,11 @@ def take_over(
         else:
             parked = yield from paused_judgment(request)
         is_accepted = GOAL_ACTIONS[request.answer.action].says_met
-        if parked and (not is_accepted or (yield from effects.offload(_put_back, parked))):
+        if parked and is_accepted and not (yield from effects.offload(_put_back, parked)):
+            _log.warning(
+                "An accepted step's changes collide and stay out: see `judgment diff %s`.", parked["run"]["id"]
+            )
+        elif parked:
             yield from apply_answer(options, parked, ReceivedAnswer(request.answer, False, questions, request), None)
         yield from effects.offload(questions.close, request.id)
     return bool(asked)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -26,6 +27,9 @@ from judgment_graph.nodes.one_goal import busy, refuse_if_busy
 from judgment_graph.nodes.options import LoopOptions
 from judgment_graph.workspace import Workspace, journal_of, questions_if_active
 
+_IN_TURN = threading.Lock()
+"""Parallel branches of one run would otherwise take each other for a worker that has the thread."""
+
 
 def _passed(options: LoopOptions, questions: QuestionStore, position: current_run.ThreadPosition) -> list[Request]:
     if options.policy.ask_human:
@@ -47,6 +51,7 @@ def leave_behind(
             if (request := questions.get(listed.id)).closed:
                 continue
             if not answered and not position.claim:
+                held.enter_context(_IN_TURN)
                 if (lock := questions.try_lock_thread(position.thread_id)) is None:
                     raise busy(position.thread_id)
                 held.callback(lock.release)

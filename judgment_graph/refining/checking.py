@@ -92,8 +92,8 @@ def _blobs(commit: str, listed: Editable, under: str = "") -> Iterator[tuple[str
                 yield from _blobs(id, listed, f"{under}{name}/")
             except StorageError as error:
                 raise ValueError(
-                    f"`files` reaches into the submodule {under}{name}, which lacks the base's commit {id[:12]}. "
-                    "Check it out, with its history."
+                    f"`files` reaches into the submodule {under}{name}, and that folder lacks the base's commit "
+                    f"{id[:12]}. Check it out with its history, and move or remove it in a change of its own."
                 ) from error
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from judgment_graph._util.text import encodable, some
 from judgment_graph.repo.snapshots import Snapshots
@@ -24,20 +25,24 @@ class Aside:
     def __init__(self, address: str, key: str) -> None:
         self._snapshots, self._key = Snapshots(address), key
 
-    def _note(self) -> dict[str, str]:
-        note = self._snapshots.notes.read(_NOTE)
-        if note is None or note["key"] != self._key:
+    def _note(self, *, is_for_taking_out: bool = False) -> dict[str, Any]:
+        """What is known of this time aside. Those `before` are kept, since a replay or a copy may come back to one."""
+        latest: dict[str, Any] = self._snapshots.notes.read(_NOTE) or {}
+        if latest.get("key") == self._key and not (is_for_taking_out and "onto" in latest):
+            return latest
+        before = latest.pop("before", {}) | ({latest["key"]: latest} if latest else {})
+        if (note := before.pop(self._key, None)) is None or is_for_taking_out:
             start, tree = self._snapshots.read().start, self._snapshots.take()
             note = {"format": FORMAT, "key": self._key, "start": start, "tree": tree}
-            self._snapshots.notes.write(_NOTE, note)
-        return dict(note)
+        self._snapshots.notes.write(_NOTE, note := {**note, "before": before})
+        return note
 
     def take_out(self) -> str:
         """Put the files back as they were at the goal's start, and return what a person must know of that.
 
         Files that they edited meanwhile look like the goal's, and go too.
         """
-        note, snapshots = self._note(), self._snapshots
+        note, snapshots = self._note(is_for_taking_out=True), self._snapshots
         left = snapshots.restore(note["start"]).left
         names = snapshots.agents_changes(note["start"], note["tree"]).keys() - left
         stay = f"These stay as they are, being too large to keep: {_named(left)}." if left else ""
@@ -67,13 +72,15 @@ class Aside:
     def clear_the_way(self) -> bool:
         """Make the tree one without the changes, as the goal's new start. Say whether that differs from its old one.
 
-        If they were put back before, only the files that are still as that left them go out again. Others may have
-        worked in the tree since, after a crash, a replay or an answer on a copy of the thread.
+        If they were put back before, only their files go out again, and none if one has been edited since. Others may
+        have worked in the tree, after a crash, a replay or an answer on a copy of the thread.
         """
         note, snapshots = self._note(), self._snapshots
         if merged := note.pop("merged", None):
-            since = snapshots.objects.changes(merged, snapshots.take())
-            snapshots.restore(note["onto"], only=snapshots.objects.changes(note["onto"], merged).keys() - since.keys())
+            changes, now = snapshots.objects.changes, snapshots.take()
+            own = changes(note["onto"], merged).keys()
+            if not own & changes(merged, now).keys() & changes(note["onto"], now).keys():
+                snapshots.restore(note["onto"], only=own)
         note["onto"] = snapshots.take()
         snapshots.notes.write(_NOTE, note)
         return self._has_moved(note)

@@ -459,3 +459,59 @@ def test_allow_by_command_is_refused_where_it_is_not_offered(folder, workspace):
     with pytest.raises(ValueError, match="allow"):
         plan.invoke(Command(resume={"action": "allow"}), thread())
     assert states(plan.invoke(Command(resume={"action": "accept"}), thread())) == ("satisfied",) * 2
+
+
+def test_an_accept_is_held_to_the_checks_of_a_step_that_finished_without_a_change(folder, workspace):
+    crew, clean = Crew(folder, a=[{"debug": ""}]), Check("clean", lambda case: not (folder / "debug").exists())
+    steps = [Step("a", "Do a", [Check("any", bool)], policy=quick(confirm_done=True, max_attempts=1))]
+    options = {"workspace": workspace, "repo": folder, "checkpointer": InMemorySaver()}
+    plan = plan_graph(crew, [*steps, Step("b", "Do b", [clean])], **options)
+    plan.invoke({}, thread())
+    out = jg.resume(plan, workspace, "t1", "accept")
+    assert (states(out)[0], crew.order, "clean" in crew.told[-1], present(folder)) == (
+        "awaiting_human",
+        "aba",
+        True,
+        "",
+    )
+
+
+def test_an_accept_on_a_replay_leaves_files_that_were_edited_since(folder, workspace):
+    plan = build(Crew(folder, a=[{"a": "", "b": "one"}]), workspace, ids="a", confirm_done=True)
+    plan.invoke({}, thread(), durability="sync")
+    paused = plan.get_state(thread()).config
+    jg.resume(plan, workspace, "t1", "accept"), write(folder, {"b": "two"})
+    plan.invoke(None, paused, durability="sync")
+    jg.resume(plan, workspace, "t1", "accept"), jg.resume(plan, workspace, "t1", "skip")
+    assert (present(folder), (folder / "b").read_text()) == ("a b", "two")
+
+
+def test_a_replay_to_an_earlier_question_puts_back_that_questions_changes(folder, workspace):
+    plan = build(Crew(folder, a=[{"first": ""}, {"second": ""}]), workspace, ids="a")
+    plan.invoke({}, thread(), durability="sync")
+    paused = plan.get_state(thread()).config
+    jg.resume(plan, workspace, "t1", "retry")
+    plan.invoke(None, paused, durability="sync")
+    assert len(workspace.inbox.pending()) == 1
+    assert (states(jg.resume(plan, workspace, "t1", "accept"))[0], present(folder)) == ("accepted", "first")
+
+
+def test_a_worker_applies_an_accept_that_cut_off_input_had_claimed(folder, workspace, monkeypatch):
+    plan = waiting(folder, workspace, "a")
+    accept(workspace, "a")
+    with monkeypatch.context() as patch, suppress(ZeroDivisionError):
+        patch.setattr(Aside, "clear_the_way", lambda aside: 1 / 0)
+        plan.invoke({}, thread(), durability="sync")
+    resume_answered(plan, workspace)
+    assert (workspace.goals.list()[-1].status, present(folder)) == ("satisfied", "a")
+
+
+def test_parallel_branches_with_stored_answers_take_new_input(workspace):
+    graph = StateGraph(TypedDict("State", {"other": str}, total=False))
+    for name in "abcd":
+        steps = [Step(name, f"Do {name}", [Check("never", lambda case: False)])]
+        graph.add_node(name, plan_graph(done, steps, policy=quick(max_attempts=1), workspace=workspace, name=name))
+        graph.add_edge(START, name)
+    (graph := graph.compile(InMemorySaver())).invoke({}, thread())
+    accept(workspace, "abcd"), graph.invoke({}, thread())
+    assert [goal.status for goal in workspace.goals.list()] == ["awaiting_human"] * 4 + ["accepted"] * 4
