@@ -33,7 +33,7 @@ class Drafter:
         self._patterns: dict[str, str] = {}
         """Each recommendation's pattern, as far as they have been read."""
 
-    def _earlier(self, pattern_id: str) -> Iterator[Recommendation]:
+    def earlier(self, pattern_id: str) -> Iterator[Recommendation]:
         for id in self._files.ids(FOLDER):
             if self._patterns.get(id, pattern_id) == pattern_id:
                 with suppress(Damaged):
@@ -53,7 +53,7 @@ class Drafter:
                 raise ValueError(f"There is no pattern with the id {pattern_id!r}.")
             pattern = read_pattern(data, pattern_id)
             pattern, members = files.settings(pattern.domain).as_of(pattern, files.clock()), set(pattern.members)
-            earlier = list(self._earlier(pattern_id))
+            earlier = list(self.earlier(pattern_id))
             for fix in earlier:
                 asked = self._questions.find(fix.question_id or "")
                 is_replaced = fix.failed_the_gate and fix.fix in (pattern.ruled_out or ()) and pattern.recommended_fix
@@ -94,10 +94,19 @@ def link(files: LedgerFiles, questions: QuestionStore, id: str, thread_id: str, 
 
 @contextmanager
 def filing(files: LedgerFiles, questions: QuestionStore, id: str, question_id: str) -> Iterator[None]:
-    """File a fix's question in here. Of two runs that have both linked one, only the later may."""
+    """File a fix's question in here. Of two runs that have both linked one, only the later may.
+
+    If the pattern grew between them, each has a draft of its own. Then only the first to come here may.
+    """
     with questions.store.holding(_ASKING):
         fix = None if questions.find(question_id) else find(files, id)
         if fix and (fix.question_id != question_id or fix.state != "draft"):
+            raise AskedElsewhere
+        others = Drafter(files, questions, {}).earlier(fix.source_pattern) if fix else ()
+        asked = (questions.find(other.question_id) for other in others if other.question_id)
+        if any(question and not question.closed for question in asked):
+            with questions.store.holding("ledger"):
+                files.update(FOLDER, id, question_id=None)
             raise AskedElsewhere
         yield
 

@@ -28,7 +28,7 @@ from judgment_graph.nodes import refinement_gate_node
 from judgment_graph.testing import ScriptedModel
 from judgment_graph.workspace import store_of
 from tests.commands import judgment
-from tests.lessons import FIELDS, pattern_of
+from tests.lessons import FIELDS, codified, pattern_of
 from tests.projects import git, repository, write
 from tests.refinery import APPLIED, CASES, PROMPT, Shop, by_rule, edit, request
 from tests.ways import call, question, thread
@@ -122,6 +122,17 @@ def test_runs_that_overlap_make_one_call_for_an_entry_one_draft_and_one_question
         paused = ["__interrupt__" in out for out in pool.map(run, range(4))]
     drafts = [fix for fix in workspace.ledger.recommendations() if fix.question_id]
     assert (len(model.calls), sum(paused), len(workspace.inbox.pending()), len(drafts)) == (4, 1, 1, 1)
+
+
+@pytest.mark.both_back_ends
+def test_a_pattern_that_grows_between_two_runs_drafts_gets_one_question(workspace, tmp_path):
+    pattern_of(workspace.ledger)
+    graph = learner(workspace, tmp_path)
+    graph.invoke({}, thread("first"), interrupt_before=["ask"])
+    codified(workspace.ledger)
+    graph.invoke({}, thread("second")), graph.invoke(None, thread("first"))
+    [asked], fixes = workspace.inbox.pending(), workspace.ledger.recommendations()
+    assert (asked.thread_id, {fix.question_id for fix in fixes}) == ("second", {None, asked.id})
 
 
 def test_an_approval_is_kept_while_another_branch_is_checked_out(tmp_path):
