@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 GAP = "[... {} characters left out ...]"
+ANY_GAP = re.compile(re.escape(GAP).replace(re.escape("{}"), r"\d+"))
 
 
 def printable(text: str) -> str:

@@ -6,9 +6,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from judgment_graph._util.text import GAP
+from judgment_graph._util.text import ANY_GAP
 
-_GAP = re.compile(re.escape(GAP).replace(re.escape("{}"), r"\d+"))
 _NOISE = re.compile(
     "|".join(
         (
@@ -43,9 +42,9 @@ CLEARLY = 0.05
 def without_noise(text: str) -> str:
     """The text in lower case, with `#` for each timing, date, id, address and scratch folder."""
     lowered = text.lower()
-    cleaned = " ".join(_NOISE.sub("#", _GAP.sub("", lowered)).split())
+    cleaned = " ".join(_NOISE.sub("#", ANY_GAP.sub("", lowered)).split())
     # Where a long output was cut moves with the noise in it, so stay clear of the cut.
-    return cleaned[:1000] + cleaned[-2000:] if _GAP.search(lowered) else cleaned
+    return cleaned[:1000] + cleaned[-2000:] if ANY_GAP.search(lowered) else cleaned
 
 
 def gist(text: str) -> str:

@@ -25,6 +25,11 @@ def find(files: LedgerFiles, id: str) -> Recommendation | None:
     return None if data is None else read_recommendation(data | {"id": id})
 
 
+def _is_being_asked(questions: QuestionStore, fix: Recommendation) -> bool:
+    asked = questions.find(fix.question_id) if fix.question_id else None
+    return asked is not None and not asked.closed
+
+
 class Drafter:
     """Finds or drafts patterns' next fixes. Each reads only its own pattern's files, so a whole run is linear."""
 
@@ -33,7 +38,7 @@ class Drafter:
         self._patterns: dict[str, str] = {}
         """Each recommendation's pattern, as far as they have been read."""
 
-    def earlier(self, pattern_id: str) -> Iterator[Recommendation]:
+    def _earlier(self, pattern_id: str) -> Iterator[Recommendation]:
         for id in self._files.ids(FOLDER):
             if self._patterns.get(id, pattern_id) == pattern_id:
                 with suppress(Damaged):
@@ -53,12 +58,11 @@ class Drafter:
                 raise ValueError(f"There is no pattern with the id {pattern_id!r}.")
             pattern = read_pattern(data, pattern_id)
             pattern, members = files.settings(pattern.domain).as_of(pattern, files.clock()), set(pattern.members)
-            earlier = list(self.earlier(pattern_id))
+            earlier = list(self._earlier(pattern_id))
             for fix in earlier:
-                asked = self._questions.find(fix.question_id or "")
                 is_replaced = fix.failed_the_gate and fix.fix in (pattern.ruled_out or ()) and pattern.recommended_fix
                 is_refused = fix.state == "rejected" and set(fix.members) >= members and not is_replaced
-                if is_refused or (asked and not asked.closed):
+                if is_refused or _is_being_asked(self._questions, fix):
                     return None
                 if fix.state == "approved":
                     return fix
@@ -102,9 +106,10 @@ def filing(files: LedgerFiles, questions: QuestionStore, id: str, question_id: s
         fix = None if questions.find(question_id) else find(files, id)
         if fix and (fix.question_id != question_id or fix.state != "draft"):
             raise AskedElsewhere
-        others = Drafter(files, questions, {}).earlier(fix.source_pattern) if fix else ()
-        asked = (questions.find(other.question_id) for other in others if other.question_id)
-        if any(question and not question.closed for question in asked):
+        if fix and any(
+            other.source_pattern == fix.source_pattern and _is_being_asked(questions, other)
+            for other in map(read_recommendation, files.each(FOLDER))
+        ):
             with questions.store.holding("ledger"):
                 files.update(FOLDER, id, question_id=None)
             raise AskedElsewhere

@@ -99,8 +99,11 @@ def _blobs(commit: str, listed: Editable, under: str = "") -> Iterator[tuple[str
 
 def _is_unused(folder: Path, commit: str, submodule: str) -> bool:
     """Whether it is not checked out and has not moved, so that it is the same on both sides."""
-    moved = git.run(folder, "diff", "--name-only", "--ignore-submodules=dirty", commit, "--", f":(literal){submodule}")
-    return not moved and not (folder / submodule / ".git").exists()
+    if (folder / submodule / ".git").exists():
+        return False
+    return not git.run(
+        folder, "diff", "--name-only", "--ignore-submodules=dirty", commit, "--", f":(literal){submodule}"
+    )
 
 
 def files_at(commit: str, editable: Editable) -> FileSet:

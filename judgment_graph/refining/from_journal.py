@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 from langchain_core.messages import AIMessage, HumanMessage
 
-from judgment_graph._util.text import GAP, one_line, some
+from judgment_graph._util.text import ANY_GAP, one_line, some
 from judgment_graph.journal.journal import Journal, Query
 from judgment_graph.journal.records import GoalHead, GoalRecord
 from judgment_graph.judging.case import Case
@@ -22,7 +21,6 @@ MOST_GOALS, VERIFIED_GOALS = 1000, 20
 _LONGEST_GOAL = timedelta(days=30)
 """The journal lists goals by when they began, and a window goes by when they ended."""
 _NOTE_CHARS, _ATTEMPTS_NOTED = 300, 3
-_CUT = re.compile(r"[\d,]+".join(map(re.escape, re.split(r"\{.*?\}", GAP))))
 _log = logging.getLogger("judgment_graph")
 
 
@@ -41,7 +39,7 @@ def _gap(session: Session, is_whole: bool | None) -> str:
         return "no attempt was judged, so the journal has none of the messages that came before it"
     given = session.before_first_attempt
     lost_messages = len(session.messages) == FIRST_MESSAGES + LAST_MESSAGES and len(given) >= FIRST_MESSAGES
-    if not is_whole and (lost_messages or any(_CUT.search(message.text) for message in given)):
+    if not is_whole and (lost_messages or any(ANY_GAP.search(message.text) for message in given)):
         return "the journal keeps only the two ends of a long conversation or message"
     return ""
 
