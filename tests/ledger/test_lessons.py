@@ -16,6 +16,10 @@ def lessons(workspace):
     return workspace.lessons
 
 
+def live(lessons):
+    return {(each.text, each.agent, each.enforced) for each in lessons.list()}
+
+
 def told(ledger, agent=None):
     return ledger.context("default", agent).text
 
@@ -212,7 +216,7 @@ def test_forgetting_one_of_several_repeats_names_the_others(ledger, caplog):
 def test_replacing_enforces_nothing_for_other_loops(ledger, lessons, old, new):
     old, new = ledger.capture("The window is 30 days.", **old), ledger.capture("The window is 60 days.", **new)
     lessons.retire(old.id, replaced_by=new.id), lessons.retire(old.id, replaced_by=new.id)
-    assert {(each.text, each.agent, each.enforced) for each in lessons.list()} == {
+    assert live(lessons) == {
         ("The window is 60 days.", "billing", True),
         ("The window is 60 days.", None, False),
     }
@@ -230,10 +234,6 @@ def test_a_lesson_that_has_aged_out_is_not_listed_as_live(location):
     assert len(workspace.lessons.list()) == 1
     clock.skip(91)
     assert (workspace.lessons.list(), told(ledger)) == ([], "")
-
-
-def live(lessons):
-    return {(each.text, each.agent, each.enforced) for each in lessons.list()}
 
 
 def test_replacing_by_a_repeat_of_an_enforced_lesson_keeps_it_enforced(ledger, lessons):
